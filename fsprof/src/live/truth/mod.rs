@@ -32,6 +32,9 @@ const STEPS_PER_RUN: usize = 1500;
 const MOST_EXCLUSIVE_STORES: usize = 32;
 const BETWEEN_RUNS: Duration = Duration::from_millis(1);
 
+/// The variable that can name the programs to step, separated by commas.
+const ONLY: &str = "FSPROF_TRUTH_ONLY";
+
 /// Optimized C, string and vector routines, an interpreter, Rust, and large programs in C++ and Go.
 /// `SELF` stands for this test's own executable.
 const ON_A_HOST: [&[&str]; 6] = [
@@ -76,14 +79,17 @@ fn recipes_hold_where_code_is_entered_from_the_side() -> Result<()> {
 fn verify_all(programs: &[&[&str]], steps: usize) -> Result<()> {
     println!("| Program | Steps | From registers alone | Re-reading memory | Callers |");
     println!("|---|---|---|---|---|");
+    let wanted = env::var(ONLY).unwrap_or_default();
+    let is_wanted = |program: &&&[&str]| wanted.split(',').any(|name| program[0].contains(name));
     let mut scores = Vec::new();
-    for program in programs {
+    for program in programs.iter().filter(is_wanted) {
         let score = score(program, steps)?;
         let Score { steps, from_registers, from_memory, callers } = &score;
         println!("| `{}` | {steps} | {from_registers} | {from_memory} | {callers} |", program[0]);
-        scores.push(score);
+        from_registers.wrong.iter().for_each(|(claim, count)| eprintln!("{count} × {claim}"));
+        scores.push((program, score));
     }
-    programs.iter().zip(&scores).for_each(|(program, score)| verify(program, score));
+    scores.iter().for_each(|(program, score)| verify(program, score));
     Ok(())
 }
 
