@@ -2,6 +2,8 @@
 
 use textwrap::core::display_width;
 
+use crate::report::spelling;
+
 /// `name`, at most `width` columns wide.
 pub fn shorten(name: &str, width: usize) -> String {
     let steps: [fn(&str) -> String; 6] = [
@@ -74,7 +76,7 @@ fn fold(name: &str, [open, close]: [char; 2], limit: usize) -> String {
 
 /// Keeps `scopes` of the scopes in front of each name: `a::b::c` with one is `b::c`.
 fn keep_scopes(name: &str, scopes: usize) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
+    let name = spelling::cpp(name);
     let ends_path = |character: char| !character.is_alphanumeric() && !"_:".contains(character);
     let trim = |path: &str| {
         // What follows `>::` or precedes `::{closure}` is nothing without the part before it.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::spelling::unqualified;
 use crate::profile::{Access, Line, Variable};
 
 pub struct Labels<'a> {
@@ -65,13 +66,4 @@ impl<'a> Labels<'a> {
 
 fn is_whole(access: &Access, variable: &Variable) -> bool {
     variable.offset == 0 && variable.size <= access.size.map_or(8, u64::from)
-}
-
-/// A name as its declaration has it: without keyword, scope, package or arguments.
-pub fn unqualified(name: &str) -> &str {
-    let head = name.split(['<', '[']).next().unwrap_or(name);
-    head.rsplit([':', ' ', '.'])
-        .next()
-        .filter(|bare| !bare.is_empty() && !bare.ends_with(')'))
-        .unwrap_or(name)
 }

@@ -14,6 +14,7 @@ mod labels;
 mod lookup;
 pub mod saved;
 mod saving;
+pub mod spelling;
 mod status;
 #[cfg(test)]
 mod tests;

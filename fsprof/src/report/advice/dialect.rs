@@ -1,8 +1,7 @@
 //! How each language keeps data apart.
 
-use super::spelling;
 use crate::profile::{Array, DataName, Language, Layout, LayoutKind, Profile, Variable, Written};
-use crate::report::labels::unqualified;
+use crate::report::spelling::{self, unqualified};
 use crate::report::{Finding, Mode};
 
 /// `CachePadded` spans two lines on x86-64 and arm64, where neighbouring lines are fetched together.

@@ -14,7 +14,6 @@ mod objects;
 mod prose;
 mod shape;
 mod shared;
-mod spelling;
 #[cfg(test)]
 mod tests;
 

@@ -22,6 +22,15 @@ pub fn cpp(type_name: &str) -> String {
     type_name.replace("(anonymous namespace)::", "")
 }
 
+/// A name as its declaration has it: without keyword, scope, package or arguments.
+pub fn unqualified(name: &str) -> &str {
+    let head = name.split(['<', '[']).next().unwrap_or(name);
+    head.rsplit([':', ' ', '.'])
+        .next()
+        .filter(|bare| !bare.is_empty() && !bare.ends_with(')'))
+        .unwrap_or(name)
+}
+
 fn each_path(text: &str, shorten: impl Fn(&str) -> &str) -> String {
     let ends_path = |it: char| "<>()[]*&,; ".contains(it);
     text.split_inclusive(ends_path).map(shorten).collect()
