@@ -80,8 +80,9 @@ pub fn worst<'a>(
 /// Where bytes change hands, each task is taken to own a whole object or element.
 fn boundaries<'a>(profile: &'a Profile, line: &'a Line) -> Vec<(Boundary<'a>, Clash<'a>)> {
     let place = |clash| (Boundary::between(profile, &clash), clash);
-    let between_threads = clashes(line);
-    let mut found: Vec<_> = passed_around(line).into_iter().map(place).collect();
+    let spots = Spot::all(line);
+    let between_threads = clashes(&spots);
+    let mut found: Vec<_> = passed_around(line, &spots).into_iter().map(place).collect();
     found.retain(|(boundary, _)| match boundary {
         Boundary::Objects => true,
         // An array of numbers may well be one task's buffer.

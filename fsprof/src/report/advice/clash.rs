@@ -102,22 +102,25 @@ impl<'a> Spot<'a> {
 /// Two spots of one line that clash. The first is at the lower offset.
 pub type Clash<'a> = [Spot<'a>; 2];
 
-pub fn clashes(line: &Line) -> Vec<Clash<'_>> {
-    pairs(line, Spot::clashes_with)
+pub fn clashes<'a>(spots: &[Spot<'a>]) -> Vec<Clash<'a>> {
+    pairs(spots, Spot::clashes_with)
 }
 
 /// Pairs that the same threads write, on a line with no true sharing at all. Their bytes must then
 /// change hands, as when a runtime moves its tasks, so the threads do not tell what belongs together.
-pub fn passed_around(line: &Line) -> Vec<Clash<'_>> {
-    pairs(line, |low, high| {
-        line.false_share >= 1.0
-            && low.is_beside(high)
-            && low.users.writers.intersection(&high.users.writers).count() > 1
+pub fn passed_around<'a>(line: &Line, spots: &[Spot<'a>]) -> Vec<Clash<'a>> {
+    if line.false_share < 1.0 {
+        return Vec::new();
+    }
+    pairs(spots, |low, high| {
+        low.is_beside(high) && low.users.writers.intersection(&high.users.writers).count() > 1
     })
 }
 
-fn pairs<'a>(line: &'a Line, is_wanted: impl Fn(&Spot<'a>, &Spot<'a>) -> bool) -> Vec<Clash<'a>> {
-    let spots = Spot::all(line);
+fn pairs<'a>(
+    spots: &[Spot<'a>],
+    is_wanted: impl Fn(&Spot<'a>, &Spot<'a>) -> bool,
+) -> Vec<Clash<'a>> {
     let pairs = spots.iter().flat_map(|low| spots.iter().map(move |high| (low, high)));
     let mut found: Vec<Clash> = pairs
         .filter(|(low, high)| low.access.offset < high.access.offset && is_wanted(low, high))

@@ -61,7 +61,8 @@ fn whole_line_rows(case: &Case, elements: Elements) -> Option<u64> {
         let path = name.index.as_ref().or(name.folded_field.as_ref())?;
         Some(path.rsplit_once('[')?.0.to_owned())
     };
-    let apart = clashes(case.clash[0].line).iter().all(|[low, high]| row(low) != row(high));
+    let spots = Spot::all(case.clash[0].line);
+    let apart = clashes(&spots).iter().all(|[low, high]| row(low) != row(high));
     let in_c = case.syntax.is_some_and(|syntax| syntax.dialect != Dialect::Rust);
     let is_small = !elements.array.stride.is_multiple_of(case.line_size());
     (apart && in_c && is_small && size.is_multiple_of(case.line_size())).then_some(size)

@@ -25,7 +25,7 @@ pub fn advise(case: &Case) -> Advice {
 fn variables(case: &Case) -> Advice {
     let line = case.clash[0].line;
     let mut neighbours = BTreeMap::<_, (&Variable, &DataName)>::new();
-    for clash in clashes(line).into_iter().chain([case.clash.clone()]) {
+    for clash in clashes(&Spot::all(line)).into_iter().chain([case.clash.clone()]) {
         let [ours, theirs] = clash.map(|spot| {
             let (name, variable) = (&spot.access.name, spot.access.name.variable.as_ref()?);
             Some((line.variable(spot.access)?, (variable, name)))
