@@ -92,6 +92,14 @@ fn boundaries<'a>(profile: &'a Profile, line: &'a Line) -> Vec<(Boundary<'a>, Cl
     if found.is_empty() { between_threads.into_iter().map(place).collect() } else { found }
 }
 
+/// Every pair of a line that lies in different objects. Unlike [`boundaries`], it keeps those
+/// between threads where others change hands, since a fix must part them all.
+pub fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a>> {
+    let spots = Spot::all(line);
+    let all = clashes(&spots).into_iter().chain(passed_around(line, &spots));
+    all.filter(|clash| matches!(Boundary::between(profile, clash), Boundary::Objects)).collect()
+}
+
 /// What a spot costs while the other is idle is not the other's doing.
 fn weight([low, high]: &Clash) -> f64 {
     let during = |spot: &Spot, other: &Spot| real(spot.weight) * spot.when.shared_with(other.when);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::boundary::Value;
-use super::clash::{Spot, clashes};
+use super::boundary::{Value, between_objects};
+use super::clash::Spot;
 use super::dialect::{Declared, Dialect};
 use super::prose::{self, list};
 use super::{Advice, Case, Remedy, Shape, place};
@@ -24,16 +24,12 @@ pub fn advise(case: &Case) -> Advice {
 
 fn variables(case: &Case) -> Advice {
     let line = case.clash[0].line;
-    let mut neighbours = BTreeMap::<_, (&Variable, &DataName)>::new();
-    for clash in clashes(&Spot::all(line)).into_iter().chain([case.clash.clone()]) {
-        let [ours, theirs] = clash.map(|spot| {
-            let (name, variable) = (&spot.access.name, spot.access.name.variable.as_ref()?);
-            Some((line.variable(spot.access)?, (variable, name)))
-        });
-        if ours.map(|(start, _)| start) != theirs.map(|(start, _)| start) {
-            neighbours.extend(ours.into_iter().chain(theirs));
-        }
-    }
+    let spots = between_objects(case.profile, line).into_iter().flatten();
+    let neighbours: BTreeMap<_, (&Variable, &DataName)> = spots
+        .filter_map(|Spot { access, .. }| {
+            Some((line.variable(access)?, (access.name.variable.as_ref()?, &access.name)))
+        })
+        .collect();
     let name = |(variable, _): &(&Variable, _)| {
         let namesakes = neighbours.values().filter(|(other, _)| other.name == variable.name);
         match namesakes.count() {

@@ -148,6 +148,19 @@ fn neighbouring_globals_are_aligned() {
 }
 
 #[test]
+fn all_globals_that_change_hands_are_aligned() {
+    let mut fixture = Fixture::new(Language::C);
+    let number = fixture.layout("u64", &[]);
+    for (name, address) in [("hits", 0x4000), ("misses", 0x4008), ("drops", 0x4010)] {
+        race(&mut fixture, Object::global(name, address, number), [0, 0]);
+    }
+    assert_advises(&fixture, "Align hits, misses and drops to 64 bytes.");
+    // Left alone, it would stay in the line of the last.
+    fixture.read("c", Object::global("limit", 0x4018, number), 0);
+    assert_advises(&fixture, "Align hits, misses, drops and limit to 64 bytes.");
+}
+
+#[test]
 fn neighbouring_allocations_are_aligned() {
     insta::assert_snapshot!(in_each_language(|fixture| {
         let job = fixture.layout("job", &[("done", 8), ("failed", 8)]);
