@@ -108,6 +108,7 @@ fn cost(options: &Options) -> Result<Table> {
     let sandbox = Sandbox::with_two_cpus()?;
     let process = sandbox.start(&program)?;
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut perf_timed_out = false;
     for _ in 0..options.rounds_or(3) {
         let perf = Profiler::Perf { hz: HZ }.attach(&sandbox, process.pid())?;
         let mut fsprof = sandbox.fsprof()?;
@@ -121,8 +122,10 @@ fn cost(options: &Options) -> Result<Table> {
         kill_process(Pid::from_child(&fsprof), Signal::INT)?;
         let bytes = usage::peak_resident_at_exit(&fsprof)?;
         ours.push((start.elapsed(), bytes));
-        if theirs.len() + 1 == ours.len() {
-            theirs.extend(perf_report(&recording)?);
+        if !perf_timed_out {
+            let round = perf_report(&recording)?;
+            perf_timed_out = round.is_none();
+            theirs.extend(round);
         }
         process.signal(Signal::CONT)?;
     }
@@ -139,7 +142,7 @@ fn cost(options: &Options) -> Result<Table> {
     Ok(table)
 }
 
-/// `None` if it takes too long, after which it gets no further round.
+/// `None` if it takes too long.
 fn perf_report(recording: &Path) -> Result<Option<(Duration, u64)>> {
     let mut perf = Command::new("timeout");
     perf.arg("--signal=KILL").arg(PATIENCE.as_secs().to_string()).arg(paths::tool("perf")?);
