@@ -138,7 +138,8 @@ fn users(tally: &Tally, accesses: Accesses<'_>) -> Vec<User<SiteId, (u64, u64)>>
     let mut by_thread = accesses.to_vec();
     by_thread.sort_by_key(|(key, _)| key.thread);
     let function = |site| tally.counts.sites.get(site).function();
-    // Helpers are linked into each module that uses them.
+    // An out-of-line atomic acts for its caller. It is linked into each module that uses it, so a
+    // call from another module is not to one.
     let client = |key: &AccessKey| {
         let (module, _) = function(key.site).filter(|_| key.usage == Usage::Atomic)?;
         function(key.caller?).filter(|caller| caller.0 == module)

@@ -111,6 +111,11 @@ impl Code<'_> {
     }
 }
 
+/// Whether it is one of the functions that compilers for arm64 call in place of an atomic.
+pub fn is_atomic_helper(function: &str) -> bool {
+    function.starts_with("__aarch64_")
+}
+
 fn is_library(file: Option<&str>) -> bool {
     file.is_some_and(|file| LIBRARY_SOURCES.iter().any(|part| file.contains(part)))
 }

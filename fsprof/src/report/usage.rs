@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::lookup::is_atomic_helper;
 use super::{Cast, Code, Labels, Threads};
 use crate::profile::{Access, Line, Profile};
 
@@ -65,8 +66,7 @@ impl<'a> Usage<'a> {
 
 fn telling_caller<'a>(profile: &'a Profile, access: &Access) -> Option<Code<'a>> {
     let (code, caller) = (profile.code(access.site), profile.code(access.caller?));
-    // The compiler's own out-of-line atomics.
-    let is_atomic = code.function.is_some_and(|function| function.starts_with("__aarch64_"));
+    let is_atomic = code.function.is_some_and(is_atomic_helper);
     let helper = is_atomic || code.is_library() || (code.file.is_none() && caller.file.is_some());
     // A stripped libstdc++ has no symbol for its starter.
     let in_runtime = || !helper && caller.module.is_some_and(|path| path.contains("/libstdc++.so"));

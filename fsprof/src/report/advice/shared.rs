@@ -4,6 +4,7 @@ use super::clash::Spot;
 use super::prose;
 use super::{Advice, Remedy};
 use crate::profile::{Profile, Site};
+use crate::report::lookup::is_atomic_helper;
 use crate::report::{Cast, Finding};
 
 const LOCK_WORDS: [&str; 4] = ["mutex", "lock", "futex", "semaphore"];
@@ -78,5 +79,5 @@ fn is_lock(profile: &Profile, spot: &Spot) -> bool {
 /// On arm64, glibc takes its locks by calling these. A stripped library has no symbols for them.
 fn may_be_atomic_helper(site: &Site) -> bool {
     let function = site.frames.last().and_then(|frame| frame.function.as_deref());
-    function.is_none_or(|name| name.starts_with("__aarch64_"))
+    function.is_none_or(is_atomic_helper)
 }
