@@ -17,7 +17,6 @@ use std::collections::BTreeSet;
 use self::identity::{Identity, KERNEL, Likeness};
 use self::judge::{Evidence, Outcome, Reason};
 use self::matching::Problem;
-use crate::number::real;
 use crate::profile::{Line, Profile, Verdict};
 use crate::report::{Filter, Finding, Report};
 
@@ -172,9 +171,9 @@ fn notes(changes: &[Change], renamed: Option<[&str; 2]>) -> Vec<String> {
 
 /// A target that waits for CPUs has its threads side by side less often, which lowers every cost.
 fn note_on_load(before: &Profile, after: &Profile) -> Option<String> {
-    let busy_cpus = |Profile { run, totals, .. }: &Profile| {
-        (!run.source.is_hardware() && run.duration_s > 0.0)
-            .then(|| real(totals.weight) / 1e9 / run.duration_s)
+    let busy_cpus = |profile: &Profile| {
+        let duration = Some(profile.run.duration_s).filter(|&seconds| seconds > 0.0)?;
+        Some(profile.cpu_seconds()? / duration)
     };
     let (before, after) = (busy_cpus(before)?, busy_cpus(after)?);
     (before.min(after) < before.max(after) * LIKE_LOAD).then(|| {

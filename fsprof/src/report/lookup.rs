@@ -6,7 +6,7 @@ use std::ops::Range;
 use fsprof_common::counter::Counter;
 
 use super::Mode;
-use crate::number::ratio;
+use crate::number::{ratio, real};
 use crate::profile::{Access, Address, Counters, Line, Profile, Region, Verdict};
 
 /// Parts of the paths of standard libraries, whose inlined code says little about a program.
@@ -52,6 +52,11 @@ impl Profile {
     pub fn cost_over_time(&self, lines: &[&Line]) -> Vec<f64> {
         let steps = Line::timeline_of(lines.iter().copied()).into_iter().zip(&self.totals.timeline);
         steps.map(|(part, &whole)| ratio(part, whole).min(1.0)).collect()
+    }
+
+    /// The CPU time that was sampled. `None` if the source measures load latency instead.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        (!self.run.source.is_hardware()).then(|| real(self.totals.weight) / 1e9)
     }
 
     /// What a cost is a share of.

@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use super::labels;
 use super::series::Series;
-use crate::number::real;
 use crate::profile::{Loss, Run};
 use crate::report::{Report, Status};
-
-const NANOSECONDS: f64 = 1e9;
 
 #[derive(Debug)]
 pub struct History {
@@ -41,8 +38,7 @@ impl History {
     pub fn add(&mut self, report: &Report) {
         let (run, totals) = (&report.profile.run, &report.profile.totals);
         self.run = run.clone();
-        let cpu_seconds =
-            if self.knows_cpu_time() { real(totals.weight) / NANOSECONDS } else { 0.0 };
+        let cpu_seconds = report.profile.cpu_seconds().unwrap_or(0.0);
         let length = Duration::try_from_secs_f64(run.duration_s).unwrap_or_default();
         self.series.add(labels::charges(report), length, cpu_seconds);
         *self.windows.entry(status_name(report.status)).or_default() += 1;
