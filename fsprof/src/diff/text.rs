@@ -6,10 +6,8 @@ use super::judge::{Evidence, Outcome};
 use super::{Change, Diff};
 use crate::render::shorten::shorten;
 use crate::render::terminal::Screen;
-use crate::render::text::finding::{cost, subject};
 use crate::render::text::page::{ALARM, CAUTION, FAINT, GOOD, PLAIN, Page, STRONG};
-use crate::render::text::words::counted;
-use crate::render::text::{NAME_WIDTH, run_facts};
+use crate::render::words::{NAME_WIDTH, cost, counted, run_facts, subject};
 use crate::report::{Report, Status};
 
 /// Leaves room for the longest outcome.

@@ -6,3 +6,4 @@ pub mod pprof;
 pub mod shorten;
 pub mod terminal;
 pub mod text;
+pub mod words;

@@ -11,8 +11,8 @@ use ratatui::widgets::{self, Cell, Paragraph, Table, TableState, Wrap};
 use super::row::{Row, TREND_WIDTH};
 use super::state::{Mode, State};
 use crate::render::terminal::{Screen, safe};
-use crate::render::text::words::counted;
-use crate::render::text::{self, run_facts};
+use crate::render::text;
+use crate::render::words::{counted, run_facts};
 use crate::report::Report;
 
 /// `report` is `None` until the first profile has come.

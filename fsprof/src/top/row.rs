@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::profile::{Address, Profile, Verdict};
 use crate::render::terminal::safe;
-use crate::render::text::finding::{processes, subject};
-use crate::render::text::words::percent;
+use crate::render::words::{percent, processes, subject};
 use crate::report::{Finding, Report};
 
 pub const TREND_WIDTH: usize = 16;

@@ -4,10 +4,9 @@ use super::chart::Chart;
 use super::layout::Picture;
 use super::line::LineView;
 use crate::profile::{Line, Profile, Verdict};
-use crate::render::text::finding::{
-    abridge, distinct_lines, explanation, overlaid, processes, subject, win,
+use crate::render::words::{
+    abridge, distinct_lines, explanation, overlaid, percent, processes, subject, win,
 };
-use crate::render::text::words::percent;
 use crate::report::{Advice, Cast, Finding, Subject};
 
 /// Lines beyond these would make a large page, and tell nothing new.

@@ -1,7 +1,7 @@
 //! A finding's cost over time, as a bar for each step of the run.
 
 use crate::profile::{Line, Profile};
-use crate::render::text::words::percent;
+use crate::render::words::percent;
 
 pub struct Chart {
     /// Each step's cost, and that as a part of the highest.

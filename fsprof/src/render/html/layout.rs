@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::render::shorten::shorten;
-use crate::render::text::NAME_WIDTH;
-use crate::render::text::layout::names;
-use crate::render::text::words::count;
+use crate::render::words::{NAME_WIDTH, count, member_names};
 use crate::report::{Member, Shape};
 
 const MAX_LINES: usize = 12;
@@ -66,7 +64,7 @@ impl<'a> Line<'a> {
             .collect();
         let rows = blocks.chunk_by(|(_, this), (_, next)| this.uses == next.uses).map(|run| {
             let members: Vec<_> = run.iter().map(|&(_, member)| member.clone()).collect();
-            Row { offset: count(members[0].offset), names: names(&members), first: run[0].1 }
+            Row { offset: count(members[0].offset), names: member_names(&members), first: run[0].1 }
         });
         Self { number, rows: rows.collect(), blocks }
     }

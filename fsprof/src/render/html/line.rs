@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 use super::byte_map::ByteMap;
 use crate::profile::{Line, Profile};
 use crate::render::shorten::shorten;
-use crate::render::text::line::{FIGURES, bytes, facts, figures};
-use crate::render::text::words::place;
+use crate::render::words::{FIGURES, bytes, figures, line_facts, place};
 use crate::report::{Cast, Code, Usage};
 
 const MAX_ROWS: usize = 48;
@@ -66,7 +65,10 @@ impl LineView {
             caller: usage.caller.as_ref().map(Location::new),
         });
         Self {
-            facts: facts(profile, line).into_iter().filter(|facts| !facts.is_empty()).collect(),
+            facts: line_facts(profile, line)
+                .into_iter()
+                .filter(|facts| !facts.is_empty())
+                .collect(),
             map,
             headings: columns.iter().map(|&column| FIGURES[column]).collect(),
             rows: rows.collect(),

@@ -18,8 +18,7 @@ use askama::filters::{Escaper, Html};
 
 use self::card::Card;
 use super::terminal::safe;
-use super::text::run_facts;
-use super::text::words::{counted, percent, place};
+use super::words::{counted, percent, place, run_facts};
 use crate::profile::Profile;
 use crate::report::{Report, Status};
 

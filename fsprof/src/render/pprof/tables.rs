@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::message::{self, Function, Line, Location, Mapping};
 use crate::profile::{Frame, Profile};
 use crate::render::terminal::safe;
-use crate::render::text::words::place;
+use crate::render::words::place;
 
 pub struct Tables<'a> {
     pub message: message::Profile,

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
+use super::INDENT;
 use super::page::{ALARM, COOL, FAINT, PLAIN, Page, STRONG};
-use super::words::{self, counted, percent, tally};
-use super::{INDENT, finding};
 use crate::profile::{OperandName, Profile};
 use crate::render::shorten::{file_name, shorten};
+use crate::render::words::{self, counted, percent, tally};
 use crate::report::{HotFunction, Instruction};
 
 const MAX_INSTRUCTIONS: usize = 60;
@@ -18,7 +18,7 @@ pub fn draw(page: &mut Page, profile: &Profile, function: &HotFunction) {
     let title = [
         (STRONG, shorten(function.name.unwrap_or("(unknown function)"), NAME_WIDTH)),
         (FAINT, function.module.map_or("(unknown module)", file_name).into()),
-        (PLAIN, finding::cost(profile, profile.cost(function.weight))),
+        (PLAIN, words::cost(profile, profile.cost(function.weight))),
         (PLAIN, counted(function.samples, "sample")),
     ];
     page.skip();

@@ -7,10 +7,10 @@ use anstyle::Style;
 use textwrap::core::display_width;
 
 use super::page::{ALARM, COOL, FAINT, GAP, PLAIN, Page};
-use super::words::counted;
 use crate::profile::{Line, Profile};
 use crate::render::shorten::clip;
 use crate::render::terminal::safe;
+use crate::render::words::counted;
 use crate::report::{Cast, Threads};
 
 const MAX_ROWS: usize = 8;

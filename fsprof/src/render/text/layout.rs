@@ -1,10 +1,10 @@
 //! A type's fields with their line boundaries and their users. Like neighbours share a row.
 
+use super::INDENT;
 use super::page::{FAINT, Page};
 use super::table::{Cell, Column, Table};
-use super::words::{count, counted};
-use super::{INDENT, NAME_WIDTH};
 use crate::render::shorten::shorten;
+use crate::render::words::{NAME_WIDTH, count, counted, member_names};
 use crate::report::{Member, Shape};
 
 const MAX_ROWS: usize = 16;
@@ -33,7 +33,7 @@ pub fn draw(page: &mut Page, shape: &Shape, line_size: u64) {
             (first, last) => format!("{}-{}", count(first), count(last)),
         };
         previous = Some(lines);
-        table.row([line, count(first.offset), names(run), users(first)].map(Cell::from));
+        table.row([line, count(first.offset), member_names(run), users(first)].map(Cell::from));
     }
     table.draw(page, INDENT);
     let omitted: usize = runs.iter().skip(MAX_ROWS).map(|run| run.len()).sum();
@@ -43,16 +43,6 @@ pub fn draw(page: &mut Page, shape: &Shape, line_size: u64) {
             FAINT,
             &format!("and {}, in the JSON", counted(omitted, "more field")),
         );
-    }
-}
-
-pub fn names(run: &[Member]) -> String {
-    let all = run.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
-    match run {
-        [first, _, .., last] if all.len() > NAME_WIDTH => {
-            format!("{} to {} ({} fields)", first.name, last.name, run.len())
-        }
-        _ => all,
     }
 }
 

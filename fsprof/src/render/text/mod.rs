@@ -3,25 +3,21 @@
 mod annotation;
 mod byte_map;
 pub mod finding;
-pub mod layout;
-pub mod line;
+mod layout;
+mod line;
 pub mod page;
 mod table;
 #[cfg(test)]
 mod tests;
-pub mod words;
 
 use self::page::{CAUTION, FAINT, GOOD, PLAIN, Page, STRONG};
-use self::table::{Column, Table};
-use self::words::{count, counted, percent};
+use self::table::{Cell, Column, Table};
 use super::terminal::Screen;
-use crate::number::ratio;
-use crate::profile::{Loss, Profile};
+use super::words::{cost, counted, counter_facts, percent, run_facts};
+use crate::profile::Profile;
 use crate::report::{Cast, HotFunction, Report, Status, Subject};
 
 const INDENT: usize = 4;
-/// The most that a name takes of a heading or a sentence.
-pub const NAME_WIDTH: usize = 44;
 /// With more findings than this, a list of them comes first.
 const FEW_FINDINGS: usize = 2;
 /// How many findings are shown if the reader does not say.
@@ -77,43 +73,8 @@ pub fn annotation(
 fn header(page: &mut Page, profile: &Profile) {
     page.facts(0, run_facts(profile));
     if profile.run.source.is_hardware() {
-        page.facts(0, line::counters(profile, &profile.totals.counters));
+        page.facts(0, counter_facts(profile, &profile.totals.counters));
     }
-}
-
-/// How long the run was, its source, and what became of its samples.
-pub fn run_facts(profile: &Profile) -> Vec<String> {
-    let (run, totals) = (&profile.run, &profile.totals);
-    let duration = (run.duration_s > 0.0).then(|| match run.duration_s {
-        seconds @ ..0.95 => format!("{:.0} ms", seconds * 1000.0),
-        seconds => format!("{seconds:.1} s"),
-    });
-    let cpus = (!run.cpus.is_empty()).then(|| counted(run.cpus.len(), "CPU"));
-    let extent = duration.into_iter().chain(cpus).reduce(|time, cpus| format!("{time} on {cpus}"));
-    let rate = run.frequency_hz.map(|hz| format!(" at {} Hz", count(hz.into())));
-    let reason = run.fallback_reason.as_ref().map(|reason| format!(" ({reason})"));
-    let source =
-        run.source.name().to_owned() + &rate.unwrap_or_default() + &reason.unwrap_or_default();
-    let samples = format!(
-        "{}, {} resolved, {} dropped{}",
-        counted(totals.samples, "sample"),
-        percent(ratio(totals.resolved, totals.samples)),
-        count(totals.dropped()),
-        losses(profile)
-    );
-    let news = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
-    let news =
-        news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
-    extent.into_iter().chain([source, samples]).chain(news).collect()
-}
-
-fn losses(profile: &Profile) -> String {
-    let reasons = profile
-        .totals
-        .dropped_samples()
-        .map(|(loss, lost)| format!("{}: {}", loss.name().replace('_', " "), count(lost)));
-    let reasons = reasons.reduce(|all, next| format!("{all}, {next}"));
-    reasons.map(|reasons| format!(" ({reasons})")).unwrap_or_default()
 }
 
 fn findings(page: &mut Page, report: &Report) {
@@ -126,7 +87,7 @@ fn findings(page: &mut Page, report: &Report) {
         finding::draw(page, report.profile, each, index + 1);
     }
     if !lesser.is_empty() {
-        let cost = finding::cost(
+        let cost = cost(
             report.profile,
             lesser.iter().filter_map(|it| it.cost).reduce(|sum, cost| sum + cost),
         );
@@ -160,7 +121,7 @@ fn doubts(page: &mut Page, report: &Report) {
     let mut table = Table::new([Column::Number("cost"), Column::Name("hottest unexplained code")]);
     for hot in profile.unexplained.iter().take(MAX_SITES) {
         let cost = percent(profile.share(hot.weight));
-        table.row([cost.into(), words::code("", &profile.code(hot.site))]);
+        table.row([cost.into(), Cell::code("", &profile.code(hot.site))]);
     }
     page.skip();
     table.draw(page, INDENT);
@@ -175,7 +136,7 @@ fn other_lines(page: &mut Page, report: &Report) {
     for &each in &report.other_lines {
         let mut title = vec![
             (STRONG, each.verdict.label().to_uppercase()),
-            (PLAIN, finding::cost(profile, profile.cost(each.weight))),
+            (PLAIN, cost(profile, profile.cost(each.weight))),
         ];
         title.extend(finding::identity(profile, &Subject::of(profile, &[each]), &[each]));
         page.skip();

@@ -5,6 +5,8 @@ use textwrap::core::display_width;
 use super::page::{FAINT, GAP, PLAIN, Page};
 use crate::render::shorten::{clip, shorten};
 use crate::render::terminal::safe;
+use crate::render::words::place;
+use crate::report::Code;
 
 /// The width below which a name is hard to recognize.
 const LEGIBLE: usize = 16;
@@ -27,6 +29,16 @@ pub struct Cell {
 impl Cell {
     pub fn new(name: &str, suffix: &str) -> Self {
         Self { name: safe(name).into(), suffix: safe(suffix).into() }
+    }
+
+    /// The function and its place, after `lead`.
+    pub fn code(lead: &str, code: &Code) -> Self {
+        match code.function {
+            Some(function) => {
+                Self::new(&format!("{lead}{function}"), &format!("  {}", place(code)))
+            }
+            None => Self::new(lead, &place(code)),
+        }
     }
 
     fn width(&self) -> usize {

@@ -4,7 +4,8 @@ use fsprof_common::counter::{Class, Counter};
 use textwrap::core::display_width;
 
 use super::*;
-use crate::profile::{HotSite, Language, Module, OperandName, Source, Sweep, Verdict};
+use crate::profile::{HotSite, Language, Loss, Module, OperandName, Source, Sweep, Verdict};
+use crate::render::words;
 use crate::report::Filter;
 use crate::report::fixture::{Fixture, Object};
 
@@ -128,7 +129,7 @@ fn many_programs_still_show_their_containers() {
     for (thread, pid) in profile.threads.iter_mut().zip(1..) {
         (thread.pid, thread.program) = (pid, Some(pid.to_string()));
     }
-    let processes = |profile: &Profile| finding::processes(profile, &[&profile.lines[0]]);
+    let processes = |profile: &Profile| words::processes(profile, &[&profile.lines[0]]);
     assert_eq!(processes(&profile), "3 processes in web");
     profile.threads[0].container = None;
     assert_eq!(processes(&profile), "3 processes in web and the host");

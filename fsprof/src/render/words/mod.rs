@@ -1,10 +1,22 @@
-//! Numbers and places in code, as the text reports spell them.
+//! The words that the text, HTML, `top` and `diff` have in common. Here are numbers and places in
+//! code.
+
+mod finding;
+mod line;
+mod run;
 
 use std::collections::BTreeSet;
 
-use super::table::Cell;
+pub use self::finding::{
+    abridge, cost, distinct_lines, explanation, member_names, overlaid, processes, subject, win,
+};
+pub use self::line::{FIGURES, bytes, counter_facts, figures, line_facts};
+pub use self::run::run_facts;
 use crate::render::shorten::file_name;
 use crate::report::Code;
+
+/// The most that a name takes of a heading or a sentence.
+pub const NAME_WIDTH: usize = 44;
 
 /// `7,934`.
 pub fn count(number: u64) -> String {
@@ -34,7 +46,7 @@ pub fn percent(share: f64) -> String {
 }
 
 /// Rounded down, since it stands for a lower bound: `340,000`, `12 million`.
-pub fn roughly(number: f64) -> String {
+fn roughly(number: f64) -> String {
     match number {
         1e6.. => format!("{:.0} million", (number / 1e6).floor()),
         1e3.. => format!("{:.0},000", (number / 1e3).floor()),
@@ -43,7 +55,7 @@ pub fn roughly(number: f64) -> String {
 }
 
 /// As the kernel lists CPUs: `0-3,8`.
-pub fn ranges(numbers: &BTreeSet<u32>) -> String {
+fn ranges(numbers: &BTreeSet<u32>) -> String {
     let numbers: Vec<_> = numbers.iter().copied().collect();
     let runs = numbers.chunk_by(|low, high| low + 1 == *high).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
@@ -60,14 +72,6 @@ pub fn place(code: &Code) -> String {
         (None, _, Some(module)) if code.is_in_file => format!("{module}+{}", code.address),
         (None, _, Some(module)) => format!("{} in {module}", code.address),
         (None, _, None) => code.address.to_string(),
-    }
-}
-
-/// The function and its place, after `lead`.
-pub fn code(lead: &str, code: &Code) -> Cell {
-    match code.function {
-        Some(function) => Cell::new(&format!("{lead}{function}"), &format!("  {}", place(code))),
-        None => Cell::new(lead, &place(code)),
     }
 }
 

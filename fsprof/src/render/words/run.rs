@@ -1,0 +1,40 @@
+//! What is said of a run as a whole.
+
+use super::{count, counted, percent};
+use crate::number::ratio;
+use crate::profile::{Loss, Profile};
+
+/// How long the run was, its source, and what became of its samples.
+pub fn run_facts(profile: &Profile) -> Vec<String> {
+    let (run, totals) = (&profile.run, &profile.totals);
+    let duration = (run.duration_s > 0.0).then(|| match run.duration_s {
+        seconds @ ..0.95 => format!("{:.0} ms", seconds * 1000.0),
+        seconds => format!("{seconds:.1} s"),
+    });
+    let cpus = (!run.cpus.is_empty()).then(|| counted(run.cpus.len(), "CPU"));
+    let extent = duration.into_iter().chain(cpus).reduce(|time, cpus| format!("{time} on {cpus}"));
+    let rate = run.frequency_hz.map(|hz| format!(" at {} Hz", count(hz.into())));
+    let reason = run.fallback_reason.as_ref().map(|reason| format!(" ({reason})"));
+    let source =
+        run.source.name().to_owned() + &rate.unwrap_or_default() + &reason.unwrap_or_default();
+    let samples = format!(
+        "{}, {} resolved, {} dropped{}",
+        counted(totals.samples, "sample"),
+        percent(ratio(totals.resolved, totals.samples)),
+        count(totals.dropped()),
+        losses(profile)
+    );
+    let news = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
+    let news =
+        news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
+    extent.into_iter().chain([source, samples]).chain(news).collect()
+}
+
+fn losses(profile: &Profile) -> String {
+    let reasons = profile
+        .totals
+        .dropped_samples()
+        .map(|(loss, lost)| format!("{}: {}", loss.name().replace('_', " "), count(lost)));
+    let reasons = reasons.reduce(|all, next| format!("{all}, {next}"));
+    reasons.map(|reasons| format!(" ({reasons})")).unwrap_or_default()
+}
