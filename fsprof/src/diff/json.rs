@@ -62,12 +62,12 @@ pub fn diff(diff: &Diff) -> serde_json::Result<Vec<u8>> {
 
 impl Run {
     fn new(report: &Report) -> Self {
-        let run = &report.profile.run;
+        let profile = report.profile;
         Self {
-            source: run.source,
+            source: profile.run.source,
             status: report.status,
-            duration_s: Some(run.duration_s).filter(|&seconds| seconds > 0.0),
-            samples: report.profile.totals.samples,
+            duration_s: profile.seconds(),
+            samples: profile.totals.samples,
         }
     }
 }

@@ -171,10 +171,7 @@ fn notes(changes: &[Change], renamed: Option<[&str; 2]>) -> Vec<String> {
 
 /// A target that waits for CPUs has its threads side by side less often, which lowers every cost.
 fn note_on_load(before: &Profile, after: &Profile) -> Option<String> {
-    let busy_cpus = |profile: &Profile| {
-        let duration = Some(profile.run.duration_s).filter(|&seconds| seconds > 0.0)?;
-        Some(profile.cpu_seconds()? / duration)
-    };
+    let busy_cpus = |profile: &Profile| Some(profile.cpu_seconds()? / profile.seconds()?);
     let (before, after) = (busy_cpus(before)?, busy_cpus(after)?);
     (before.min(after) < before.max(after) * LIKE_LOAD).then(|| {
         format!(

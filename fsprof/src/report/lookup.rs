@@ -54,6 +54,11 @@ impl Profile {
         steps.map(|(part, &whole)| ratio(part, whole).min(1.0)).collect()
     }
 
+    /// The length of the run. `None` if it is unknown, as for a recording without times.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.run.duration_s).filter(|&seconds| seconds > 0.0)
+    }
+
     /// The CPU time that was sampled. `None` if the source measures load latency instead.
     pub fn cpu_seconds(&self) -> Option<f64> {
         (!self.run.source.is_hardware()).then(|| real(self.totals.weight) / 1e9)

@@ -15,11 +15,11 @@ impl Chart {
     /// `None` if there is nothing to draw.
     pub fn new(profile: &Profile, lines: &[&Line]) -> Option<Self> {
         let costs = profile.cost_over_time(lines);
-        let (peak, seconds) = (costs.iter().copied().fold(0.0, f64::max), profile.run.duration_s);
+        let peak = costs.iter().copied().fold(0.0, f64::max);
         (costs.len() > 1 && peak > 0.0).then(|| Self {
             bars: costs.iter().map(|&cost| (percent(cost), cost / peak)).collect(),
             peak: percent(peak),
-            end: (seconds > 0.0).then(|| format!("{seconds:.1} s")),
+            end: profile.seconds().map(|seconds| format!("{seconds:.1} s")),
         })
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Document<'a> {
             doubts: (report.doubts.iter())
                 .map(|doubt| Doubt { reason: doubt.name(), message: doubt.to_string() })
                 .collect(),
-            duration_s: Some(profile.run.duration_s).filter(|&seconds| seconds > 0.0),
+            duration_s: profile.seconds(),
             line_size: profile.run.line_size,
             reports_hitm: profile.run.reports_hitm,
             reports_peer: profile.run.reports_peer,

@@ -7,9 +7,9 @@ use crate::profile::{Loss, Profile};
 /// How long the run was, its source, and what became of its samples.
 pub fn run_facts(profile: &Profile) -> Vec<String> {
     let (run, totals) = (&profile.run, &profile.totals);
-    let duration = (run.duration_s > 0.0).then(|| match run.duration_s {
-        seconds @ ..0.95 => format!("{:.0} ms", seconds * 1000.0),
-        seconds => format!("{seconds:.1} s"),
+    let duration = profile.seconds().map(|seconds| match seconds {
+        ..0.95 => format!("{:.0} ms", seconds * 1000.0),
+        _ => format!("{seconds:.1} s"),
     });
     let cpus = (!run.cpus.is_empty()).then(|| counted(run.cpus.len(), "CPU"));
     let extent = duration.into_iter().chain(cpus).reduce(|time, cpus| format!("{time} on {cpus}"));
