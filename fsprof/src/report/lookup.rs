@@ -6,7 +6,7 @@ use std::ops::Range;
 use fsprof_common::counter::Counter;
 
 use super::Mode;
-use crate::number::ratio;
+use crate::number::{ratio, real};
 use crate::profile::{Access, Address, Counters, Line, Profile, Region, Verdict};
 
 /// Parts of the paths of standard libraries, whose inlined code says little about a program.
@@ -52,6 +52,16 @@ impl Profile {
     pub fn cost_over_time(&self, lines: &[&Line]) -> Vec<f64> {
         let steps = Line::timeline_of(lines.iter().copied()).into_iter().zip(&self.totals.timeline);
         steps.map(|(part, &whole)| ratio(part, whole).min(1.0)).collect()
+    }
+
+    /// The length of the run. `None` if it is unknown, as for a recording without times.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.run.duration_s).filter(|&seconds| seconds > 0.0)
+    }
+
+    /// The CPU time that was sampled. `None` if the source measures load latency instead.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        (!self.run.source.is_hardware()).then(|| real(self.totals.weight) / 1e9)
     }
 
     /// What a cost is a share of.
@@ -109,6 +119,11 @@ impl Code<'_> {
     pub fn is_library(&self) -> bool {
         is_library(self.file)
     }
+}
+
+/// Whether it is one of the functions that compilers for arm64 call in place of an atomic.
+pub fn is_atomic_helper(function: &str) -> bool {
+    function.starts_with("__aarch64_")
 }
 
 fn is_library(file: Option<&str>) -> bool {

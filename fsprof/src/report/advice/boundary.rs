@@ -80,8 +80,9 @@ pub fn worst<'a>(
 /// Where bytes change hands, each task is taken to own a whole object or element.
 fn boundaries<'a>(profile: &'a Profile, line: &'a Line) -> Vec<(Boundary<'a>, Clash<'a>)> {
     let place = |clash| (Boundary::between(profile, &clash), clash);
-    let between_threads = clashes(line);
-    let mut found: Vec<_> = passed_around(line).into_iter().map(place).collect();
+    let spots = Spot::all(line);
+    let between_threads = clashes(&spots);
+    let mut found: Vec<_> = passed_around(line, &spots).into_iter().map(place).collect();
     found.retain(|(boundary, _)| match boundary {
         Boundary::Objects => true,
         // An array of numbers may well be one task's buffer.
@@ -89,6 +90,14 @@ fn boundaries<'a>(profile: &'a Profile, line: &'a Line) -> Vec<(Boundary<'a>, Cl
         Boundary::Fields(_) | Boundary::Unknown => false,
     });
     if found.is_empty() { between_threads.into_iter().map(place).collect() } else { found }
+}
+
+/// Every pair of a line that lies in different objects. Unlike [`boundaries`], it keeps those
+/// between threads where others change hands, since a fix must part them all.
+pub fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a>> {
+    let spots = Spot::all(line);
+    let all = clashes(&spots).into_iter().chain(passed_around(line, &spots));
+    all.filter(|clash| matches!(Boundary::between(profile, clash), Boundary::Objects)).collect()
 }
 
 /// What a spot costs while the other is idle is not the other's doing.
