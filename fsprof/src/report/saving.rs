@@ -15,10 +15,20 @@ use crate::profile::{Line, Profile};
 
 /// The part of the time at contended accesses that is spent waiting for the line.
 const WAITING: f64 = 0.9;
+/// In its place where several threads store plainly: the timer finds some of their stall in the code
+/// around the stores.
+const WAITING_FOR_STORES: f64 = 1.2;
+/// In its place for a sweep, which would miss the cache without contention too.
+const WAITING_IN_A_SWEEP: f64 = 0.5;
+/// In its place for a displaced stall, which lands on writes that take time of their own.
+const WAITING_ELSEWHERE: f64 = 0.8;
 /// How much more a transfer can seem to cost one side than the other.
 const IMBALANCE: f64 = 3.0;
 /// How far the range reaches below and above the estimate, relative to it.
 const REACH: (f64, f64) = (0.6, 1.0);
+/// It reaches at least this part of the time that is put down to false sharing, since a few transfers
+/// can cost more than [`IMBALANCE`] allows.
+const LEAST_HIGH: f64 = 0.3;
 /// A wider range would tell nothing. The range is the likely one, not a bound.
 const FURTHEST_REACH: f64 = 0.2;
 
@@ -43,22 +53,36 @@ impl Saving {
 }
 
 pub fn estimate(profile: &Profile, finding: &Finding) -> Option<Saving> {
+    let is_timer = !profile.run.source.is_hardware();
     let has_false_sharing = finding.lines.iter().any(|line| line.false_part() > 0.0);
     let held: u64 = finding.lines.iter().map(|line| line.rank().weight).sum();
-    if !has_false_sharing || (held == 0 && profile.run.source.is_hardware()) {
+    if !has_false_sharing || (held == 0 && !is_timer) {
         return None;
     }
-    let curable = |line: &&Line| real(line.rank().weight) * explained(line) * line.false_part();
-    let part = match finding.sweep {
-        // Its lines have a sample or two each, which says nothing of who waits for whom.
-        Some(_) => 1.0,
-        None => finding.lines.iter().map(curable).sum::<f64>() / real(held.max(1)),
+    let share = |part: &dyn Fn(&Line) -> f64| {
+        let falsely_shared = finding.lines.iter().map(|line| part(line) * line.false_part());
+        finding.impact * falsely_shared.sum::<f64>() / real(held.max(1))
     };
-    let saving = Saving::around(finding.impact * part * WAITING);
+    let estimate = match finding.sweep {
+        // Its lines have a sample or two each, which says nothing of who waits for whom.
+        Some(_) => finding.impact * WAITING_IN_A_SWEEP,
+        None => share(&|line| waiting(line, is_timer) * explained(line)).min(WAITING),
+    };
+    let saving = Saving::around(estimate);
+    let least_high = share(&|line| real(line.rank().weight)) * LEAST_HIGH;
     // A displaced stall is all the time that may be the line's doing, so no more can come of it.
     let direct = finding.cost.unwrap_or(0.0);
     let ceiling = finding.impact + direct * (WAITING * (1.0 + REACH.1) - 1.0);
-    Some(Saving { high: saving.high.min(ceiling), ..saving })
+    Some(Saving { high: saving.high.max(least_high).min(ceiling), ..saving })
+}
+
+/// The weight that would go if the line were not contended.
+fn waiting(line: &Line, is_timer: bool) -> f64 {
+    let mut storing = line.accesses.iter().filter(|it| it.is_write() && !it.atomic);
+    let has_rival_stores =
+        storing.next().is_some_and(|first| storing.any(|other| other.thread != first.thread));
+    let direct = if is_timer && has_rival_stores { WAITING_FOR_STORES } else { WAITING };
+    real(line.weight) * direct + real(line.displaced_weight) * WAITING_ELSEWHERE
 }
 
 /// The part of a line's time that transfers can explain.
@@ -106,6 +130,20 @@ mod tests {
             let accesses = vec![access(0, 1000 - weight, true), access(1, weight, atomic)];
             let line = Line { weight: 1000, samples: 1000, accesses, ..Line::default() };
             assert!((explained(&line) - expected).abs() < 1e-9, "{line:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_plain_stores_of_two_threads_stall_more_than_the_timer_shows() {
+        let waiting = |threads: [usize; 2], atomic, is_timer| {
+            let store = |thread| Access { thread, atomic, writes: 1, ..Access::default() };
+            let accesses = threads.map(store).into();
+            let line = Line { weight: 100, displaced_weight: 10, accesses, ..Line::default() };
+            format!("{:.0}", waiting(&line, is_timer))
+        };
+        assert_eq!(waiting([0, 1], false, true), "128");
+        for usual in [([0, 0], false, true), ([0, 1], true, true), ([0, 1], false, false)] {
+            assert_eq!(waiting(usual.0, usual.1, usual.2), "98");
         }
     }
 
