@@ -157,9 +157,7 @@ impl Line {
     }
 
     pub fn mode(&self) -> Mode {
-        // On x86-64 and arm64 alike, the kernel has the upper half. Bit 55 is below any pointer tag.
-        let upper_half = self.address.0 >> 63 != 0 && self.address.0 >> 55 & 1 != 0;
-        if upper_half { Mode::Kernel } else { Mode::User }
+        if fsprof_common::is_kernel(self.address.0) { Mode::Kernel } else { Mode::User }
     }
 
     pub fn cpus(&self) -> BTreeSet<u32> {

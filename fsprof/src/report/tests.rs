@@ -80,7 +80,8 @@ fn hardware_gives_a_line_of_stores_no_cost() {
 #[test]
 fn filters_select_findings() {
     let mut profile = two_problems();
-    profile.lines[1].address = Address(0xffff_8880_0000_9000);
+    // In the kernel's direct map, with five levels of page tables.
+    profile.lines[1].address = Address(0xff11_0001_0000_9000);
     let none = Filter::default;
     for (filter, kept) in [
         (none(), &["conn", "struct job"][..]),
