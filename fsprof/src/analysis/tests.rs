@@ -252,6 +252,28 @@ fn tasks_that_swap_threads_still_share_falsely() {
         Some(act(cpu, 32 * task + 8 * random.u64(..4), Usage::Update))
     };
     assert_eq!(verdict(swapping), Verdict::FalseSharing);
+
+    for start in [0, 32, 64] {
+        let mut simulation = Simulation::new(128, 2);
+        simulation.run(1000, 2, |slot, cpu, random| {
+            swapping(slot, cpu, random).map(|act| Act { address: act.address + start, ..act })
+        });
+        assert_eq!(simulation.profile().lines[0].verdict, Verdict::FalseSharing, "{start}");
+    }
+}
+
+#[test]
+fn a_line_that_lost_its_accesses_is_judged_once_it_gets_hot() {
+    let mut simulation = Simulation::new(64, 2);
+    simulation.run(1, 2, |_, cpu, _| Some(act(cpu, 0, Usage::Read)));
+    simulation.run(70_000, 2, |slot, cpu, _| {
+        let cold = act(cpu, 64 + slot % 5000 * 64, Usage::Read);
+        Some(Act { ip: slot / 5000, ..cold })
+    });
+    assert!(simulation.tally.counts.lines.accesses.keys().all(|key| key.line.start != LINE));
+    simulation.run(200, 2, |_, cpu, _| Some(act(cpu, 8 * u64::from(cpu), Usage::Update)));
+    let line = &simulation.profile().lines[0];
+    assert_eq!((line.address.0, line.verdict, line.samples), (LINE, Verdict::FalseSharing, 402));
 }
 
 #[test]

@@ -21,12 +21,20 @@ impl Activity {
     }
 
     fn stretch(&mut self, slot: u64) {
+        if self.steps == 0 {
+            self.shift = shift_for(slot, u32::BITS.into());
+        }
         while slot >> self.shift >= u32::BITS.into() {
             let pair = |step: u32| u32::from(self.steps >> (2 * step) & 3 != 0) << step;
             self.steps = (0..u32::BITS / 2).map(pair).sum();
             self.shift += 1;
         }
     }
+}
+
+/// The least shift that brings `slot` below `steps`, which is a power of two.
+pub fn shift_for(slot: u64, steps: u64) -> u32 {
+    u64::BITS - (slot / steps).leading_zeros()
 }
 
 #[cfg(test)]

@@ -14,12 +14,6 @@ impl ByteMask {
     pub fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
-
-    /// In half the room. The halves of a long line fall onto each other, and may then seem to meet.
-    fn folded(self) -> u64 {
-        let [low, high] = bytemuck::cast::<_, [u64; 2]>(self.0);
-        low | high.rotate_left(32)
-    }
 }
 
 impl std::ops::BitOrAssign for ByteMask {
@@ -28,7 +22,7 @@ impl std::ops::BitOrAssign for ByteMask {
     }
 }
 
-/// What one thread did to a line in one slot of time.
+/// What one thread did to a line in one slot of time. In a 128-byte line, a bit stands for two bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {
     touched: u64,
@@ -36,13 +30,19 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn new(bytes: ByteMask, writes: bool) -> Self {
-        Self { touched: bytes.folded(), written: if writes { bytes.folded() } else { 0 } }
+    pub fn new(offset: u16, size: u16, line_size: u16, writes: bool) -> Self {
+        let shift = u16::from(line_size > 64);
+        let (first, last) = (offset >> shift, (offset + size.max(1) - 1) >> shift);
+        Self::of(u64::MAX << first & u64::MAX >> (63 - last), writes)
     }
 
     /// For what is not a line, and has no bytes to tell apart.
     pub fn whole(writes: bool) -> Self {
-        Self::new(ByteMask(u128::MAX), writes)
+        Self::of(u64::MAX, writes)
+    }
+
+    fn of(touched: u64, writes: bool) -> Self {
+        Self { touched, written: if writes { touched } else { 0 } }
     }
 
     pub fn writes(self) -> bool {

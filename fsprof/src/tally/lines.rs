@@ -5,16 +5,21 @@ use std::sync::Arc;
 
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::Usage;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::activity::Activity;
-use super::bytes::{ByteMask, Footprint};
+use super::bytes::Footprint;
 use super::overlap::{Marks, Overlap, Presence};
 use super::timeline::Timeline;
 use super::{SiteId, ThreadId};
+use crate::number::ratio;
 use crate::profile::Counters;
 use crate::space::{Area, Code, Object};
+
+/// A line whose accesses were dropped gets new ones only with this share of the sightings or of the
+/// weight. Otherwise most of the work would go into accesses that are dropped again.
+const COMEBACK_SHARE: f64 = 0.000_1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey {
@@ -62,6 +67,7 @@ pub struct LineCount {
     pub sightings: u64,
     first_thread: Option<ThreadId>,
     pub has_several_threads: bool,
+    is_without_accesses: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -141,6 +147,8 @@ pub struct Lines {
     pub forgotten: u64,
     /// The latest in which an access was seen, from the first sample's.
     pub last_slot: u64,
+    sightings: u64,
+    weight: u64,
     marks: Marks<LineKey>,
 }
 
@@ -149,17 +157,29 @@ impl Lines {
         &mut self,
         key: AccessKey,
         amounts: Amounts,
+        bytes: Footprint,
         presence: &Presence,
         first_slot: u64,
         place: impl FnOnce() -> (u64, Home),
     ) -> &mut LineCount {
         self.marks.settle_before(presence, |line, more| add_overlap(&mut self.totals, line, more));
         if amounts.seen() > 0 {
-            self.marks.add(
-                key.line,
-                presence,
-                Footprint::new(ByteMask::new(key.offset, key.size), key.usage.writes()),
-            );
+            self.marks.add(key.line, presence, bytes);
+        }
+        self.sightings += amounts.seen();
+        self.weight = self.weight.saturating_add(amounts.weight);
+        let line = self.totals.entry(key.line).or_default();
+        line.sightings += amounts.seen();
+        line.has_several_threads |= *line.first_thread.get_or_insert(key.thread) != key.thread;
+        if amounts.samples > 0 || amounts.weight > 0 {
+            line.classes.add(key.class, amounts.samples.into(), amounts.weight);
+        }
+        line.is_without_accesses = line.is_without_accesses
+            && ratio(line.sightings, self.sightings) < COMEBACK_SHARE
+            && ratio(line.classes.weight(), self.weight) < COMEBACK_SHARE;
+        if line.is_without_accesses {
+            self.forgotten += u64::from(amounts.samples);
+            return line;
         }
         let access = self.accesses.entry(key).or_insert_with(|| {
             let (address, home) = place();
@@ -174,12 +194,6 @@ impl Lines {
         for slot in presence.slots_from(first_slot) {
             access.activity.add(slot);
             self.last_slot = self.last_slot.max(slot);
-        }
-        let line = self.totals.entry(key.line).or_default();
-        line.sightings += amounts.seen();
-        line.has_several_threads |= *line.first_thread.get_or_insert(key.thread) != key.thread;
-        if amounts.samples > 0 || amounts.weight > 0 {
-            line.classes.add(key.class, amounts.samples.into(), amounts.weight);
         }
         line
     }
@@ -205,19 +219,27 @@ impl Lines {
     /// Drops half of the accesses, those of the coldest lines. The lines keep their totals.
     pub fn shrink_accesses(&mut self) {
         let room = self.accesses.len() / 2;
-        let rank = |(key, access): (&AccessKey, &AccessCount)| {
-            Reverse((self.totals.get(&key.line).map(heat), key.line, access.amounts.seen()))
-        };
-        let mut ranked: Vec<_> = self.accesses.iter().map(rank).zip(0..).collect();
-        ranked.sort_unstable();
-        let mut kept = vec![false; ranked.len()];
-        // A line with countless threads must not crowd out all the others.
-        let by_line = ranked.chunk_by(|(a, _), (b, _)| a.0.1 == b.0.1);
-        for &(_, position) in by_line.flat_map(|line| line.iter().take(room / 4)).take(room) {
-            kept[position] = true;
+        let mut by_line = FxHashMap::<LineKey, Quota>::default();
+        self.accesses.keys().for_each(|key| by_line.entry(key.line).or_default().held += 1);
+        let mut ranked: Vec<_> = by_line.iter_mut().collect();
+        ranked.sort_by_cached_key(|&(&key, _)| Reverse((self.totals.get(&key).map(heat), key)));
+        let mut left = room;
+        for (key, quota) in ranked {
+            // A line with countless threads must not crowd out all the others.
+            quota.allowed = quota.held.min(room / 4).min(left);
+            left -= quota.allowed;
+            if let Some(line) = self.totals.get_mut(key).filter(|_| quota.allowed == 0) {
+                line.is_without_accesses = true;
+            }
         }
-        let mut kept = kept.into_iter();
-        self.forget_accesses(|_| kept.next() != Some(true));
+        let is_cut =
+            |key: &AccessKey| (1..by_line[&key.line].held).contains(&by_line[&key.line].allowed);
+        let mut cut: Vec<_> = self.accesses.iter().filter(|(key, _)| is_cut(key)).collect();
+        cut.sort_unstable_by_key(|&(key, access)| (key.line, Reverse(access.amounts.seen()), key));
+        let lines = cut.chunk_by(|(a, _), (b, _)| a.line == b.line);
+        let surplus = lines.flat_map(|line| &line[by_line[&line[0].0.line].allowed..]);
+        let surplus: FxHashSet<AccessKey> = surplus.map(|&(&key, _)| key).collect();
+        self.forget_accesses(|key| by_line[&key.line].allowed == 0 || surplus.contains(key));
     }
 
     fn forget_accesses(&mut self, mut is_cold: impl FnMut(&AccessKey) -> bool) {
@@ -225,6 +247,13 @@ impl Lines {
         self.forgotten += cold.map(|(_, access)| u64::from(access.amounts.samples)).sum::<u64>();
         refill(&mut self.accesses);
     }
+}
+
+/// How many accesses a line has, and how many of them stay.
+#[derive(Default)]
+struct Quota {
+    held: usize,
+    allowed: usize,
 }
 
 /// Removal leaves tombstones, which would make the table double instead of reusing its room.

@@ -210,6 +210,7 @@ impl Tally {
             let line = self.counts.lines.add(
                 key,
                 Amounts { samples, weight: share, ..amounts },
+                Footprint::new(offset, size, self.line_size, usage.writes()),
                 presence,
                 first_slot,
                 place,

@@ -1,5 +1,7 @@
 //! Weight over time, in a fixed number of steps that lengthen as the run does.
 
+use super::activity::shift_for;
+
 const STEPS: usize = 32;
 
 /// Times are in slots from the first sample. Most lines are seen once, and need no steps.
@@ -23,7 +25,8 @@ impl Timeline {
         match *self {
             Self::Empty => *self = Self::Once { slot, weight },
             Self::Once { slot: first, weight: earlier } => {
-                *self = Self::Steps { shift: 0, weights: Box::new([0; STEPS]) };
+                let shift = shift_for(slot, STEPS as u64);
+                *self = Self::Steps { shift, weights: Box::new([0; STEPS]) };
                 self.add(first, earlier);
                 self.add(slot, weight);
             }
