@@ -40,6 +40,8 @@ pub struct Btf {
     base: Option<Arc<Self>>,
     /// Its own functions and variables, in order of name.
     declarations: OnceLock<Vec<TypeId>>,
+    /// Its own structs, likewise.
+    structs: OnceLock<Vec<TypeId>>,
 }
 
 impl Btf {
@@ -81,7 +83,8 @@ impl Btf {
         }
         ensure!(base.as_ref().is_none_or(|base| base.is_whole()), "its base has unknown types");
         let strings = section(header.strings)?.to_vec();
-        Ok(Self { words, strings, starts, base, declarations: OnceLock::new() })
+        let (declarations, structs) = Default::default();
+        Ok(Self { words, strings, starts, base, declarations, structs })
     }
 
     pub fn get(&self, id: TypeId) -> Option<Type<'_>> {
@@ -90,24 +93,14 @@ impl Btf {
 
     /// The byte offset of `member` in `struct structure`, also inside anonymous members.
     pub fn offset_of(&self, structure: &str, member: &str) -> Option<u32> {
-        let mut candidates = self.named(STRUCT, structure);
+        let mut candidates = self.named(&self.structs, &[STRUCT], structure);
         candidates.find_map(|id| self.bit_offset_in(id, member, DEEPEST)).map(|bits| bits / 8)
     }
 
     /// The type of the function or variable called `name`, unless there are several.
     pub fn declared(&self, name: &str) -> Option<TypeId> {
-        let name_of = |id: TypeId| self.string(self.record(id)?.name);
-        let declarations = self.declarations.get_or_init(|| {
-            let declares = |record: &Record<'_>| matches!(record.kind(), FUNCTION | VARIABLE);
-            let mut ids: Vec<_> =
-                self.records().filter(|(_, it)| declares(it)).map(|(id, _)| id).collect();
-            ids.sort_by_cached_key(|&id| name_of(id));
-            ids
-        });
-        let first = declarations.partition_point(|&id| name_of(id) < Some(name));
-        let mut matching =
-            declarations[first..].iter().take_while(|&&id| name_of(id) == Some(name));
-        match (self.get(*matching.next()?)?, matching.next()) {
+        let mut matching = self.named(&self.declarations, &[FUNCTION, VARIABLE], name);
+        match (self.get(matching.next()?)?, matching.next()) {
             (Type::Declaration(ty), None) => Some(ty),
             _ => None,
         }
@@ -129,11 +122,22 @@ impl Btf {
         }
     }
 
-    fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = TypeId> {
-        let matches = move |record: &Record<'_>| {
-            record.kind() == kind && self.string(record.name) == Some(name)
-        };
-        self.records().filter(move |(_, record)| matches(record)).map(|(id, _)| id)
+    /// `index` keeps the types of these kinds in order of name.
+    fn named<'a>(
+        &'a self,
+        index: &'a OnceLock<Vec<TypeId>>,
+        kinds: &[u32],
+        name: &'a str,
+    ) -> impl Iterator<Item = TypeId> + use<'a> {
+        let name_of = |id: TypeId| self.string(self.record(id)?.name);
+        let ids = index.get_or_init(|| {
+            let wanted = self.records().filter(|(_, record)| kinds.contains(&record.kind()));
+            let mut ids: Vec<_> = wanted.map(|(id, _)| id).collect();
+            ids.sort_by_cached_key(|&id| name_of(id));
+            ids
+        });
+        let first = ids.partition_point(|&id| name_of(id) < Some(name));
+        ids[first..].iter().copied().take_while(move |&id| name_of(id) == Some(name))
     }
 
     /// Those of its base are left out.
