@@ -119,8 +119,9 @@ impl<'a> Writer<'a> {
             return self.blame(certain, again);
         }
         let Context { function, position, .. } = *self.context;
-        let ends_body = |past: &&Past| past.culprit.is_some() && past.positions[0] + 1 == position;
+        let ends_body = |past: &&Past| past.positions.first().is_some_and(|at| at + 1 == position);
         if let [body] = pasts.iter().filter(ends_body).collect::<Vec<_>>()[..]
+            && body.culprit.is_some()
             && path::follows_loop_body(function, position)
         {
             let trace = Trace::new(self.context, &body.positions);

@@ -89,7 +89,9 @@ fn verify_all(programs: &[&[&str]], steps: usize) -> Result<()> {
         from_registers.wrong.iter().for_each(|(claim, count)| eprintln!("{count} × {claim}"));
         scores.push((program, score));
     }
-    scores.iter().for_each(|(program, score)| verify(program, score));
+    for (program, score) in scores {
+        verify(program, &score);
+    }
     Ok(())
 }
 
@@ -110,13 +112,10 @@ fn score(program: &[&str], steps: usize) -> Result<Score> {
     while score.steps < steps {
         let tracee = Tracee::start(Command::new(name).args(arguments))
             .with_context(|| format!("starting {program:?}"))?;
-        while score.steps < steps
-            && let Some(run) = sampler.run(&tracee)?
-        {
-            score.add(&run);
-            if !tracee.skip(BETWEEN_RUNS)? {
-                break;
-            }
+        match sampler.follow(&tracee, &mut score, steps) {
+            // Another of its threads can end the program at any moment.
+            Err(error) if tracee::is_gone(&error) => {}
+            outcome => outcome?,
         }
     }
     Ok(score)
@@ -134,6 +133,19 @@ impl Sampler {
     fn new() -> Self {
         let spaces = Spaces::new(Box::new(Files::default()));
         Self { spaces, recipes: Recipes::default(), compiled: FxHashMap::default() }
+    }
+
+    /// Until the score has so many steps, or the program ends.
+    fn follow(&mut self, tracee: &Tracee, score: &mut Score, steps: usize) -> Result<()> {
+        while score.steps < steps
+            && let Some(run) = self.run(tracee)?
+        {
+            score.add(&run);
+            if !tracee.skip(BETWEEN_RUNS)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// `None` if the program ends first.

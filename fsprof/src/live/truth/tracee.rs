@@ -106,6 +106,10 @@ impl Drop for Tracee {
     }
 }
 
+pub fn is_gone(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) == Some(libc::ESRCH)
+}
+
 fn control(request: libc::c_uint, pid: u32) -> io::Result<()> {
     let nothing = ptr::null_mut::<libc::c_void>();
     // SAFETY: no memory of this process is passed.

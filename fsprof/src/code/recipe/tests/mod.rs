@@ -129,6 +129,16 @@ fn the_test_of_a_loop_blames_its_body() {
 }
 
 #[test]
+fn the_test_of_a_loop_only_suspects_a_body_that_can_end_in_two_ways() {
+    // jmp test; next: add rsi,8; test: cmp rsi,rbp; je out; mov rdi,[rsi]; test rdi,rdi; je next;
+    // call rdi; jmp next; out: ret
+    let code =
+        &["eb04", "4883c608", "4839ee", "740c", "488b3e", "4885ff", "74ef", "ffd7", "ebeb", "c3"];
+    let sample = Sample { code, position: 2, registers: &[(RSI, 0x5008)], ..Sample::default() };
+    assert_eq!(sample.sightings(), [(Role::AfterJoin, 0), (Role::Suspect, 0x5000)]);
+}
+
+#[test]
 fn a_loop_in_registers_is_not_unexplained() {
     // cmp [rdi],eax; je outer; outer: nop; inner: dec eax; jne inner; cmp [rdi],eax; jne outer
     let code = &["3907", "7400", "90", "ffc8", "75fc", "3907", "75f7"];
