@@ -19,13 +19,31 @@ pub struct Snapshot {
     pub registers: Registers,
     /// Around the stack pointer: spilled values, the red zone and the return address.
     pub stack: Window,
-    /// Around the frame pointer, where unoptimized code keeps its variables.
+    /// Around the frame pointer, where unoptimized code keeps its variables. It comes last, since
+    /// the kernel leaves it out unless the register points into the stack.
     pub frame: Window,
 }
 
 impl Snapshot {
     pub const BELOW_STACK_POINTER: u64 = 64;
     pub const BELOW_FRAME_POINTER: u64 = 240;
+
+    pub const SIZE_WITHOUT_FRAME: usize = core::mem::offset_of!(Self, frame);
+
+    /// Optimized code mostly uses the frame pointer's register for something else.
+    #[must_use]
+    pub const fn has_frame(stack_pointer: u64, frame_pointer: u64) -> bool {
+        const LARGEST_FRAME: u64 = 8 << 20;
+        frame_pointer.wrapping_sub(stack_pointer) < LARGEST_FRAME
+    }
+
+    /// From the bytes that the kernel sent.
+    #[must_use]
+    pub fn from_prefix(bytes: &[u8]) -> Option<Self> {
+        let mut snapshot = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut snapshot).get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(snapshot)
+    }
 
     #[must_use]
     pub const fn ip(&self) -> u64 {

@@ -3,7 +3,7 @@
 use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::recipe::{Registers, slot};
 
-pub use self::layout::{FRAME_POINTER, STACK_POINTER, ip};
+pub use self::layout::{frame_pointer, ip, stack_pointer};
 
 /// Reads one of the context's registers.
 macro_rules! register {
@@ -24,9 +24,6 @@ pub fn copy_registers(context: &PerfEventContext, to: &mut Registers) {
 mod layout {
     use super::{PerfEventContext, Registers};
 
-    pub const STACK_POINTER: usize = 7;
-    pub const FRAME_POINTER: usize = 6;
-
     pub fn copy_integers(context: &PerfEventContext, to: &mut Registers) {
         macro_rules! copy {
             ($($slot:literal => $name:ident),*) => {$(to[$slot] = register!(context, $name);)*};
@@ -38,24 +35,37 @@ mod layout {
     pub fn ip(context: &PerfEventContext) -> u64 {
         register!(context, rip)
     }
+
+    pub fn stack_pointer(context: &PerfEventContext) -> u64 {
+        register!(context, rsp)
+    }
+
+    pub fn frame_pointer(context: &PerfEventContext) -> u64 {
+        register!(context, rbp)
+    }
 }
 
 #[cfg(bpf_target_arch = "aarch64")]
 mod layout {
     use super::{PerfEventContext, Registers};
 
-    pub const STACK_POINTER: usize = 31;
-    pub const FRAME_POINTER: usize = 29;
-
     pub fn copy_integers(context: &PerfEventContext, to: &mut Registers) {
         macro_rules! copy {
             ($($slot:literal)*) => {$(to[$slot] = register!(context, regs[$slot]);)*};
         }
         copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
-        to[STACK_POINTER] = register!(context, sp);
+        to[31] = stack_pointer(context);
     }
 
     pub fn ip(context: &PerfEventContext) -> u64 {
         register!(context, pc)
+    }
+
+    pub fn stack_pointer(context: &PerfEventContext) -> u64 {
+        register!(context, sp)
+    }
+
+    pub fn frame_pointer(context: &PerfEventContext) -> u64 {
+        register!(context, regs[29])
     }
 }

@@ -36,21 +36,38 @@ pub fn send(
     weight: u64,
     watched: u64,
 ) -> Option<()> {
-    let mut room = SNAPSHOTS.reserve::<Snapshot>(0)?;
-    // SAFETY: the ring's memory starts out zeroed, and any bytes are a `Snapshot`.
-    let snapshot = unsafe { room.assume_init_mut() };
-    (snapshot.task, snapshot.weight, snapshot.watched) = (task, weight, watched);
-    // SAFETY: the helpers have no preconditions.
-    (snapshot.cpu, snapshot.time_ns) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
-    arch::copy_registers(context, &mut snapshot.registers);
-    snapshot.registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
+    if Snapshot::has_frame(arch::stack_pointer(context), arch::frame_pointer(context)) {
+        send_prefix::<{ size_of::<Snapshot>() }>(context, settings, task, weight, watched)
+    } else {
+        send_prefix::<{ Snapshot::SIZE_WITHOUT_FRAME }>(context, settings, task, weight, watched)
+    }
+}
 
-    let half = Half::of_code(snapshot.ip());
-    let below = |register: usize, bytes| snapshot.registers[register].wrapping_sub(bytes);
-    let stack = below(arch::STACK_POINTER, Snapshot::BELOW_STACK_POINTER);
-    let frame = below(arch::FRAME_POINTER, Snapshot::BELOW_FRAME_POINTER);
-    copy(half, stack, &mut snapshot.stack);
-    copy(half, frame, &mut snapshot.frame);
+/// The verifier wants a record's size to be a constant.
+fn send_prefix<const SIZE: usize>(
+    context: &PerfEventContext,
+    settings: &Settings,
+    task: Task,
+    weight: u64,
+    watched: u64,
+) -> Option<()> {
+    let (stack, frame) = (arch::stack_pointer(context), arch::frame_pointer(context));
+    let mut room = SNAPSHOTS.reserve_bytes(SIZE, 0)?;
+    #[expect(clippy::cast_ptr_alignment, reason = "the ring aligns its records")]
+    let snapshot = room.as_mut_ptr().cast::<Snapshot>();
+    let half = Half::of_code(arch::ip(context));
+    // SAFETY: any bytes are valid in a `Snapshot`, and `frame` is used only if there is room for it.
+    // The helpers have no preconditions.
+    unsafe {
+        ((*snapshot).task, (*snapshot).weight, (*snapshot).watched) = (task, weight, watched);
+        ((*snapshot).cpu, (*snapshot).time_ns) = (bpf_get_smp_processor_id(), bpf_ktime_get_ns());
+        arch::copy_registers(context, &mut (*snapshot).registers);
+        (*snapshot).registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
+        copy(half, stack.wrapping_sub(Snapshot::BELOW_STACK_POINTER), &mut (*snapshot).stack);
+        if SIZE == size_of::<Snapshot>() {
+            copy(half, frame.wrapping_sub(Snapshot::BELOW_FRAME_POINTER), &mut (*snapshot).frame);
+        }
+    }
     room.submit(BPF_RB_NO_WAKEUP.into());
     Some(())
 }

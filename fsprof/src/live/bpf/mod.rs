@@ -155,7 +155,7 @@ impl Bpf {
         let mut bytes = 0;
         while let Some(item) = self.snapshots.next() {
             bytes += item.len();
-            bytemuck::try_pod_read_unaligned(&item).into_iter().for_each(&mut visit);
+            Snapshot::from_prefix(&item).into_iter().for_each(&mut visit);
         }
         if let Some(logger) = &mut self.logger {
             logger.flush();

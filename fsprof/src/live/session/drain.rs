@@ -16,7 +16,7 @@ use crate::profile::Loss;
 use crate::space::Change;
 
 /// Drains come quickly at first, while every sample still lacks its recipe.
-pub const FIRST_INTERVAL: Duration = Duration::from_millis(5);
+pub const FIRST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 /// News of new processes brings a drain forward, but no further than this.
 const SHORTEST_NEWS_INTERVAL: Duration = Duration::from_millis(20);
