@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use fsprof_tests::{Sandbox, Workload, wait_until};
+use fsprof_tests::{Launch, Sandbox, Workload, wait_until};
 
 use crate::Options;
 use crate::figures::{Table, float, median_of};
@@ -16,25 +16,48 @@ use crate::usage::BpfStatistics;
 const HOT: Profiler = Profiler::Fsprof(&["--no-watch", "-F", "20000"]);
 const COLD: Profiler = Profiler::Fsprof(&["--no-watch"]);
 
+const WORKLOADS: [(&str, &str, Role); 4] = [
+    ("connection.c", "-O2", Role::Target),
+    ("connection.c", "-O0", Role::Target),
+    ("uncontended/one_thread.c", "-O2", Role::Target),
+    ("connection.c", "-O2", Role::Other),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Target,
+    /// It only shares the target's cgroup, so the program ends once it has found the task.
+    Other,
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Workload", "At 20 kHz (hot caches)", "At the default rate"]);
-    for level in ["-O2", "-O0"].into_iter().filter(|level| options.selects(level)) {
-        let program = Workload::new("connection.c").flags([level]).build()?;
+    for (source, level, role) in WORKLOADS {
+        let name = format!(
+            "`{source}` at `{level}`{}",
+            if role == Role::Other { ", no target" } else { "" }
+        );
+        if !options.selects(&name) {
+            continue;
+        }
+        let program = Workload::new(source).flags([level]).build()?;
         let time = |profiler| -> Result<String> {
             let rounds = options.rounds_or(3);
-            Ok(format!("{:.0} ns", median_of(rounds, || per_sample_ns(&program, profiler))?))
+            Ok(format!("{:.0} ns", median_of(rounds, || per_sample_ns(&program, role, profiler))?))
         };
-        table.row([format!("`connection.c` at `{level}`"), time(HOT)?, time(COLD)?]);
+        table.row([name, time(HOT)?, time(COLD)?]);
     }
     println!("{table}");
     Ok(())
 }
 
-fn per_sample_ns(program: &Path, profiler: Profiler) -> Result<f64> {
+fn per_sample_ns(program: &Path, role: Role, profiler: Profiler) -> Result<f64> {
     let sandbox = Sandbox::with_two_cpus()?;
     let statistics = BpfStatistics::enable()?;
-    let target = sandbox.start(program)?;
-    let fsprof = profiler.attach(&sandbox, target.pid())?;
+    let busy = sandbox.start(program)?;
+    let idle = sandbox.command("sleep").arg("60").start()?;
+    let target = if role == Role::Target { busy.pid() } else { idle.pid() };
+    let fsprof = profiler.attach(&sandbox, target)?;
     let runs = || statistics.runs(fsprof.process.pid());
     wait_until("a sample", || Ok((runs()?.count > 0).then_some(())))?;
     // Until the recipes are in their map, samples take another path.

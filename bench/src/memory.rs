@@ -1,7 +1,7 @@
 //! Memory over time, for a target that touches millions of lines.
 
-use std::thread;
 use std::time::Duration;
+use std::{cmp, thread};
 
 use anyhow::Result;
 use fsprof_tests::{Report, Sandbox, Verdict};
@@ -31,18 +31,17 @@ fn compare(fsprof: Profiler, perf: Profiler, options: &Options) -> Result<()> {
     let perf = perf.attach(&sandbox, target.pid())?;
 
     let mut table = Table::new(&["After", "Peak resident", "Maps", "Both", "perf, with its file"]);
-    let (mut maps, mut views) = (0, 0);
     for step in 1..=options.rounds_or(5) {
         thread::sleep(STEP);
-        maps = usage::map_memory(fsprof.process.pid())?;
-        views = usage::resident_in_maps(fsprof.process.pid())?;
+        let maps = usage::map_memory(fsprof.process.pid())?;
+        let views = usage::resident_in_maps(fsprof.process.pid())?;
         let resident = usage::peak_resident(fsprof.process.pid())? - views;
         let peer = usage::peak_resident(perf.process.pid())? + perf.bytes_written();
         let sizes = [resident, maps, resident + maps, peer].map(megabytes);
         table.row([format!("{} s", (STEP * step).as_secs())].into_iter().chain(sizes));
     }
     perf.stop()?;
-    let resident = peak_until_exit(&mut fsprof)?.saturating_sub(views);
+    let (resident, maps) = peak_until_exit(&mut fsprof)?;
     let sizes = [resident, maps, resident + maps].map(megabytes);
     table.row(["the report".into()].into_iter().chain(sizes).chain([String::new()]));
 
@@ -61,11 +60,19 @@ fn compare(fsprof: Profiler, perf: Profiler, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn peak_until_exit(fsprof: &mut Attached) -> Result<u64> {
+/// Resident memory and maps when their sum is highest. The maps go before names are looked up.
+fn peak_until_exit(fsprof: &mut Attached) -> Result<(u64, u64)> {
+    let pid = fsprof.process.pid();
+    let (maps, views) = (usage::map_memory(pid)?, usage::resident_in_maps(pid)?);
+    let now = || -> Result<(u64, u64)> {
+        let resident = usage::peak_resident(pid)?;
+        let has_maps = usage::map_memory(pid)? > 0;
+        Ok(if has_maps { (resident - views, maps) } else { (resident, 0) })
+    };
     fsprof.process.signal(Signal::INT)?;
-    let mut peak = 0;
+    let mut peak = (0, 0);
     while fsprof.process.is_running()? {
-        peak = usage::peak_resident(fsprof.process.pid()).unwrap_or(peak);
+        peak = cmp::max_by_key(peak, now().unwrap_or(peak), |(resident, maps)| resident + maps);
         thread::sleep(Duration::from_millis(1));
     }
     Ok(peak)

@@ -4,13 +4,14 @@
 // Usage: gaps compute|contend|switch|wake SECONDS
 #include "../corpus/corpus.h"
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 enum {
     BIN_NS = 4,
     // Less than any interrupt takes.
     SHORTEST_GAP_NS = 1500,
-    // A longer gap is another task's turn. The profiler's turns are counted by their CPU time.
+    // A longer gap is another task's turn, or the host's.
     LONGEST_GAP_NS = 250000,
     BINS = LONGEST_GAP_NS / BIN_NS,
     WARM_UP_US = 3000000,
@@ -64,15 +65,28 @@ static void *answer(void *argument) {
     return NULL;
 }
 
+static bool was_preempted(long *preemptions) {
+    struct rusage usage;
+    require(getrusage(RUSAGE_THREAD, &usage) == 0, "count context switches");
+    const long before = *preemptions;
+    *preemptions = usage.ru_nivcsw;
+    return *preemptions != before;
+}
+
+// The profiler's turns are counted by their CPU time, so they are left out here. A step that
+// switches by itself cannot tell them from its own.
 static void *time_steps(void *argument) {
     struct timer *timer = argument;
+    long preemptions = 0;
     for (uint64_t before = now_ns(); running();) {
         timer->step(timer);
         const uint64_t after = now_ns();
-        if (shared.measuring && after - before < LONGEST_GAP_NS) {
+        const bool asks = timer->step != call_partner && after - before >= SHORTEST_GAP_NS;
+        const bool is_others_turn = asks && was_preempted(&preemptions);
+        if (shared.measuring && !is_others_turn && after - before < LONGEST_GAP_NS) {
             timer->steps[(after - before) / BIN_NS]++;
         }
-        before = after;
+        before = asks ? now_ns() : after;
     }
     return NULL;
 }
