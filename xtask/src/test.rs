@@ -19,23 +19,30 @@ pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
     let filters = &options.filters;
     // Asks for a password, if at all, before the build's output can bury the prompt.
     as_root(sh)?.arg("true").quiet().run()?;
-    build_during_setup(sh)?;
-    if filters.is_empty() {
-        bpf::check_all(sh)?;
-        cmd!(sh, "cargo test --locked --package fsprof-manifest-check").run()?;
-    }
-    let mut test = cmd!(sh, "cargo test --no-fail-fast");
+    let selects = |name| filters.is_empty() || filters.iter().any(|it| it.starts_with(name));
     let packages = sh.create_temp_dir()?;
     // A debug build is too slow for the emulated guests, and triples the time of the other tests.
-    let optimized = dist::build_release(sh)?;
+    // Every build leaves a core idle at times, which the other can use.
+    let optimized = beside(sh, dist::build_release, || {
+        // Set-up mostly waits for downloads, and the build needs none of them.
+        beside(sh, setup::run, || Ok(cmd!(sh, "cargo build --locked --bins --tests").run()?))?;
+        if filters.is_empty() {
+            bpf::check_all(sh)?;
+            cmd!(sh, "cargo test --locked --package fsprof-manifest-check").run()?;
+        }
+        if selects("packages") {
+            install::both_ways(sh, packages.path())?;
+        }
+        if selects("arm64") {
+            cross::build(sh)?;
+        }
+        Ok(())
+    })?;
+    let mut test = cmd!(sh, "cargo test --no-fail-fast");
     test = test.env("FSPROF", sh.var_os("FSPROF").unwrap_or_else(|| optimized.clone().into()));
-    if filters.is_empty() || filters.iter().any(|filter| filter.starts_with("packages")) {
-        install::both_ways(sh, packages.path())?;
+    if selects("packages") {
         dist::package(sh, &optimized, packages.path())?;
         test = test.env("FSPROF_PACKAGES", packages.path());
-    }
-    if filters.is_empty() || filters.iter().any(|filter| filter.starts_with("arm64")) {
-        cross::build(sh)?;
     }
     if !is_root(sh)? {
         test = test.arg("--config").arg(sudo_runner(sh)?);
@@ -45,13 +52,17 @@ pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
     Ok(outcome?)
 }
 
-/// Set-up mostly waits for downloads, and the build needs none of them.
-fn build_during_setup(sh: &Shell) -> Result<()> {
+/// Does both at once, and gives the result of `side`.
+fn beside<T: Send>(
+    sh: &Shell,
+    side: fn(&Shell) -> Result<T>,
+    main: impl FnOnce() -> Result<()>,
+) -> Result<T> {
     thread::scope(|scope| {
         let second_shell = sh.clone();
-        let setup = scope.spawn(move || setup::run(&second_shell));
-        cmd!(sh, "cargo build --locked --bins --tests").run()?;
-        setup.join().map_err(|_| anyhow!("set-up panicked"))?
+        let side = scope.spawn(move || side(&second_shell));
+        main()?;
+        side.join().map_err(|_| anyhow!("a step of the build panicked"))?
     })
 }
 
