@@ -49,6 +49,11 @@ impl Width {
     pub const fn discarded_bits(self) -> u8 {
         8u8.saturating_sub(self.bytes) * 8 % 64
     }
+
+    pub const fn widen(self, value: u64) -> u64 {
+        let back = if self.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
+        back.apply(value << self.discarded_bits(), self.discarded_bits() as u64)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -82,14 +82,11 @@ impl Dispatch {
         table: u64,
         read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,
     ) -> Vec<usize> {
-        let (size, discard) = (usize::from(self.entry.bytes), self.entry.discarded_bits());
+        let size = usize::from(self.entry.bytes);
         let bytes = read_data(table, self.length.unwrap_or(LONGEST_UNBOUNDED_TABLE) * size);
         let target = |entry: &[u8]| {
             let entry = entry.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
-            let widen =
-                if self.entry.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
-            let entry = widen.apply(entry << discard, discard.into());
-            function.position(self.label.wrapping_add(entry << self.shift))
+            function.position(self.label.wrapping_add(self.entry.widen(entry) << self.shift))
         };
         let bytes = bytes.unwrap_or_default();
         let entries = bytes.chunks_exact(size).map(target);

@@ -1,10 +1,8 @@
-use fsprof_common::recipe::Operator;
-
 use super::oracle::{Oracle, Registers};
 use super::{decode, disassemble};
 use crate::code::Architecture;
 use crate::code::function::Function;
-use crate::code::instruction::{Base, Effect, Expr, Flow, Instruction, Reg, Sum, Timing, Width};
+use crate::code::instruction::{Base, Effect, Expr, Flow, Instruction, Reg, Sum, Timing};
 use crate::code::recipe::Link;
 
 const AT: u64 = 0x40_1ff0;
@@ -24,7 +22,7 @@ impl Cpu {
     fn sum(&self, sum: Sum) -> Option<u64> {
         let base = if let Base::Reg(reg) = sum.base { self.0[reg.index()]? } else { 0 };
         let index = match sum.index {
-            Some(index) => widen(self.0[index.reg.index()]?, index.width) << index.shift,
+            Some(index) => index.width.widen(self.0[index.reg.index()]?) << index.shift,
             None => 0,
         };
         Some(base.wrapping_add(index).wrapping_add_signed(sum.displacement))
@@ -54,7 +52,7 @@ impl Cpu {
                         }),
                         Expr::Unknown => None,
                     };
-                    self.0[to.index()] = value.map(|value| widen(value, width));
+                    self.0[to.index()] = value.map(|value| width.widen(value));
                 }
                 Effect::Store { to, value: Some(value) } => {
                     story.push(format!("[{}]={}", show(address(to)), show(self.sum(value))));
@@ -68,11 +66,6 @@ impl Cpu {
         story.extend((it.timing == Timing::Slow).then(|| "slow".to_owned()));
         story.join(", ")
     }
-}
-
-fn widen(value: u64, width: Width) -> u64 {
-    let narrow = if width.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
-    narrow.apply(value << width.discarded_bits(), width.discarded_bits().into())
 }
 
 /// x1 to x4 hold a pointer, -2, a number whose low half is negative, and 5. x31 is `sp`.

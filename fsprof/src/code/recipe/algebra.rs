@@ -145,10 +145,7 @@ impl Algebra {
             return term;
         }
         if let Some(value) = term.constant() {
-            let discard = u64::from(width.discarded_bits());
-            let narrow =
-                if width.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
-            return Term::ZERO.plus(narrow.apply(value << discard, discard).cast_signed());
+            return Term::ZERO.plus(width.widen(value).cast_signed());
         }
         let widened = self.define(Formula { width, ..Formula::copy(term) });
         if width.bytes == 4 {
