@@ -13,6 +13,7 @@ use crate::shared_memory::SharedMemory;
 
 const HEADER: usize = 8;
 
+#[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub kind: u32,
     pub misc: u16,

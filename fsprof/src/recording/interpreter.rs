@@ -8,11 +8,11 @@ use perf_event_open_sys::bindings as perf;
 
 use super::event::{Event, Events};
 use super::machine::{Feature, Machine, known_cpu};
-use super::order::{News, Order};
-use super::records::{Record, kind};
+use super::order::{Item, Order};
+use super::records::kind;
 use super::sample::{self, Origin, take};
 use super::trace::Trace;
-use crate::perf::Clock;
+use crate::perf::{Clock, Record};
 use crate::space::{self, Change};
 use crate::spe::UNKNOWN;
 
@@ -61,17 +61,17 @@ impl Interpreter {
     }
 
     /// Hands over what is due, completed with what is known by now.
-    pub fn release(&mut self, mut deliver: impl FnMut(News)) {
-        self.order.release(|mut news| {
-            if let News::Change(Change::Map { mapping, .. }) = &mut news {
+    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
+        self.order.release(|mut item| {
+            if let Item::Change(Change::Map { mapping, .. }) = &mut item {
                 self.machine.exchange_build_id(mapping);
             }
-            match (&mut self.trace, &mut news) {
-                (Some(trace), News::Change(change)) => trace.follow(change),
-                (Some(trace), News::Sample(entry)) => trace.attribute(entry),
+            match (&mut self.trace, &mut item) {
+                (Some(trace), Item::Change(change)) => trace.follow(change),
+                (Some(trace), Item::Sample(entry)) => trace.attribute(entry),
                 (None, _) => {}
             }
-            deliver(news);
+            deliver(item);
         });
     }
 

@@ -25,7 +25,7 @@ use fsprof_common::counter::Counter;
 use self::binaries::Recorded;
 pub use self::file::{IN_PARTS, MAGIC_SIZE, is_recording};
 use self::machine::Machine;
-use self::order::News;
+use self::order::Item;
 use self::reader::Reader;
 use crate::analysis::{self, Images};
 use crate::image::Root;
@@ -78,9 +78,9 @@ fn count(reader: &mut Reader, symfs: Option<Root>) -> Result<(Tally, Duration)> 
     let mut tally =
         Tally::new(line_size, slot_ns, Limits::RECORDING, Box::new(Recorded::new(symfs)));
     let (mut first_ns, mut last_ns) = (u64::MAX, 0);
-    reader.replay(|news| match news {
-        News::Change(change) => tally.apply(change),
-        News::Sample(entry) => {
+    reader.replay(|item| match item {
+        Item::Change(change) => tally.apply(change),
+        Item::Sample(entry) => {
             (first_ns, last_ns) = (first_ns.min(entry.first_ns), last_ns.max(entry.first_ns));
             tally.add(&entry);
         }

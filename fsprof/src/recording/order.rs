@@ -15,7 +15,7 @@ const MAX_WAITING: usize = 1 << 19;
 const NO_TIME_NS: u64 = 1 << 63;
 
 #[derive(Debug, PartialEq)]
-pub enum News {
+pub enum Item {
     Change(Change),
     Sample(Entry),
 }
@@ -75,7 +75,7 @@ impl Order {
     }
 
     /// Hands over what is due. At equal times, changes come first.
-    pub fn release(&mut self, mut deliver: impl FnMut(News)) {
+    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
         self.samples.sort_by_key(|sample| sample.time_ns);
         self.changes.sort_by_key(|&(time_ns, _)| time_ns);
         let until_ns = self.complete_ns.take().unwrap_or_else(|| self.make_room());
@@ -84,11 +84,11 @@ impl Order {
         let due = self.samples.partition_point(|sample| sample.time_ns <= until_ns);
         for Waiting { sighting, time_ns, weight, cpu } in self.samples.drain(..due) {
             while let Some((_, change)) = changes.next_if(|&(changed, _)| changed <= time_ns) {
-                deliver(News::Change(change));
+                deliver(Item::Change(change));
             }
-            deliver(News::Sample(Entry::single(sighting, time_ns, cpu, weight.into())));
+            deliver(Item::Sample(Entry::single(sighting, time_ns, cpu, weight.into())));
         }
-        changes.for_each(|(_, change)| deliver(News::Change(change)));
+        changes.for_each(|(_, change)| deliver(Item::Change(change)));
     }
 
     /// The time that halves the longer list.
@@ -126,10 +126,10 @@ mod tests {
 
     fn released(order: &mut Order) -> Vec<String> {
         let mut all = Vec::new();
-        order.release(|news| match news {
-            News::Sample(entry) => all.push(entry.first_ns.to_string()),
-            News::Change(Change::Map { pid, .. }) => all.push(format!("map {pid}")),
-            News::Change(other) => panic!("{other:?} was never pushed"),
+        order.release(|item| match item {
+            Item::Sample(entry) => all.push(entry.first_ns.to_string()),
+            Item::Change(Change::Map { pid, .. }) => all.push(format!("map {pid}")),
+            Item::Change(other) => panic!("{other:?} was never pushed"),
         });
         all
     }

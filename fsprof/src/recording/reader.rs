@@ -9,10 +9,11 @@ use bytes::{Buf, TryGetError};
 use super::file::{self, Flaw, Opened};
 use super::inflate::Inflater;
 use super::interpreter::Interpreter;
-use super::order::News;
-use super::records::{Record, Records, kind};
+use super::order::Item;
+use super::records::{Records, kind};
 use super::sample::take;
 use super::trace::Stretch;
+use crate::perf::Record;
 
 /// What the reader is in the middle of.
 #[derive(Clone, Copy)]
@@ -49,7 +50,7 @@ impl Reader {
     }
 
     /// Delivers all samples and changes in order of time.
-    pub fn replay(&mut self, mut deliver: impl FnMut(News)) -> io::Result<()> {
+    pub fn replay(&mut self, mut deliver: impl FnMut(Item)) -> io::Result<()> {
         loop {
             self.interpreter.release(&mut deliver);
             if matches!(self.within, Within::End) {

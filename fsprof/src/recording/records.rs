@@ -4,6 +4,8 @@ use std::io::{self, ErrorKind, Read};
 
 use bytes::Buf;
 
+use crate::perf::Record;
+
 const HEADER_SIZE: usize = 8;
 /// More than the largest record, whose size has 16 bits.
 const BUFFER_SIZE: usize = 1 << 17;
@@ -20,13 +22,6 @@ pub mod kind {
     pub const FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED_ALIGNED: u32 = 83;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Record<'a> {
-    pub kind: u32,
-    pub misc: u16,
-    pub body: &'a [u8],
 }
 
 pub struct Records<R> {

@@ -3,11 +3,11 @@
 //! The CPU writes each sampled operation as a run of packets. [`Decoder`] gathers those into an
 //! [`Access`], and [`Core`] says what its data source means.
 
+mod core;
 mod decoder;
 mod packet;
 mod schedule;
-mod source;
 
+pub use self::core::Core;
 pub use self::decoder::{Access, Decoder};
 pub use self::schedule::{Schedule, UNKNOWN};
-pub use self::source::Core;

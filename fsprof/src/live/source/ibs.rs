@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use fsprof_common::data_src::ibs_reports_hitm;
 
 use super::Rate;
-use super::hardware::Hardware;
 use super::pmu::Pmu;
+use super::precise::Precise;
 use crate::live::machine;
 use crate::live::scope::Scope;
 use crate::profile::Source;
@@ -16,9 +16,9 @@ use crate::profile::Source;
 const PMU: &str = "ibs_op";
 
 /// `None` if the machine has no IBS.
-pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Hardware>> {
+pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Precise>> {
     let Some(pmu) = Pmu::named(PMU) else { return Ok(None) };
-    let mut source = Hardware::new(Source::Ibs, rate)?;
+    let mut source = Precise::new(Source::Ibs, rate)?;
     let number = |key| machine::cpu_info(key)?.parse().ok();
     let model = number("cpu family").zip(number("model"));
     source.reports_hitm = model.is_some_and(|(family, model)| ibs_reports_hitm(family, model));

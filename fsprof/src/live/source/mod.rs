@@ -1,9 +1,9 @@
 //! What the drain loop needs of a source of samples, and the choice among the sources.
 
-mod hardware;
 mod ibs;
 mod pebs;
 mod pmu;
+mod precise;
 mod spe;
 mod timer;
 

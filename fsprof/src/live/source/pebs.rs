@@ -5,8 +5,8 @@ use std::io;
 use anyhow::{Context, Result};
 
 use super::Rate;
-use super::hardware::Hardware;
 use super::pmu::Pmu;
+use super::precise::Precise;
 use crate::live::scope::Scope;
 use crate::perf::{Attributes, Event, Subject};
 use crate::profile::Source;
@@ -21,17 +21,17 @@ const AUXILIARY: &str = "mem-loads-aux";
 const LEAST_LATENCY: u64 = 30;
 
 /// `None` if the machine has no PEBS for memory.
-pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Hardware>> {
+pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Precise>> {
     let pmus: Vec<_> = PMUS.into_iter().filter_map(Pmu::named).collect();
     if !pmus.iter().any(|pmu| pmu.has_event(LOADS)) {
         return Ok(None);
     }
-    let mut source = Hardware::new(Source::Pebs, rate)?;
+    let mut source = Precise::new(Source::Pebs, rate)?;
     pmus.iter().try_for_each(|pmu| add_events(&mut source, pmu, scope))?;
     Ok(Some(source))
 }
 
-fn add_events(source: &mut Hardware, pmu: &Pmu, scope: &Scope) -> Result<()> {
+fn add_events(source: &mut Precise, pmu: &Pmu, scope: &Scope) -> Result<()> {
     let optional = |name| pmu.has_event(name).then(|| pmu.event(name)).transpose();
     let (mut loads, auxiliary) = (pmu.event(LOADS)?, optional(AUXILIARY)?);
     pmu.set(&mut loads, "ldlat", LEAST_LATENCY)?;

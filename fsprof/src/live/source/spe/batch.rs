@@ -29,14 +29,14 @@ pub struct Setting {
 
 /// Visits each sample and each loss, and gives the number of samples that the hardware wrote.
 pub fn digest(batch: &Batch<'_>, setting: &Setting, visit: &mut dyn FnMut(Traced)) -> u64 {
-    let mut news = News::default();
+    let mut journal = Journal::default();
     for record in batch.records() {
-        if news.take(&record, visit).is_err() {
+        if journal.take(&record, visit).is_err() {
             visit(Traced::Lost(Loss::Sideband, 1));
         }
     }
-    let cuts = std::mem::take(&mut news.cuts);
-    let mut threads = news.into_threads(batch.may_lack_records());
+    let cuts = std::mem::take(&mut journal.cuts);
+    let mut threads = journal.into_threads(batch.may_lack_records());
 
     let (mut decoder, mut samples) = (Decoder::starting_at(batch.position), 0);
     let mut found = |access: Access| {
@@ -70,7 +70,7 @@ fn entry(access: &Access, task: Task, setting: &Setting) -> Entry {
 
 /// What the records beside the trace say.
 #[derive(Default)]
-struct News {
+struct Journal {
     schedule: Schedule,
     /// The event was started, as it is when enabled and when its cgroup gets the CPU.
     start: Option<(u64, Task)>,
@@ -82,7 +82,7 @@ struct News {
     cuts: Vec<u64>,
 }
 
-impl News {
+impl Journal {
     fn take(
         &mut self,
         record: &Record<'_>,

@@ -15,7 +15,7 @@ use crate::profile::{Run, Source};
 /// The kernel lowers this by itself when interrupts take long, and refuses any higher frequency.
 const MOST_HZ: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 
-pub struct Hardware {
+pub struct Precise {
     pub source: Source,
     pub reports_hitm: bool,
     /// Of all of a CPU's events together.
@@ -28,7 +28,7 @@ pub struct Hardware {
     pub cgroup_id: Option<u64>,
 }
 
-impl Hardware {
+impl Precise {
     /// A source that has no events yet.
     pub fn new(source: Source, rate: Rate) -> Result<Self> {
         let most_hz = fs::read_to_string(MOST_HZ).ok().and_then(|text| text.trim().parse().ok());
@@ -59,7 +59,7 @@ impl Hardware {
     }
 }
 
-impl Sampler for Hardware {
+impl Sampler for Precise {
     fn describe(&self, run: &mut Run) {
         (run.source, run.frequency_hz) = (self.source, Some(self.rate_hz));
         run.reports_hitm = self.reports_hitm;
