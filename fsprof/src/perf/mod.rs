@@ -34,6 +34,14 @@ pub fn attributes(kind: u32, config: u64) -> Attributes {
     attributes
 }
 
+/// The attributes of a timer that interrupts at this period.
+pub fn cpu_clock(period_ns: u64) -> Attributes {
+    let mut clock =
+        attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK.into());
+    clock.__bindgen_anon_1.sample_period = period_ns;
+    clock
+}
+
 /// Has an event keep the scheduler's time instead, the only one that a [`Clock`] leads to.
 pub fn keep_scheduler_time(attributes: &mut Attributes) {
     attributes.set_use_clockid(0);

@@ -4,6 +4,7 @@ mod ibs;
 mod pebs;
 mod pmu;
 mod precise;
+mod rate;
 mod spe;
 mod timer;
 
@@ -12,20 +13,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fsprof_common::sighting::Entry;
 
+pub use self::rate::Rate;
 use self::timer::Timer;
 use super::bpf::Bpf;
 use super::machine;
 use super::scope::Scope;
 use super::sideband::Sideband;
 use crate::profile::{Loss, Run, Source};
-
-/// How often to sample each CPU.
-#[derive(Clone, Copy, Debug)]
-pub struct Rate {
-    /// The share of CPU time that profiling may take in all.
-    pub overhead: f64,
-    pub fixed_hz: Option<u32>,
-}
 
 /// What a source gives that does not go through BPF.
 pub enum Traced {

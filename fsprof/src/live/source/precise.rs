@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as abi;
 
-use super::{Rate, Sampler, timer};
+use super::{Rate, Sampler};
 use crate::live::bpf::Bpf;
 use crate::live::sideband::Sideband;
 use crate::perf::{Attributes, Event};
@@ -33,7 +33,7 @@ impl Precise {
     pub fn new(source: Source, rate: Rate) -> Result<Self> {
         let most_hz = fs::read_to_string(MOST_HZ).ok().and_then(|text| text.trim().parse().ok());
         // An overflow is taken to cost what a timer's interrupt does.
-        let affordable_hz = 1_000_000_000 / timer::period(rate)?.as_nanos().max(1);
+        let affordable_hz = 1_000_000_000 / rate.period()?.as_nanos().max(1);
         Ok(Self {
             source,
             reports_hitm: true,

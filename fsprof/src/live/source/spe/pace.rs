@@ -6,8 +6,6 @@ use crate::live::source::Rate;
 
 /// What decoding and counting a sample is taken to cost. The hardware's own cost is not known.
 const SAMPLE_COST: Duration = Duration::from_micros(2);
-/// Flushing and reporting get the rest of the overhead.
-const SAMPLING_SHARE: f64 = 0.5;
 const LEAST_HZ: u32 = 20;
 const MOST_HZ: u32 = 50_000;
 /// One thread counts the samples of all CPUs.
@@ -24,7 +22,7 @@ const REVIEW_AFTER: Duration = Duration::from_secs(1);
 /// Samples a second on a busy CPU.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
 pub fn rate_hz(rate: Rate, cpus: usize) -> u32 {
-    let affordable = (rate.overhead * SAMPLING_SHARE / SAMPLE_COST.as_secs_f64()).round() as u32;
+    let affordable = (rate.sampling_budget() / SAMPLE_COST.as_secs_f64()).round() as u32;
     let most = MOST_HZ.min(MOST_HZ_IN_ALL / u32::try_from(cpus.max(1)).unwrap_or(u32::MAX));
     rate.fixed_hz.unwrap_or(affordable.min(most).max(LEAST_HZ)).max(1)
 }
