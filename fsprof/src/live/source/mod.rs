@@ -94,7 +94,8 @@ pub fn open(
             }
         }
     }
-    let reason = refusal.unwrap_or_else(|| absence(wanted));
+    let reason =
+        refusal.unwrap_or_else(|| absence(wanted, &machine::cpu_info("flags").unwrap_or_default()));
     match wanted {
         None => Ok((Box::new(Timer::open(scope, rate)?), Some(reason))),
         Some(Source::Timer) => Ok((Box::new(Timer::open(scope, rate)?), None)),
@@ -105,8 +106,23 @@ pub fn open(
     }
 }
 
-fn absence(wanted: Option<Source>) -> String {
-    let flags = machine::cpu_info("flags").unwrap_or_default();
-    let place = if flags.split(' ').any(|flag| flag == "hypervisor") { "VM" } else { "machine" };
-    format!("no {} PMU in this {place}", wanted.map_or("memory", Source::name))
+/// Only x86 has a flag for VMs, and a hypervisor can hide it, so its lack shows nothing.
+fn absence(wanted: Option<Source>, cpu_flags: &str) -> String {
+    let kind = wanted.map_or("memory", Source::name);
+    if cpu_flags.split(' ').any(|flag| flag == "hypervisor") {
+        format!("no {kind} PMU in this VM")
+    } else {
+        format!("the kernel lists no {kind} PMU")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reason_names_a_place_only_if_it_is_known() {
+        assert_eq!(absence(None, "fpu hypervisor avx"), "no memory PMU in this VM");
+        assert_eq!(absence(Some(Source::Spe), ""), "the kernel lists no spe PMU");
+    }
 }
