@@ -11,6 +11,7 @@ mod container;
 mod diff;
 mod doctor;
 mod image;
+mod line_size;
 mod live;
 mod number;
 mod perf;

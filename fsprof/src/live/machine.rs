@@ -20,21 +20,7 @@ pub fn possible_cpus() -> Result<u32> {
 /// The size by which lines are judged, and a note if the machine's are longer.
 pub fn line_size() -> (u16, Option<String>) {
     let listed = first_number(&Path::new(CPUS).join("cpu0/cache/index0/coherency_line_size"));
-    choose_line_size([listed, line_size_of_processor()])
-}
-
-fn choose_line_size(claims: [Option<u32>; 2]) -> (u16, Option<String>) {
-    const USUAL: u32 = 64;
-    const LONGEST: u16 = 128;
-    let is_plausible = |size: &u32| size.is_power_of_two() && *size >= 32;
-    let size = claims.into_iter().flatten().find(is_plausible).unwrap_or(USUAL);
-    let note = (size > LONGEST.into()).then(|| {
-        format!(
-            "This machine's lines are {size} bytes. They are judged in parts of {LONGEST}, so \
-             contention between parts goes unseen, and padding needs {size} bytes."
-        )
-    });
-    (size.try_into().unwrap_or(LONGEST).min(LONGEST), note)
+    crate::line_size::choose([listed, line_size_of_processor()])
 }
 
 /// On arm64, sysfs has only what the firmware says, which in a VM is often nothing.
@@ -75,18 +61,4 @@ pub fn describe(id: u32) -> Cpu {
 
 fn first_number<T: std::str::FromStr>(path: &Path) -> Option<T> {
     fs::read_to_string(path).ok()?.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_line_size_is_the_first_plausible_claim() {
-        assert_eq!(choose_line_size([Some(128), Some(64)]), (128, None));
-        assert_eq!(choose_line_size([Some(0), Some(128)]), (128, None));
-        assert_eq!(choose_line_size([Some(96), None]), (64, None));
-        let (size, note) = choose_line_size([None, Some(256)]);
-        assert!(size == 128 && note.is_some_and(|note| note.contains("256 bytes")));
-    }
 }

@@ -48,7 +48,7 @@ impl Feature {
 pub struct Machine {
     /// `AuthenticAMD,25,17,1` on x86, and the MIDR in hexadecimal on Arm.
     pub cpu_id: String,
-    pub line_size: Option<u16>,
+    pub line_size: Option<u32>,
     architecture: Option<String>,
     cpus: BTreeMap<u32, Cpu>,
     build_ids: HashMap<PathBuf, Vec<u8>>,
@@ -158,13 +158,13 @@ pub fn known_cpu(cpu: Option<u32>) -> u32 {
 }
 
 /// That of the first cache: they are listed from the innermost.
-fn line_size(bytes: &mut &[u8]) -> Result<Option<u16>> {
+fn line_size(bytes: &mut &[u8]) -> Result<Option<u32>> {
     let (_version, caches) = (bytes.try_get_u32_le()?, bytes.try_get_u32_le()?);
     if caches == 0 {
         return Ok(None);
     }
     skip(bytes, 1, 4)?;
-    Ok(u16::try_from(bytes.try_get_u32_le()?).ok().filter(|size| [32, 64, 128].contains(size)))
+    Ok(Some(bytes.try_get_u32_le()?))
 }
 
 /// The length of a list that has at most one item for each CPU.

@@ -30,10 +30,9 @@ use self::reader::Reader;
 use crate::analysis::{self, Images};
 use crate::image::Root;
 use crate::profile::{Loss, Profile, Run};
-use crate::symbols;
 use crate::tally::{Limits, Tally};
+use crate::{line_size, symbols};
 
-const USUAL_LINE_SIZE: u16 = 64;
 /// What perf samples at unless it is told otherwise.
 const USUAL_FREQUENCY_HZ: u32 = 4000;
 const PERIODS_PER_SLOT: u64 = 4;
@@ -43,7 +42,8 @@ const NO_MEMORY_SAMPLES: &str = "it has no memory samples; record some with `per
 /// `head` is what has already been read from `file`. Binaries are looked for in `symfs` first.
 pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
     let mut reader = Reader::open(head, file)?;
-    let (mut tally, duration) = count(&mut reader, symfs)?;
+    let (line_size, note_on_lines) = line_size::choose([reader.interpreter.machine.line_size]);
+    let (mut tally, duration) = count(&mut reader, line_size, symfs)?;
     let Reader { interpreter: recording, flaw, .. } = reader;
 
     let warnings = summary::warnings(&recording, flaw.as_ref());
@@ -53,12 +53,13 @@ pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
     let seen = &tally.counts.classes.counters();
     ensure!(seen.get(Counter::Load) + seen.get(Counter::Store) > 0, NO_MEMORY_SAMPLES);
 
-    let (duration_s, line_size) = (duration.as_secs_f64(), tally.line_size);
+    let duration_s = duration.as_secs_f64();
     let run = Run { duration_s, line_size, ..summary::run(&recording, seen) };
     let (mut profile, images) = analysis::profile(&mut tally, run);
     drop(tally);
     profile.threads.iter_mut().for_each(trace::unmask_stand_in);
     profile.notes.splice(0..0, warnings);
+    profile.notes.extend(note_on_lines);
     profile.notes.extend(unverified(&recording.machine, &images));
     if let forgotten @ 1.. = profile.totals.forgotten {
         profile.notes.push(format!(
@@ -71,8 +72,7 @@ pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
 }
 
 /// Also gives the time from the first sample to the last.
-fn count(reader: &mut Reader, symfs: Option<Root>) -> Result<(Tally, Duration)> {
-    let line_size = reader.interpreter.machine.line_size.unwrap_or(USUAL_LINE_SIZE);
+fn count(reader: &mut Reader, line_size: u16, symfs: Option<Root>) -> Result<(Tally, Duration)> {
     let frequency_hz = summary::frequency_hz(&reader.interpreter).unwrap_or(USUAL_FREQUENCY_HZ);
     let slot_ns = (PERIODS_PER_SLOT * 1_000_000_000).div_ceil(frequency_hz.into());
     let mut tally =

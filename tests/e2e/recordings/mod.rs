@@ -2,6 +2,7 @@
 
 mod annotate;
 mod bad_input;
+mod line_size;
 mod names;
 mod oracle;
 mod public;

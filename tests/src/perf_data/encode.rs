@@ -125,6 +125,11 @@ pub(super) fn features(format: Format) -> Vec<(u64, Bytes)> {
         (9, new().text(&cpu_id)),
         (14, new().halves([2]).raw(&node(0, "0-1")).raw(&node(1, "2-3"))),
     ];
+    if let Some(line_size) = format.line_size {
+        let (version, caches, level, sets, ways) = (1, 1, 1, 64, 8);
+        let numbers = new().halves([version, caches, level, line_size, sets, ways]);
+        features.push((20, numbers.text("Data").text("64K").text("0")));
+    }
     if format.compression != Compression::None {
         let (version, zstd, level, ratio, buffer_size) = (0, 1, 1, 4, 1 << 20);
         features.push((27, new().halves([version, zstd, level, ratio, buffer_size])));

@@ -27,6 +27,8 @@ pub struct Format {
     pub fields: Fields,
     /// Makes it an Arm SPE recording from this kind of core.
     pub midr: Option<u64>,
+    /// Lists a cache with lines of this many bytes.
+    pub line_size: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
