@@ -27,6 +27,7 @@ pub struct Gaps {
     overrun: u64,
     lost_samples: u64,
     pub throttled: u64,
+    pub collisions: u64,
     pub unreadable_records: u64,
     pub impossible_latencies: u64,
 }
@@ -124,13 +125,16 @@ impl Interpreter {
     }
 
     fn take_loss(&mut self, Record { kind, mut body, .. }: Record<'_>) -> Result<()> {
-        let Gaps { overrun, lost_samples, throttled, .. } = &mut self.gaps;
+        let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),
             perf::PERF_RECORD_LOST_SAMPLES => (lost_samples, word(0)?),
             perf::PERF_RECORD_AUX => {
-                (overrun, word(16)? & u64::from(perf::PERF_AUX_FLAG_TRUNCATED))
+                let flags = word(16)?;
+                let count = |flag| u64::from(flags & u64::from(flag) != 0);
+                *collisions += count(perf::PERF_AUX_FLAG_COLLISION);
+                (overrun, count(perf::PERF_AUX_FLAG_TRUNCATED))
             }
             perf::PERF_RECORD_THROTTLE => (throttled, 1),
             _ => return Ok(()),

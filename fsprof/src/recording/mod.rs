@@ -24,9 +24,11 @@ use fsprof_common::counter::Counter;
 
 use self::binaries::Recorded;
 pub use self::file::{IN_PARTS, MAGIC_SIZE, is_recording};
+use self::interpreter::Interpreter;
 use self::machine::Machine;
 use self::order::Item;
 use self::reader::Reader;
+use self::trace::Trace;
 use crate::analysis::{self, Images};
 use crate::image::Root;
 use crate::profile::{Loss, Profile, Run};
@@ -85,9 +87,11 @@ fn count(reader: &mut Reader, line_size: u16, symfs: Option<Root>) -> Result<(Ta
             tally.add(&entry);
         }
     })?;
-    let gaps = reader.interpreter.gaps;
+    let Interpreter { gaps, trace, .. } = &reader.interpreter;
     tally.lose(Loss::RingFull, gaps.lost());
     tally.lose(Loss::Throttled, gaps.throttled);
+    tally.lose(Loss::Collision, gaps.collisions);
+    tally.lose(Loss::Damaged, trace.as_ref().map_or(0, Trace::damaged_records));
     Ok((tally, Duration::from_nanos(last_ns.saturating_sub(first_ns))))
 }
 

@@ -3,13 +3,18 @@
 use std::collections::BTreeSet;
 
 use fsprof_tests::perf_data::{Format, Recording, Thread};
-use fsprof_tests::{Result, Verdict, need, paths};
+use fsprof_tests::{Result, Status, Verdict, need, paths};
 
 use super::oracle::{Display, Oracle};
 use super::{CODE, HEAP, MAIN, Made, WORKER, notes, record, report};
 
 const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const UNLISTED_CORE: u64 = 0x610f_0220;
+
+const LOAD: u8 = 0;
+const STORE: u8 = 1;
+/// Data sources, as a Neoverse numbers them.
+const L1: u8 = 0x0;
 
 #[derive(Clone, Copy)]
 enum Threads {
@@ -53,6 +58,20 @@ fn operation(recording: &mut Recording, threads: Threads, index: u16) -> Result<
     recording.trace(cpu, &packets)
 }
 
+/// One record, whose events say that it went to L1.
+fn access(thread: Thread, kind: u8, address: u64, source: u8, latency: u16) -> Vec<u8> {
+    let packets: [(u8, &[u8]); 7] = [
+        (0xb0, &(CODE + 4 * u64::from(thread.tid)).to_le_bytes()),
+        (0x65, &thread.tid.to_le_bytes()),
+        (0x49, &[kind]),
+        (0x42, &[0x06]),
+        (0x98, &latency.to_le_bytes()),
+        (0xb2, &address.to_le_bytes()),
+        (0x43, &[source]),
+    ];
+    packets.into_iter().flat_map(|(header, payload)| [&[header], payload].concat()).collect()
+}
+
 #[test]
 fn peer_snoops_equal_perf() -> Result<()> {
     let perf = need!(paths::tool("perf"));
@@ -85,5 +104,33 @@ fn an_unlisted_core_gives_cache_levels_as_in_perf() -> Result<()> {
     let oracle = Oracle::ask(&perf, &made.path, Display::Peer)?;
     assert_eq!(oracle.assert_agrees(&report(&made.path)?)?, 0);
     assert!(oracle.total("Load LLC hit")? > 0);
+    Ok(())
+}
+
+#[test]
+fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
+    const TRUNCATED: u64 = 1;
+    const COLLISION: u64 = 8;
+    const NO_PACKET: u8 = 0xff;
+    for (flags, is_damaged, dropped, status) in [
+        (0, false, 0, Status::Clean),
+        (0, true, 1000, Status::Inconclusive),
+        (COLLISION, false, 1000, Status::Inconclusive),
+        (COLLISION | TRUNCATED, true, 3000, Status::Inconclusive),
+    ] {
+        let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
+            for thread in [MAIN, WORKER].repeat(500) {
+                recording.trace(thread.cpu, &access(thread, LOAD, HEAP, L1, 4))?;
+                recording.flag_trace(thread, flags)?;
+                if is_damaged {
+                    recording.trace(thread.cpu, &[NO_PACKET])?;
+                }
+            }
+            Ok(())
+        })?;
+        let report = report(&made.path)?;
+        let found = (report.totals.samples, report.totals.dropped, report.status);
+        assert_eq!(found, (1000, dropped, status), "flags {flags}, damaged: {is_damaged}");
+    }
     Ok(())
 }

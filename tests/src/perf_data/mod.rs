@@ -157,6 +157,12 @@ impl Recording {
         self.container.tool_record(71, &header.halves([cpu, u32::MAX, cpu, 0]), &trace)
     }
 
+    /// Says that the hardware has written some trace, with these `PERF_AUX_FLAG_*`.
+    pub fn flag_trace(&mut self, thread: Thread, flags: u64) -> Result<()> {
+        let (offset, size) = (0, 64);
+        self.announce(thread, 11, 0, Bytes::default().words([offset, size, flags]))
+    }
+
     /// Marks that all CPUs' buffers have been copied once more.
     pub fn end_round(&mut self) -> Result<()> {
         self.container.tool_record(68, &[], &[])
