@@ -32,6 +32,7 @@ use self::trace::Trace;
 use crate::analysis::{self, Images};
 use crate::image::Root;
 use crate::profile::{Loss, Profile, Run};
+use crate::spe::Core;
 use crate::tally::{Limits, Tally};
 use crate::{line_size, symbols};
 
@@ -62,6 +63,7 @@ pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
     profile.threads.iter_mut().for_each(trace::unmask_stand_in);
     profile.notes.splice(0..0, warnings);
     profile.notes.extend(note_on_lines);
+    profile.notes.extend(Core::note(summary::cores(&recording)));
     profile.notes.extend(unverified(&recording.machine, &images));
     if let forgotten @ 1.. = profile.totals.forgotten {
         profile.notes.push(format!(

@@ -9,28 +9,47 @@ use super::file::Flaw;
 use super::interpreter::Interpreter;
 use super::trace::Trace;
 use crate::profile::{Counters, Run, Source};
+use crate::spe::Core;
 
-/// `seen` corrects what the hardware is thought to report.
 pub fn run(recording: &Interpreter, seen: &Counters) -> Run {
-    let Interpreter { machine, trace, .. } = recording;
     let source = source(recording);
-    let has = |counters: [_; 2]| counters.into_iter().any(|each| seen.get(each) > 0);
-    let reports_hitm = match source {
-        Source::Ibs => {
-            machine.amd_model().is_some_and(|(family, model)| ibs_reports_hitm(family, model))
-        }
-        Source::Spe => trace.as_ref().is_some_and(|trace| trace.core.reports_hitm()),
-        _ => true,
-    };
-    let reports_peer = trace.as_ref().is_some_and(|trace| trace.core.reports_peer());
+    let (reports_hitm, reports_peer) = reports_transfers(recording, source, seen);
     Run {
         source,
-        reports_hitm: reports_hitm || has([Counter::LocalHitm, Counter::RemoteHitm]),
-        reports_peer: reports_peer || has([Counter::LocalPeer, Counter::RemotePeer]),
+        reports_hitm,
+        reports_peer,
         frequency_hz: frequency_hz(recording),
-        cpus: machine.cpus(),
+        cpus: recording.machine.cpus(),
         ..Run::default()
     }
+}
+
+/// Whether every CPU tells of HITMs, and of peers.
+fn reports_transfers(recording: &Interpreter, source: Source, seen: &Counters) -> (bool, bool) {
+    let cores = cores(recording);
+    if !cores.is_empty() {
+        // Transfers that one kind of core has shown say nothing of another kind.
+        let all = |reports: fn(Core) -> bool| cores.iter().copied().all(reports);
+        return (all(Core::reports_hitm), all(Core::reports_peer));
+    }
+    let is_known_for_hitm = match source {
+        Source::Ibs => {
+            let model = recording.machine.amd_model();
+            model.is_some_and(|(family, model)| ibs_reports_hitm(family, model))
+        }
+        Source::Spe => false,
+        _ => true,
+    };
+    let has = |counters: [_; 2]| counters.into_iter().any(|each| seen.get(each) > 0);
+    (
+        is_known_for_hitm || has([Counter::LocalHitm, Counter::RemoteHitm]),
+        has([Counter::LocalPeer, Counter::RemotePeer]),
+    )
+}
+
+/// Those behind its SPE trace, if it has one.
+pub fn cores(recording: &Interpreter) -> Vec<Core> {
+    recording.trace.as_ref().map(Trace::cores).unwrap_or_default()
 }
 
 pub fn frequency_hz(recording: &Interpreter) -> Option<u32> {

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, TryGetError};
 use fsprof_common::sighting::{Entry, Task};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::machine::known_cpu;
 use super::order::Order;
@@ -39,8 +39,9 @@ impl Stretch {
 #[derive(Debug, Default)]
 pub struct Trace {
     /// That of the first CPU.
-    pub core: Core,
+    core: Core,
     cores: FxHashMap<u32, Core>,
+    traced_cpus: FxHashSet<u32>,
     decoders: FxHashMap<u32, Decoder>,
     /// By CPU.
     schedules: FxHashMap<u32, Schedule>,
@@ -71,7 +72,8 @@ impl Trace {
         clock: Option<Clock>,
         order: &mut Order,
     ) {
-        let core = self.cores.get(&stretch.cpu).copied().unwrap_or(self.core);
+        let core = self.core_of(stretch.cpu);
+        self.traced_cpus.insert(stretch.cpu);
         let decoder = self.decoders.entry(stretch.stream).or_default();
         let own_tid = (stretch.cpu == Entry::UNKNOWN_CPU).then_some(stretch.tid);
         self.first_tid.get_or_insert(stretch.tid);
@@ -85,6 +87,15 @@ impl Trace {
         if stretch.size == 0 {
             decoder.interrupt();
         }
+    }
+
+    /// The core of each CPU that gave some of the trace. perf also lists those without SPE.
+    pub fn cores(&self) -> Vec<Core> {
+        // A trace that follows a thread can be from any of them.
+        if self.traced_cpus.contains(&Entry::UNKNOWN_CPU) && !self.cores.is_empty() {
+            return self.cores.values().copied().collect();
+        }
+        self.traced_cpus.iter().map(|&cpu| self.core_of(cpu)).collect()
     }
 
     pub fn damaged_records(&self) -> u64 {
@@ -118,6 +129,10 @@ impl Trace {
         } else if task.pid == UNKNOWN {
             task.pid = self.pid_of(task.tid);
         }
+    }
+
+    fn core_of(&self, cpu: u32) -> Core {
+        self.cores.get(&cpu).copied().unwrap_or(self.core)
     }
 
     fn stand_in(&self, cpu: u32) -> Task {

@@ -44,6 +44,17 @@ impl Core {
         self == Self::HiSiliconHip12
     }
 
+    /// What a reader must know of a run on CPUs with these `cores`.
+    pub fn note(cores: impl IntoIterator<Item = Self>) -> Option<String> {
+        let unknown = cores.into_iter().filter(|&core| core == Self::Unknown).count();
+        (unknown > 0).then(|| {
+            format!(
+                "{unknown} of the CPUs are of a kind whose SPE data sources are unknown, and show \
+                 no transfers."
+            )
+        })
+    }
+
     pub(super) fn data_source(self, access: &Access) -> D {
         let operation = if access.is_store() { D::STORE } else { D::LOAD };
         let level = match (self, access.source) {

@@ -10,11 +10,13 @@ use super::{CODE, HEAP, MAIN, Made, WORKER, notes, record, report};
 
 const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const UNLISTED_CORE: u64 = 0x610f_0220;
+const UNLISTED_NOTE: &str = "2 of the CPUs are of a kind whose SPE data sources are unknown";
 
 const LOAD: u8 = 0;
 const STORE: u8 = 1;
 /// Data sources, as a Neoverse numbers them.
 const L1: u8 = 0x0;
+const LOCAL_PEER: u8 = 0x9;
 
 #[derive(Clone, Copy)]
 enum Threads {
@@ -102,7 +104,9 @@ fn an_unlisted_core_gives_cache_levels_as_in_perf() -> Result<()> {
     let perf = need!(paths::tool("perf"));
     let made = trace(UNLISTED_CORE, Threads::InContextPackets)?;
     let oracle = Oracle::ask(&perf, &made.path, Display::Peer)?;
-    assert_eq!(oracle.assert_agrees(&report(&made.path)?)?, 0);
+    let report = report(&made.path)?;
+    assert_eq!(oracle.assert_agrees(&report)?, 0);
+    assert!(notes(&report).contains(UNLISTED_NOTE), "{}", notes(&report));
     assert!(oracle.total("Load LLC hit")? > 0);
     Ok(())
 }
@@ -132,5 +136,43 @@ fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
         let found = (report.totals.samples, report.totals.dropped, report.status);
         assert_eq!(found, (1000, dropped, status), "flags {flags}, damaged: {is_damaged}");
     }
+    Ok(())
+}
+
+/// CPU 0 is a Neoverse N1, and the others are unlisted.
+fn on_mixed_cores(script: impl FnOnce(&mut Recording) -> Result<()>) -> Result<Made> {
+    let format =
+        Format { midr: Some(NEOVERSE_N1), other_midr: Some(UNLISTED_CORE), ..Format::default() };
+    record(format, |recording| {
+        recording.trace(0, &access(MAIN, LOAD, HEAP + 4096, LOCAL_PEER, 100))?;
+        script(recording)
+    })
+}
+
+#[test]
+fn a_listed_core_does_not_refute_contention_on_unlisted_ones() -> Result<()> {
+    let made = on_mixed_cores(|recording| {
+        for _ in 0..1000 {
+            recording.trace(1, &access(MAIN, LOAD, HEAP, L1, 100))?;
+            recording.trace(2, &access(WORKER, STORE, HEAP + 8, L1, 100))?;
+            recording.now_ns += 500_000;
+        }
+        Ok(())
+    })?;
+    let report = report(&made.path)?;
+    let line = report.lines.iter().find(|line| line.address == format!("{HEAP:#x}"));
+    assert_eq!(line.map(|line| &line.verdict), Some(&Verdict::FalseSharing), "{report}");
+    assert_eq!(report.json["reports_peer"], false);
+    assert_eq!(report.totals.transfers.lcl_peer, Some(1));
+    assert!(notes(&report).contains(UNLISTED_NOTE), "{}", notes(&report));
+    Ok(())
+}
+
+#[test]
+fn unlisted_cores_that_gave_no_trace_do_not_count() -> Result<()> {
+    let made = on_mixed_cores(|recording| recording.trace(0, &access(MAIN, LOAD, HEAP, L1, 4)))?;
+    let report = report(&made.path)?;
+    assert_eq!(report.json["reports_peer"], true);
+    assert!(!notes(&report).contains("data sources"), "{}", notes(&report));
     Ok(())
 }

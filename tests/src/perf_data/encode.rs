@@ -111,6 +111,18 @@ pub(super) fn trailer(fields: Fields, thread: Thread, time: u64) -> Bytes {
     }
 }
 
+/// Announces an SPE trace for each CPU.
+pub(super) fn spe_info(first_midr: u64, other_midr: Option<u64>) -> Bytes {
+    let (start, pmu) = (Bytes::default().words([4]), SPE_PMU.into());
+    let Some(other_midr) = other_midr else { return start.words([pmu, 1]) };
+    let (version, header_words, cpus) = (2, 4, Recording::CPUS.into());
+    (0..cpus).fold(start.words([version, header_words, pmu, cpus]), |bytes, cpu| {
+        let (magic, values, min_interval) = (0x1010_1010_1010_1010, 3, 256);
+        let midr = if cpu == 0 { first_midr } else { other_midr };
+        bytes.words([magic, cpu, values, midr, pmu, min_interval])
+    })
+}
+
 /// Each with its number, in order.
 pub(super) fn features(format: Format) -> Vec<(u64, Bytes)> {
     let new = Bytes::default;

@@ -27,6 +27,8 @@ pub struct Format {
     pub fields: Fields,
     /// Makes it an Arm SPE recording from this kind of core.
     pub midr: Option<u64>,
+    /// The kind of every core but the first. Only the second version of the trace can tell it.
+    pub other_midr: Option<u64>,
     /// Lists a cache with lines of this many bytes.
     pub line_size: Option<u32>,
 }
@@ -99,11 +101,10 @@ impl Recording {
     pub fn create(path: &Path, format: Format) -> Result<Self> {
         let container = Container::create(path, format)?;
         let mut recording = Self { container, format, now_ns: 1_000_000_000 };
-        if format.midr.is_some() {
+        if let Some(midr) = format.midr {
             let ticks_are_nanoseconds = Bytes::default().words([0, 1, 0]);
             recording.container.tool_record(79, &ticks_are_nanoseconds, &[])?;
-            let spe_for_each_cpu = Bytes::default().words([4, SPE_PMU.into(), 1]);
-            recording.container.tool_record(70, &spe_for_each_cpu, &[])?;
+            recording.container.tool_record(70, &encode::spe_info(midr, format.other_midr), &[])?;
         }
         Ok(recording)
     }

@@ -137,13 +137,13 @@ impl Sampler for Spe {
     }
 
     fn notes(&self) -> Vec<String> {
-        let unknown = self.units.iter().filter(|unit| unit.core == Core::Unknown).count();
-        let notes = [
-            (self.cpus_without, "have no SPE, and were not sampled: use --source timer for all"),
-            (unknown, "are of a kind whose SPE data sources are unknown, and show no transfers"),
-        ];
-        let notes = notes.into_iter().filter(|&(cpus, _)| cpus > 0);
-        notes.map(|(cpus, what)| format!("{cpus} of the CPUs {what}.")).collect()
+        let unsampled = (self.cpus_without > 0).then(|| {
+            format!(
+                "{} of the CPUs have no SPE, and were not sampled: use --source timer for all.",
+                self.cpus_without
+            )
+        });
+        unsampled.into_iter().chain(Core::note(self.units.iter().map(|unit| unit.core))).collect()
     }
 
     fn rate_hz(&self) -> u32 {
