@@ -1,9 +1,10 @@
 //! Made-up Arm SPE traces, which perf decodes on any architecture.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use fsprof_tests::perf_data::{Format, Recording, Thread};
-use fsprof_tests::{Result, Status, Verdict, need, paths};
+use fsprof_tests::{Launch, Result, Status, Verdict, need, paths};
 
 use super::oracle::{Display, Oracle};
 use super::{CODE, HEAP, MAIN, Made, WORKER, notes, record, report};
@@ -17,6 +18,7 @@ const STORE: u8 = 1;
 /// Data sources, as a Neoverse numbers them.
 const L1: u8 = 0x0;
 const LOCAL_PEER: u8 = 0x9;
+const REMOTE_PEER: u8 = 0xd;
 
 #[derive(Clone, Copy)]
 enum Threads {
@@ -174,5 +176,33 @@ fn unlisted_cores_that_gave_no_trace_do_not_count() -> Result<()> {
     let report = report(&made.path)?;
     assert_eq!(report.json["reports_peer"], true);
     assert!(!notes(&report).contains("data sources"), "{}", notes(&report));
+    Ok(())
+}
+
+#[test]
+fn the_text_gives_local_and_remote_peers_with_their_latencies() -> Result<()> {
+    let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
+        let loads = [(LOCAL_PEER, 100), (LOCAL_PEER, 140), (REMOTE_PEER, 330), (L1, 6)];
+        for (source, latency) in loads.repeat(50) {
+            recording.trace(MAIN.cpu, &access(MAIN, LOAD, HEAP, source, latency))?;
+            recording.trace(WORKER.cpu, &access(WORKER, STORE, HEAP + 8, L1, 0))?;
+        }
+        // A load of another line sets the totals apart.
+        recording.trace(MAIN.cpu, &access(MAIN, LOAD, HEAP + 64, REMOTE_PEER, 840))
+    })?;
+    let mut fsprof = Command::new(paths::fsprof()?);
+    let text = fsprof.arg("report").arg(&made.path).env_remove("DEBUGINFOD_URLS").read()?;
+    let (totals, finding) = text.split_once("FALSE SHARING").unwrap_or_default();
+    for (part, expected) in [
+        (totals, "100 local peer (120 cycles)"),
+        (totals, "51 remote peer (340 cycles)"),
+        (finding, "100 local peer (120 cycles)"),
+        (finding, "50 remote peer (330 cycles)"),
+        (finding, "other loads 6 cycles"),
+        (finding, " 100+50 "),
+    ] {
+        assert!(part.contains(expected), "no {expected:?} in:\n{text}");
+    }
+    assert!(!text.contains("HITM"), "{text}");
     Ok(())
 }
