@@ -23,3 +23,4 @@ mod spe;
 mod targets;
 mod verdicts;
 mod views;
+mod watchpoints;

@@ -1,0 +1,41 @@
+//! A target that holds some of the four watchpoint slots of x86-64, or all of them.
+
+use fsprof_tests::{Report, Result, Sandbox, Verdict, Workload, need};
+
+fn profile(held: u32, is_enough: fn(&Report) -> bool) -> Result<Report> {
+    let program =
+        Workload::new("held_slots.c").flags(["-O2", &format!("-DHELD={held}")]).build()?;
+    let sandbox = Sandbox::with_two_cpus()?;
+    let target = sandbox.start(program)?;
+    sandbox.profile(&target).args(["--source", "timer", "--all"]).until(is_enough).run()
+}
+
+fn says_that_slots_are_held(report: &Report) -> bool {
+    report.json["notes"].to_string().contains("a debugger or another profiler holds the slots")
+}
+
+fn trapped_fields(report: &Report) -> Vec<Option<&str>> {
+    report.accesses().filter(|it| it.traps > Some(0)).map(|it| it.field.as_deref()).collect()
+}
+
+#[test]
+fn two_free_slots_find_a_hidden_writer() -> Result<()> {
+    // The profiler of another test can take the other two for a moment, so this may need a retry.
+    let report = need!(profile(2, |it| {
+        !it.findings.is_empty() && !trapped_fields(it).is_empty() && !says_that_slots_are_held(it)
+    }));
+    let finding = report.only_finding()?;
+    assert_eq!(finding.verdict, Verdict::FalseSharing, "{report}");
+    assert_eq!(report.fields_of(finding), ["last_refill", "rate"].into(), "{report}");
+    assert_eq!(trapped_fields(&report), [Some("last_refill")], "{report}");
+    Ok(())
+}
+
+#[test]
+fn with_no_free_slot_the_timer_goes_on_and_a_note_says_so() -> Result<()> {
+    let report = need!(profile(4, says_that_slots_are_held));
+    assert!(trapped_fields(&report).is_empty(), "{report}");
+    let mut reads = report.accesses().filter(|it| it.field.as_deref() == Some("rate"));
+    assert!(reads.any(|it| it.reads > 20), "{report}");
+    Ok(())
+}
