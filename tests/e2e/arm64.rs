@@ -52,7 +52,7 @@ fn linux_6_1() -> Result<()> {
     run(
         Kernel::Arm64V6_1,
         &[
-            case("connection.c -O0", finds_the_connection),
+            case("arm64/located_connection.c -O0", finds_the_connection),
             case("connection.c -O2 -DFIXED", finds_nothing),
             case("arm64/heap.c -O2", finds_the_session),
             case("arm64/heap.c -O0 -DATOMIC -moutline-atomics", finds_the_session),
@@ -77,7 +77,7 @@ fn linux_6_12() -> Result<()> {
     run(
         Kernel::Arm64V6_12,
         &[
-            case("connection.c -O2", finds_the_connection),
+            case("arm64/located_connection.c -O2", finds_the_connection),
             case("arm64/heap.c -O0 -DTAGGED", finds_the_session),
             case("arm64/heap.c -O2 -DATOMIC -moutline-atomics", finds_the_session),
             case("arm64/heap.c -O2 -DATOMIC -DTAGGED -march=armv8.1-a", finds_the_session),
@@ -132,8 +132,12 @@ fn finds_nothing(report: &Report, _: &str) -> Result<()> {
     Ok(())
 }
 
-fn finds_the_connection(report: &Report, _: &str) -> Result<()> {
-    connection::assert_found(report)
+fn finds_the_connection(report: &Report, address: &str) -> Result<()> {
+    connection::assert_found(report)?;
+    for access in report.accesses_of(report.only_finding()?) {
+        assert_eq!(start_of_line(access).as_deref(), Some(address), "{report}");
+    }
+    Ok(())
 }
 
 fn finds_the_session(report: &Report, address: &str) -> Result<()> {
@@ -148,12 +152,18 @@ fn finds_the_table(report: &Report, address: &str) -> Result<()> {
     assert_written(report, "struct table", address, &[(16, "hits[1]"), (40, "hits[4]")])
 }
 
-fn finds_the_queue(report: &Report, _: &str) -> Result<()> {
+fn finds_the_queue(report: &Report, addresses: &str) -> Result<()> {
+    let (producer, consumer) = addresses.split_once(' ').context("not two addresses")?;
     let finding = report.only_finding()?;
     let line = report.lines_of(finding).next().context("no line")?;
     assert!(line.shared_memory, "{report}");
-    let users: BTreeSet<_> = line.accesses.iter().map(|it| (it.pid, start_of_line(it))).collect();
-    assert!(matches!(Vec::from_iter(users)[..], [a, b] if a.0 != b.0 && a.1 != b.1), "{report}");
+    let pids: BTreeSet<_> = line.accesses.iter().map(|access| access.pid).collect();
+    assert_eq!(pids.len(), 2, "{report}");
+    for access in &line.accesses {
+        let expected = if access.offset == 0 { producer } else { consumer };
+        assert_eq!(start_of_line(access).as_deref(), Some(expected), "{report}");
+    }
+    assert!([producer, consumer].contains(&line.address.as_str()), "{addresses}: {report}");
     assert_written(report, "struct queue", &line.address, &[(0, "produced"), (8, "consumed")])
 }
 
@@ -218,7 +228,8 @@ fn assert_written(report: &Report, ty: &str, address: &str, fields: &[(u16, &str
     Ok(())
 }
 
-fn start_of_line(access: &Access) -> Option<u64> {
+/// As a workload prints it.
+fn start_of_line(access: &Access) -> Option<String> {
     let address = u64::from_str_radix(access.address.strip_prefix("0x")?, 16).ok()?;
-    Some(address - u64::from(access.offset))
+    Some(format!("{:#x}", address - u64::from(access.offset)))
 }

@@ -1,4 +1,5 @@
-/* False sharing between two processes that see one SysV segment at different addresses. */
+/* False sharing between two processes that see one SysV segment at different addresses.
+ * It prints the producer's address, and then the consumer's. */
 #include <sys/shm.h>
 
 #include "workload.h"
@@ -37,6 +38,9 @@ int main(int argc, char **argv)
     struct queue *first = attach(segment), *second = attach(segment);
     /* It lasts until its last user is gone. */
     shmctl(segment, IPC_RMID, NULL);
+    printf("%p %p\n", (void *)first, (void *)second);
+    /* Or the child would print them again. */
+    fflush(stdout);
 
     if (fork()) {
         shmdt(second);
