@@ -8,11 +8,11 @@ use perf_event_open_sys::bindings as perf;
 
 use super::event::{Event, Events};
 use super::machine::{Feature, Machine, known_cpu};
-use super::order::{News, Order};
-use super::records::{Record, kind};
+use super::order::{Item, Order};
+use super::records::kind;
 use super::sample::{self, Origin, take};
 use super::trace::Trace;
-use crate::perf::Clock;
+use crate::perf::{Clock, Record};
 use crate::space::{self, Change};
 use crate::spe::UNKNOWN;
 
@@ -27,6 +27,7 @@ pub struct Gaps {
     overrun: u64,
     lost_samples: u64,
     pub throttled: u64,
+    pub collisions: u64,
     pub unreadable_records: u64,
     pub impossible_latencies: u64,
 }
@@ -61,17 +62,17 @@ impl Interpreter {
     }
 
     /// Hands over what is due, completed with what is known by now.
-    pub fn release(&mut self, mut deliver: impl FnMut(News)) {
-        self.order.release(|mut news| {
-            if let News::Change(Change::Map { mapping, .. }) = &mut news {
+    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
+        self.order.release(|mut item| {
+            if let Item::Change(Change::Map { mapping, .. }) = &mut item {
                 self.machine.exchange_build_id(mapping);
             }
-            match (&mut self.trace, &mut news) {
-                (Some(trace), News::Change(change)) => trace.follow(change),
-                (Some(trace), News::Sample(entry)) => trace.attribute(entry),
+            match (&mut self.trace, &mut item) {
+                (Some(trace), Item::Change(change)) => trace.follow(change),
+                (Some(trace), Item::Sample(entry)) => trace.attribute(entry),
                 (None, _) => {}
             }
-            deliver(news);
+            deliver(item);
         });
     }
 
@@ -124,13 +125,16 @@ impl Interpreter {
     }
 
     fn take_loss(&mut self, Record { kind, mut body, .. }: Record<'_>) -> Result<()> {
-        let Gaps { overrun, lost_samples, throttled, .. } = &mut self.gaps;
+        let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),
             perf::PERF_RECORD_LOST_SAMPLES => (lost_samples, word(0)?),
             perf::PERF_RECORD_AUX => {
-                (overrun, word(16)? & u64::from(perf::PERF_AUX_FLAG_TRUNCATED))
+                let flags = word(16)?;
+                let count = |flag| u64::from(flags & u64::from(flag) != 0);
+                *collisions += count(perf::PERF_AUX_FLAG_COLLISION);
+                (overrun, count(perf::PERF_AUX_FLAG_TRUNCATED))
             }
             perf::PERF_RECORD_THROTTLE => (throttled, 1),
             _ => return Ok(()),

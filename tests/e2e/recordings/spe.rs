@@ -1,15 +1,24 @@
 //! Made-up Arm SPE traces, which perf decodes on any architecture.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use fsprof_tests::perf_data::{Format, Recording, Thread};
-use fsprof_tests::{Result, Verdict, need, paths};
+use fsprof_tests::{Launch, Result, Status, Verdict, need, paths};
 
 use super::oracle::{Display, Oracle};
 use super::{CODE, HEAP, MAIN, Made, WORKER, notes, record, report};
 
 const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const UNLISTED_CORE: u64 = 0x610f_0220;
+const UNLISTED_NOTE: &str = "2 of the CPUs are of a kind whose SPE data sources are unknown";
+
+const LOAD: u8 = 0;
+const STORE: u8 = 1;
+/// Data sources, as a Neoverse numbers them.
+const L1: u8 = 0x0;
+const LOCAL_PEER: u8 = 0x9;
+const REMOTE_PEER: u8 = 0xd;
 
 #[derive(Clone, Copy)]
 enum Threads {
@@ -53,6 +62,20 @@ fn operation(recording: &mut Recording, threads: Threads, index: u16) -> Result<
     recording.trace(cpu, &packets)
 }
 
+/// One record, whose events say that it went to L1.
+fn access(thread: Thread, kind: u8, address: u64, source: u8, latency: u16) -> Vec<u8> {
+    let packets: [(u8, &[u8]); 7] = [
+        (0xb0, &(CODE + 4 * u64::from(thread.tid)).to_le_bytes()),
+        (0x65, &thread.tid.to_le_bytes()),
+        (0x49, &[kind]),
+        (0x42, &[0x06]),
+        (0x98, &latency.to_le_bytes()),
+        (0xb2, &address.to_le_bytes()),
+        (0x43, &[source]),
+    ];
+    packets.into_iter().flat_map(|(header, payload)| [&[header], payload].concat()).collect()
+}
+
 #[test]
 fn peer_snoops_equal_perf() -> Result<()> {
     let perf = need!(paths::tool("perf"));
@@ -83,7 +106,103 @@ fn an_unlisted_core_gives_cache_levels_as_in_perf() -> Result<()> {
     let perf = need!(paths::tool("perf"));
     let made = trace(UNLISTED_CORE, Threads::InContextPackets)?;
     let oracle = Oracle::ask(&perf, &made.path, Display::Peer)?;
-    assert_eq!(oracle.assert_agrees(&report(&made.path)?)?, 0);
+    let report = report(&made.path)?;
+    assert_eq!(oracle.assert_agrees(&report)?, 0);
+    assert!(notes(&report).contains(UNLISTED_NOTE), "{}", notes(&report));
     assert!(oracle.total("Load LLC hit")? > 0);
+    Ok(())
+}
+
+#[test]
+fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
+    const TRUNCATED: u64 = 1;
+    const COLLISION: u64 = 8;
+    const NO_PACKET: u8 = 0xff;
+    for (flags, is_damaged, dropped, status) in [
+        (0, false, 0, Status::Clean),
+        (0, true, 1000, Status::Inconclusive),
+        (COLLISION, false, 1000, Status::Inconclusive),
+        (COLLISION | TRUNCATED, true, 3000, Status::Inconclusive),
+    ] {
+        let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
+            for thread in [MAIN, WORKER].repeat(500) {
+                recording.trace(thread.cpu, &access(thread, LOAD, HEAP, L1, 4))?;
+                recording.flag_trace(thread, flags)?;
+                if is_damaged {
+                    recording.trace(thread.cpu, &[NO_PACKET])?;
+                }
+            }
+            Ok(())
+        })?;
+        let report = report(&made.path)?;
+        let found = (report.totals.samples, report.totals.dropped, report.status);
+        assert_eq!(found, (1000, dropped, status), "flags {flags}, damaged: {is_damaged}");
+    }
+    Ok(())
+}
+
+/// CPU 0 is a Neoverse N1, and the others are unlisted.
+fn on_mixed_cores(script: impl FnOnce(&mut Recording) -> Result<()>) -> Result<Made> {
+    let format =
+        Format { midr: Some(NEOVERSE_N1), other_midr: Some(UNLISTED_CORE), ..Format::default() };
+    record(format, |recording| {
+        recording.trace(0, &access(MAIN, LOAD, HEAP + 4096, LOCAL_PEER, 100))?;
+        script(recording)
+    })
+}
+
+#[test]
+fn a_listed_core_does_not_refute_contention_on_unlisted_ones() -> Result<()> {
+    let made = on_mixed_cores(|recording| {
+        for _ in 0..1000 {
+            recording.trace(1, &access(MAIN, LOAD, HEAP, L1, 100))?;
+            recording.trace(2, &access(WORKER, STORE, HEAP + 8, L1, 100))?;
+            recording.now_ns += 500_000;
+        }
+        Ok(())
+    })?;
+    let report = report(&made.path)?;
+    let line = report.lines.iter().find(|line| line.address == format!("{HEAP:#x}"));
+    assert_eq!(line.map(|line| &line.verdict), Some(&Verdict::FalseSharing), "{report}");
+    assert_eq!(report.json["reports_peer"], false);
+    assert_eq!(report.totals.transfers.lcl_peer, Some(1));
+    assert!(notes(&report).contains(UNLISTED_NOTE), "{}", notes(&report));
+    Ok(())
+}
+
+#[test]
+fn unlisted_cores_that_gave_no_trace_do_not_count() -> Result<()> {
+    let made = on_mixed_cores(|recording| recording.trace(0, &access(MAIN, LOAD, HEAP, L1, 4)))?;
+    let report = report(&made.path)?;
+    assert_eq!(report.json["reports_peer"], true);
+    assert!(!notes(&report).contains("data sources"), "{}", notes(&report));
+    Ok(())
+}
+
+#[test]
+fn the_text_gives_local_and_remote_peers_with_their_latencies() -> Result<()> {
+    let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
+        let loads = [(LOCAL_PEER, 100), (LOCAL_PEER, 140), (REMOTE_PEER, 330), (L1, 6)];
+        for (source, latency) in loads.repeat(50) {
+            recording.trace(MAIN.cpu, &access(MAIN, LOAD, HEAP, source, latency))?;
+            recording.trace(WORKER.cpu, &access(WORKER, STORE, HEAP + 8, L1, 0))?;
+        }
+        // A load of another line sets the totals apart.
+        recording.trace(MAIN.cpu, &access(MAIN, LOAD, HEAP + 64, REMOTE_PEER, 840))
+    })?;
+    let mut fsprof = Command::new(paths::fsprof()?);
+    let text = fsprof.arg("report").arg(&made.path).env_remove("DEBUGINFOD_URLS").read()?;
+    let (totals, finding) = text.split_once("FALSE SHARING").unwrap_or_default();
+    for (part, expected) in [
+        (totals, "100 local peer (120 cycles)"),
+        (totals, "51 remote peer (340 cycles)"),
+        (finding, "100 local peer (120 cycles)"),
+        (finding, "50 remote peer (330 cycles)"),
+        (finding, "other loads 6 cycles"),
+        (finding, " 100+50 "),
+    ] {
+        assert!(part.contains(expected), "no {expected:?} in:\n{text}");
+    }
+    assert!(!text.contains("HITM"), "{text}");
     Ok(())
 }
