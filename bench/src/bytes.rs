@@ -12,7 +12,12 @@ use crate::profiler::{Attached, Profiler};
 
 const DURATION: Duration = Duration::from_secs(10);
 const PERF: Profiler = Profiler::Perf { hz: 4000 };
-const FSPROF: [Profiler; 2] = [Profiler::Fsprof(&["-F", "4000"]), Profiler::DEFAULT];
+const FSPROF: [Profiler; 3] = [
+    Profiler::Fsprof(&["-F", "4000"]),
+    // perf sets no watchpoints either.
+    Profiler::Fsprof(&["-F", "4000", "--no-watch"]),
+    Profiler::DEFAULT,
+];
 
 pub fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Workload", "Profiler", "Bytes", "Of perf's"]);

@@ -139,13 +139,12 @@ impl Tally {
     fn class_of(&self, sighting: &Sighting, code_is_mapped: bool) -> Class {
         let is_mapped =
             || code_is_mapped && self.spaces.area(sighting.task.pid, sighting.address).is_some();
-        match (sighting.role, sighting.class) {
-            (Role::Blamed, Class::NONE) if sighting.usage.writes() => {
-                Class::NONE.with(Counter::Store)
-            }
-            (Role::Blamed, Class::NONE) => Class::NONE.with(Counter::Load),
-            (Role::Blamed, class) if !is_mapped() => class.with(Counter::Unmapped),
-            (_, class) => class,
+        let class = sighting.class;
+        match (sighting.role, is_from_hardware(sighting)) {
+            (Role::Blamed, false) if sighting.usage.writes() => class.with(Counter::Store),
+            (Role::Blamed, false) => class.with(Counter::Load),
+            (Role::Blamed, true) if !is_mapped() => class.with(Counter::Unmapped),
+            _ => class,
         }
     }
 
@@ -189,7 +188,7 @@ impl Tally {
         let slot = presence.middle_from(first_slot);
         let mut pieces = pieces(offset, size, self.line_size);
         // Hardware tells of the one line that it sampled.
-        pieces.truncate(if entry.sighting.class == Class::NONE { pieces.len() } else { 1 });
+        pieces.truncate(if is_from_hardware(&entry.sighting) { 1 } else { pieces.len() });
         let share = amounts.weight / pieces.len() as u64;
         for &Piece { start, offset, size, skipped } in &pieces {
             let line = LineKey { object, start };
@@ -223,7 +222,7 @@ impl Tally {
 
     fn operand(&mut self, seen: &Seen<'_>) -> (u16, Usage) {
         let Sighting { size, usage, class, .. } = seen.entry.sighting;
-        if class == Class::NONE || size != 0 {
+        if !is_from_hardware(&seen.entry.sighting) || size != 0 {
             return (size, usage);
         }
         let decoded = self.counts.sites.get_mut(seen.site).operand(class.has(Counter::Store));
@@ -256,6 +255,11 @@ struct Seen<'a> {
     site: SiteId,
     class: Class,
     presence: Presence,
+}
+
+/// Only the hardware says where an access found its data.
+fn is_from_hardware(sighting: &Sighting) -> bool {
+    sighting.class != Class::NONE
 }
 
 fn amounts(entry: &Entry) -> Amounts {

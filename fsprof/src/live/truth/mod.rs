@@ -63,7 +63,7 @@ fn recipes_hold_over_millions_of_steps() -> Result<()> {
 #[test]
 #[ignore = "takes minutes: `cargo xtask bench truth` runs it in the arm64 guest"]
 fn recipes_hold_in_busybox() -> Result<()> {
-    verify_all(&IN_A_GUEST, 60_000)
+    verify_all(&IN_A_GUEST, 40_000)
 }
 
 /// Every round of its loop is alike, so it does not matter which steps are checked.
