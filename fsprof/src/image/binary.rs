@@ -7,7 +7,6 @@ use gimli::{DebugFrame, EhFrame, Vendor};
 use rustc_hash::FxHashMap;
 
 use super::bytes::Reader;
-use super::cure;
 use super::dwarf::{self, Dwarf};
 use super::elf::Elf;
 use super::frames::{FrameRule, Frames};
@@ -15,6 +14,7 @@ use super::links::{Link, links};
 use super::search::{Located, NotFound, Places};
 use super::split::{Skeleton, SplitUnits};
 use super::symbol_table::{Symbol, SymbolTable};
+use super::{cure, go_table};
 use crate::code::Architecture;
 
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct Binary {
     pub file: Located,
     pub places: Places,
     symbols: OnceLock<SymbolTable>,
+    go_functions: OnceLock<SymbolTable>,
     eh_frame: OnceLock<Option<Frames<EhFrame<Reader>>>>,
     debug_frame: OnceLock<Option<Frames<DebugFrame<Reader>>>>,
     debug_file: OnceLock<Result<Located, NotFound>>,
@@ -38,6 +39,7 @@ impl Binary {
             file,
             places,
             symbols: OnceLock::new(),
+            go_functions: OnceLock::new(),
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
@@ -52,7 +54,13 @@ impl Binary {
     /// Asked while sampling, so it looks for no other file.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let framed = self.eh_frame().and_then(|frames| frames.function_at(address));
-        framed.or_else(|| self.symbols().function_at(address))
+        let named = framed.or_else(|| self.symbols().function_at(address));
+        named.or_else(|| self.go_functions().function_at(address))
+    }
+
+    /// Go's compiler calls into the middle of these unrolled loops, to run only so many rounds.
+    pub fn is_duff_device(&self, address: u64) -> bool {
+        self.go_functions().at(address).is_some_and(|it| it.name.starts_with("runtime.duff"))
     }
 
     pub fn frame_at(&self, address: u64) -> Option<FrameRule> {
@@ -66,6 +74,7 @@ impl Binary {
 
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let symbol = self.symbols().at(address).or_else(|| self.debug_symbols()?.at(address));
+        let symbol = symbol.or_else(|| self.go_functions().at(address));
         symbol.filter(|_| self.changed_file().is_none())
     }
 
@@ -122,6 +131,10 @@ impl Binary {
 
     fn debug_file(&self) -> Result<&Located, &NotFound> {
         self.debug_file.get_or_init(|| self.places.debug_file(&self.file)).as_ref()
+    }
+
+    fn go_functions(&self) -> &SymbolTable {
+        self.go_functions.get_or_init(|| go_table::functions(&self.file.elf))
     }
 
     fn symbols(&self) -> &SymbolTable {

@@ -12,6 +12,7 @@ mod decompress;
 mod dwarf;
 mod elf;
 mod frames;
+mod go_table;
 mod kernel;
 mod links;
 mod mapped;
@@ -156,6 +157,10 @@ impl Image {
             Contents::Kernel(kernel) => kernel.function_at(address),
             Contents::Generated(_) => None,
         }
+    }
+
+    pub fn is_duff_device(&self, address: u64) -> bool {
+        matches!(&self.0, Contents::Binary(binary) if binary.is_duff_device(address))
     }
 
     /// Up to `up_to` bytes of code or constants. What a program can write is not given.

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use crate::code::function::Function;
+use crate::code::instruction::Instruction;
 use crate::image::Image;
 
 /// How far neighbours are looked for, and how long they can be.
@@ -20,6 +21,9 @@ const STEP: u64 = 16;
 
 /// Tells `function`, which lies at `code` in `image`, where else it is entered.
 pub fn mark(function: &mut Function, code: &Range<u64>, image: &Image) {
+    if image.is_duff_device(code.start) {
+        mark_rounds(function);
+    }
     let at_most = |longest| move |other: &Range<u64>| other.end - other.start <= longest;
     let partners = function.exits().filter_map(|target| image.function_at(target));
     let mut others: Vec<_> = partners.filter(at_most(LONGEST_PARTNER)).collect();
@@ -35,6 +39,16 @@ pub fn mark(function: &mut Function, code: &Range<u64>, image: &Image) {
         for target in function.architecture.jump_targets(&bytes, other.start) {
             function.add_entry(target);
         }
+    }
+}
+
+/// Each round of an unrolled loop starts with the same kind of access as the first.
+fn mark_rounds(function: &mut Function) {
+    let usage = |instruction: &Instruction| instruction.operands.first().map(|it| it.usage);
+    let first = function.instructions.first().and_then(usage);
+    let rounds = function.instructions.iter().filter(|it| usage(it) == first);
+    for address in rounds.map(|it| it.address).collect::<Vec<_>>() {
+        function.add_entry(address);
     }
 }
 
