@@ -79,9 +79,9 @@ pub fn profile(tally: &mut Tally, mut run: Run) -> (Profile, Images) {
     let mut lines = judge_lines(tally, &run, &accesses);
     let sweeps = mark_sweeps(tally, &mut lines);
     displaced::assign(tally, &mut lines);
-    let all_transfers = verdict::transfers(&tally.counts.classes);
+    let all_transfers = tally.counts.classes.transfers();
     let perf_lists = |line: &Judged<'_>| {
-        ratio(verdict::transfers(&line.evidence.count.classes), all_transfers) >= LISTED_BY_PERF
+        ratio(line.evidence.count.classes.transfers(), all_transfers) >= LISTED_BY_PERF
     };
     lines.sort_by_cached_key(|line| {
         Reverse((line.is_contended(), perf_lists(line), line.sweep.is_some(), line.severity()))
@@ -186,7 +186,7 @@ fn totals(tally: &Tally) -> Totals {
             .fold(0, |sum, (_, it)| sum.saturating_add(it.unexplained.weight)),
         forgotten: counts.lines.forgotten,
         never_parallel: samples > 0
-            && verdict::transfers(&counts.classes) == 0
+            && counts.classes.transfers() == 0
             && ratio(busiest, samples) < SOLE_THREAD
             && counts.overlap.spans[0] < CHANCE_MEETINGS,
         timeline: counts.timeline.steps(counts.last_slot),

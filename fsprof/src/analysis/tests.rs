@@ -262,18 +262,53 @@ fn tasks_that_swap_threads_still_share_falsely() {
     }
 }
 
+/// Fills the tally with the accesses of distant lines, until those near [`LINE`] lose theirs.
+fn crowd_out(simulation: &mut Simulation) {
+    simulation.run(70_000, 2, |slot, cpu, _| {
+        let other = act(cpu, (1 << 24) + slot % 2000 * 64, Usage::Read);
+        Some(Act { ip: slot / 2000, ..other })
+    });
+    let mut kept = simulation.tally.counts.lines.accesses.keys();
+    assert!(kept.all(|key| key.line.start >= LINE + (1 << 24)));
+}
+
 #[test]
 fn a_line_that_lost_its_accesses_is_judged_once_it_gets_hot() {
     let mut simulation = Simulation::new(64, 2);
     simulation.run(1, 2, |_, cpu, _| Some(act(cpu, 0, Usage::Read)));
-    simulation.run(70_000, 2, |slot, cpu, _| {
-        let cold = act(cpu, 64 + slot % 5000 * 64, Usage::Read);
-        Some(Act { ip: slot / 5000, ..cold })
-    });
-    assert!(simulation.tally.counts.lines.accesses.keys().all(|key| key.line.start != LINE));
+    crowd_out(&mut simulation);
     simulation.run(200, 2, |_, cpu, _| Some(act(cpu, 8 * u64::from(cpu), Usage::Update)));
     let line = &simulation.profile().lines[0];
     assert_eq!((line.address.0, line.verdict, line.samples), (LINE, Verdict::FalseSharing, 402));
+}
+
+#[test]
+fn a_line_that_lost_its_accesses_keeps_its_transfers_and_traps() {
+    let hitm = Class::NONE.with(Counter::Load).with(Counter::LocalHitm);
+    for (role, class) in [(Role::Blamed, hitm), (Role::Trap, Class::NONE)] {
+        let mut simulation = Simulation::new(64, 2);
+        simulation.run(1, 1, |_, cpu, _| Some(act(cpu, 0, Usage::Read)));
+        crowd_out(&mut simulation);
+        let task = Task { pid: PID, tid: 100, generation: 0 };
+        let sighting = Sighting { address: LINE, task, role, class, ..Sighting::default() };
+        simulation.tally.add(&Entry::single(sighting, simulation.slot * SLOT_NS, 0, 1));
+        let mut kept = simulation.tally.counts.lines.accesses.keys();
+        assert!(kept.any(|key| key.line.start == LINE), "{role:?}");
+    }
+}
+
+#[test]
+fn a_sweep_over_lines_that_lost_their_accesses_is_found() {
+    let sweep = |_, cpu, random: &mut fastrand::Rng| {
+        let element = 2 * random.u64(..256) + u64::from(cpu);
+        Some(Act { ip: 0x400, ..act(cpu, 8 * element, Usage::Update) })
+    };
+    let mut simulation = Simulation::new(64, 2);
+    simulation.run(250, 2, sweep);
+    crowd_out(&mut simulation);
+    simulation.run(50, 2, sweep);
+    let strides: Vec<_> = simulation.profile().sweeps.iter().map(|it| it.stride).collect();
+    assert_eq!(strides, [16]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::sharing::{self, Touch, User};
 use super::{Accesses, Evidence};
 use crate::number::ratio;
 use crate::profile::{Basis, Run, Verdict};
-use crate::tally::{AccessKey, ByteMask, Classes, SiteId, Tally, ThreadId};
+use crate::tally::{AccessKey, ByteMask, SiteId, Tally, ThreadId};
 
 /// At or above this share of the cost, false sharing is all that matters; likewise true sharing.
 const DOMINANT: f64 = 0.8;
@@ -16,8 +16,6 @@ const DOMINANT: f64 = 0.8;
 const RARE_WRITES: f64 = 0.000_5;
 /// With fewer sampled writes, a finding rests on the watchpoints.
 const ENOUGH_WRITES: u64 = 16;
-const TRANSFERS: [Counter; 4] =
-    [Counter::LocalHitm, Counter::RemoteHitm, Counter::LocalPeer, Counter::RemotePeer];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Judgement {
@@ -40,7 +38,7 @@ impl Judgement {
 pub fn judge(tally: &Tally, run: &Run, line: &Evidence<'_>) -> Judgement {
     let has = |counter| line.count.classes.samples_with(counter) > 0;
     let harmless = harmless_by_its_users(line.accesses);
-    if transfers(&line.count.classes) > 0 {
+    if line.count.classes.transfers() > 0 {
         return match harmless {
             Some(Verdict::Private) if only_migrates(line.accesses) => {
                 Judgement::harmless(Verdict::Private)
@@ -72,11 +70,6 @@ pub fn judge(tally: &Tally, run: &Run, line: &Evidence<'_>) -> Judgement {
         (None, Concurrency::Simultaneous) => Verdict::RarelyWritten,
         (None, Concurrency::Unknown) => Verdict::TooFewSamples,
     })
-}
-
-/// How often the hardware saw a load take a line from another core.
-pub fn transfers(classes: &Classes) -> u64 {
-    TRANSFERS.into_iter().map(|counter| classes.samples_with(counter)).sum()
 }
 
 /// Tells false from true sharing. This takes the longest, so it is done only for lines that are kept.

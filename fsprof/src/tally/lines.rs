@@ -17,9 +17,13 @@ use crate::number::ratio;
 use crate::profile::Counters;
 use crate::space::{Area, Code, Object};
 
-/// A line whose accesses were dropped gets new ones only with this share of the sightings or of the
-/// weight. Otherwise most of the work would go into accesses that are dropped again.
+/// A line whose accesses were dropped keeps new ones again once it has this share of the sightings,
+/// the weight or the transfers. Otherwise most of the work would go into what is dropped again.
 const COMEBACK_SHARE: f64 = 0.000_1;
+/// Until then one sighting in so many is kept, which is enough to show a sweep.
+const TRICKLE: u64 = 31;
+const TRANSFERS: [Counter; 4] =
+    [Counter::LocalHitm, Counter::RemoteHitm, Counter::LocalPeer, Counter::RemotePeer];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey {
@@ -48,6 +52,11 @@ impl Classes {
         self.0.iter().filter(|(class, ..)| class.has(counter)).map(|&(_, samples, _)| samples).sum()
     }
 
+    /// How often the hardware saw a load take a line from another core.
+    pub fn transfers(&self) -> u64 {
+        TRANSFERS.into_iter().map(|counter| self.samples_with(counter)).sum()
+    }
+
     pub fn weight(&self) -> u64 {
         self.0.iter().fold(0, |sum, &(.., weight)| sum.saturating_add(weight))
     }
@@ -67,7 +76,8 @@ pub struct LineCount {
     pub sightings: u64,
     first_thread: Option<ThreadId>,
     pub has_several_threads: bool,
-    is_without_accesses: bool,
+    /// Its accesses were dropped to make room.
+    is_cold: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -149,6 +159,7 @@ pub struct Lines {
     pub last_slot: u64,
     sightings: u64,
     weight: u64,
+    transfers: u64,
     marks: Marks<LineKey>,
 }
 
@@ -168,16 +179,21 @@ impl Lines {
         }
         self.sightings += amounts.seen();
         self.weight = self.weight.saturating_add(amounts.weight);
+        let is_transfer = TRANSFERS.into_iter().any(|counter| key.class.has(counter));
+        self.transfers += u64::from(is_transfer) * u64::from(amounts.samples);
         let line = self.totals.entry(key.line).or_default();
         line.sightings += amounts.seen();
         line.has_several_threads |= *line.first_thread.get_or_insert(key.thread) != key.thread;
         if amounts.samples > 0 || amounts.weight > 0 {
             line.classes.add(key.class, amounts.samples.into(), amounts.weight);
         }
-        line.is_without_accesses = line.is_without_accesses
-            && ratio(line.sightings, self.sightings) < COMEBACK_SHARE
-            && ratio(line.classes.weight(), self.weight) < COMEBACK_SHARE;
-        if line.is_without_accesses {
+        let is_minor = |part, whole| ratio(part, whole) < COMEBACK_SHARE;
+        line.is_cold = line.is_cold
+            && amounts.traps == 0
+            && is_minor(line.sightings, self.sightings)
+            && is_minor(line.classes.weight(), self.weight)
+            && (!is_transfer || is_minor(line.classes.transfers(), self.transfers));
+        if line.is_cold && !self.sightings.is_multiple_of(TRICKLE) {
             self.forgotten += u64::from(amounts.samples);
             return line;
         }
@@ -229,7 +245,7 @@ impl Lines {
             quota.allowed = quota.held.min(room / 4).min(left);
             left -= quota.allowed;
             if let Some(line) = self.totals.get_mut(key).filter(|_| quota.allowed == 0) {
-                line.is_without_accesses = true;
+                line.is_cold = true;
             }
         }
         let is_cut =
