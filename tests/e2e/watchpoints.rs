@@ -2,12 +2,12 @@
 
 use fsprof_tests::{Report, Result, Sandbox, Verdict, Workload, need};
 
-fn profile(held: u32, is_enough: fn(&Report) -> bool) -> Result<Report> {
+fn profile(held: u32, flags: &[&str], is_enough: fn(&Report) -> bool) -> Result<Report> {
     let program =
         Workload::new("held_slots.c").flags(["-O2", &format!("-DHELD={held}")]).build()?;
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    sandbox.profile(&target).args(["--source", "timer", "--all"]).until(is_enough).run()
+    sandbox.profile(&target).args(["--source", "timer", "--all"]).args(flags).until(is_enough).run()
 }
 
 fn says_that_slots_are_held(report: &Report) -> bool {
@@ -21,7 +21,7 @@ fn trapped_fields(report: &Report) -> Vec<Option<&str>> {
 #[test]
 fn two_free_slots_find_a_hidden_writer() -> Result<()> {
     // The profiler of another test can take the other two for a moment, so this may need a retry.
-    let report = need!(profile(2, |it| {
+    let report = need!(profile(2, &[], |it| {
         !it.findings.is_empty() && !trapped_fields(it).is_empty() && !says_that_slots_are_held(it)
     }));
     let finding = report.only_finding()?;
@@ -33,9 +33,17 @@ fn two_free_slots_find_a_hidden_writer() -> Result<()> {
 
 #[test]
 fn with_no_free_slot_the_timer_goes_on_and_a_note_says_so() -> Result<()> {
-    let report = need!(profile(4, says_that_slots_are_held));
+    let report = need!(profile(4, &[], says_that_slots_are_held));
     assert!(trapped_fields(&report).is_empty(), "{report}");
     let mut reads = report.accesses().filter(|it| it.field.as_deref() == Some("rate"));
     assert!(reads.any(|it| it.reads > 20), "{report}");
+    Ok(())
+}
+
+#[test]
+fn no_watch_sets_none() -> Result<()> {
+    let reads_often = |report: &Report| report.accesses().any(|it| it.reads > 100);
+    let report = need!(profile(2, &["--no-watch"], reads_often));
+    assert!(reads_often(&report) && trapped_fields(&report).is_empty(), "{report}");
     Ok(())
 }

@@ -66,6 +66,8 @@ pub struct Bpf {
     pub ledgers: Ledgers,
     pub sizes: Sizes,
     object: Ebpf,
+    /// Programs that are loaded later refer to the ledgers by these descriptors.
+    _ledger_maps: [MapData; 2],
     recipes: HashMap<MapData, Plain<RecipeKey>, Plain<Recipe>>,
     ignored: HashMap<MapData, Plain<Incarnation>, u8>,
     snapshots: RingBuf<MapData>,
@@ -106,13 +108,14 @@ impl Bpf {
             anyhow::bail!("the BPF object's ledgers are not arrays");
         };
         Ok(Self {
-            ledgers: Ledgers::map(controls, entries, cpus, sizes.ledger)?,
+            ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, sizes.ledger)?,
             sizes,
             recipes: take("RECIPES")?.try_into()?,
             ignored: take("IGNORED")?.try_into()?,
             snapshots: take("SNAPSHOTS")?.try_into()?,
             logger: logger.flatten(),
             object,
+            _ledger_maps: [controls, entries],
         })
     }
 
