@@ -3,8 +3,8 @@
 //
 // Usage: gaps compute|contend|switch|wake SECONDS
 #include "../corpus/corpus.h"
+#include <fcntl.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <time.h>
 
 enum {
@@ -65,29 +65,36 @@ static void *answer(void *argument) {
     return NULL;
 }
 
-static bool was_preempted(long *preemptions) {
-    struct rusage usage;
-    require(getrusage(RUSAGE_THREAD, &usage) == 0, "count context switches");
-    const long before = *preemptions;
-    *preemptions = usage.ru_nivcsw;
-    return *preemptions != before;
+// How long this thread has waited for its CPU since the last call.
+static uint64_t new_wait_ns(int schedstat, uint64_t *total_ns) {
+    char text[64] = {0};
+    require(pread(schedstat, text, sizeof text - 1, 0) > 0, "read the scheduler's statistics");
+    const uint64_t before = *total_ns;
+    *total_ns = strtoull(strchr(text, ' '), NULL, 10);
+    return *total_ns - before;
 }
 
-// The profiler's turns are counted by their CPU time, so they are left out here. A step that
-// switches by itself cannot tell them from its own.
+// The profiler's turns are counted by their CPU time, so they are taken out of the gaps. A step that
+// switches by itself cannot tell them from its partner's.
 static void *time_steps(void *argument) {
     struct timer *timer = argument;
-    long preemptions = 0;
+    const int schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
+    uint64_t waited_ns = 0;
     for (uint64_t before = now_ns(); running();) {
         timer->step(timer);
-        const uint64_t after = now_ns();
-        const bool asks = timer->step != call_partner && after - before >= SHORTEST_GAP_NS;
-        const bool is_others_turn = asks && was_preempted(&preemptions);
-        if (shared.measuring && !is_others_turn && after - before < LONGEST_GAP_NS) {
-            timer->steps[(after - before) / BIN_NS]++;
+        uint64_t after = now_ns();
+        uint64_t took = after - before;
+        if (timer->step != call_partner && took >= SHORTEST_GAP_NS) {
+            const uint64_t wait = new_wait_ns(schedstat, &waited_ns);
+            took -= wait < took ? wait : 0;
+            after = now_ns();
         }
-        before = asks ? now_ns() : after;
+        if (shared.measuring && took < LONGEST_GAP_NS) {
+            timer->steps[took / BIN_NS]++;
+        }
+        before = after;
     }
+    close(schedstat);
     return NULL;
 }
 
