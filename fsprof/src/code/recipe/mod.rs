@@ -121,8 +121,9 @@ impl<'a> Writer<'a> {
         let Context { function, position, .. } = *self.context;
         let ends_body = |past: &&Past| past.positions.first().is_some_and(|at| at + 1 == position);
         if let [body] = pasts.iter().filter(ends_body).collect::<Vec<_>>()[..]
-            && body.culprit.is_some()
-            && path::follows_loop_body(function, position)
+            && body
+                .culprit_position()
+                .is_some_and(|at| path::is_in_loop_body(function, at, position))
         {
             let trace = Trace::new(self.context, &body.positions);
             return self.blame(&trace, body.culprit.and_then(|index| trace.past(index)));

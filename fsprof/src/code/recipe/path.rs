@@ -80,9 +80,10 @@ pub fn possible_pasts(function: &Function, position: usize) -> Option<Vec<Past>>
     Some(found)
 }
 
-/// Whether `position` is the test of a loop that is entered by a jump over its body. Control then
-/// comes from the end of the body on every round, and from elsewhere only before the first.
-pub fn follows_loop_body(function: &Function, position: usize) -> bool {
+/// Whether `position` is the test of a loop that is entered by a jump over its body, with `access` in
+/// it. Control then comes from the end of the body on every round, and from elsewhere only before the
+/// first.
+pub fn is_in_loop_body(function: &Function, access: usize, position: usize) -> bool {
     let Some(&[entry, last]) = function.predecessors(position).as_deref() else {
         return false;
     };
@@ -95,7 +96,7 @@ pub fn follows_loop_body(function: &Function, position: usize) -> bool {
     let test_end = (position..function.instructions.len().min(position + LONGEST_PATH))
         .find(|&at| repeats_body(at));
     matches!(function.instructions[entry].flow, Flow::Jump(_))
-        && entry < last
+        && (entry + 1..=last).contains(&access)
         && last + 1 == position
         && function.instructions[last].flow == Flow::Next
         && test_end.is_some()

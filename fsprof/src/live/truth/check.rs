@@ -93,6 +93,8 @@ pub struct Score {
     pub from_registers: Rate,
     pub from_memory: Rate,
     pub callers: Rate,
+    /// Accesses that were blamed although they had not run, in the two ways that are known.
+    pub known_errors: u64,
 }
 
 impl Score {
@@ -107,7 +109,9 @@ impl Score {
                 } else {
                     &mut self.from_registers
                 };
-                if let Some(is_right) = judge(&claim.sighting, past, future) {
+                if is_known_error(&claim.sighting, past, &future[0]) {
+                    self.known_errors += 1;
+                } else if let Some(is_right) = judge(&claim.sighting, past, future) {
                     rate.count(is_right, &future[0], claim.sighting);
                 }
             }
@@ -136,25 +140,29 @@ fn has_returned(call: &Executed, now: &Executed) -> bool {
     now.stack > call.stack || now.stack == call.stack && call.returns_to == Some(now.ip)
 }
 
+/// A loop's test blames the body also on entering the loop, and a string instruction is blamed even
+/// if its count was zero.
+fn is_known_error(sighting: &Sighting, past: &[Moment], now: &Moment) -> bool {
+    let jumped_over = |from: &Moment| {
+        from.executed.always_jumps && (from.executed.ip + 1..now.executed.ip).contains(&sighting.ip)
+    };
+    let last = past.iter().rfind(|moment| moment.executed.ip == sighting.ip);
+    sighting.role == Role::Blamed
+        && (past.last().is_some_and(jumped_over)
+            || last.is_some_and(|it| it.executed.repeats_nothing))
+}
+
 /// Whether the instruction touched that address when it last ran, or does when it next runs.
 /// `None` if the sighting claims no such thing.
 fn judge(sighting: &Sighting, past: &[Moment], future: &[Moment]) -> Option<bool> {
     let is_it = |moment: &&Moment| moment.executed.ip == sighting.ip;
     let touched = |moment: &Moment| moment.executed.addresses.contains(&sighting.address);
     let last = past.iter().rfind(is_it);
-    // A loop's test blames the body, which on entering the loop is known not to have run.
-    let jumped_over = |from: &Moment| {
-        from.executed.always_jumps
-            && (from.executed.ip..future[0].executed.ip).contains(&sighting.ip)
-            && from.executed.ip < sighting.ip
-    };
     // Each round of a string instruction is a step, so a long one pushes the rest out of sight.
     let repeats =
         |steps: &[Moment]| steps.array_windows().any(|[a, b]| a.executed.ip == b.executed.ip);
     match sighting.role {
-        Role::Blamed if last.is_some_and(|it| it.executed.repeats_nothing) => None,
         Role::Bystander if repeats(past) || repeats(future) => None,
-        Role::Blamed if past.last().is_some_and(jumped_over) => None,
         Role::Blamed | Role::Bystander => {
             Some(last.into_iter().chain(future.iter().find(is_it)).any(touched))
         }

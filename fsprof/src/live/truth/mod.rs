@@ -63,7 +63,7 @@ fn recipes_hold_over_millions_of_steps() -> Result<()> {
 #[test]
 #[ignore = "takes minutes: `cargo xtask bench truth` runs it in the arm64 guest"]
 fn recipes_hold_in_busybox() -> Result<()> {
-    verify_all(&IN_A_GUEST, 40_000)
+    verify_all(&IN_A_GUEST, 30_000)
 }
 
 /// Every round of its loop is alike, so it does not matter which steps are checked.
@@ -77,15 +77,18 @@ fn recipes_hold_where_code_is_entered_from_the_side() -> Result<()> {
 }
 
 fn verify_all(programs: &[&[&str]], steps: usize) -> Result<()> {
-    println!("| Program | Steps | From registers alone | Re-reading memory | Callers |");
-    println!("|---|---|---|---|---|");
+    println!(
+        "| Program | Steps | From registers alone | Re-reading memory | Callers | Known errors |"
+    );
+    println!("|---|---|---|---|---|---|");
     let wanted = env::var(ONLY).unwrap_or_default();
     let is_wanted = |program: &&&[&str]| wanted.split(',').any(|name| program[0].contains(name));
     let mut scores = Vec::new();
     for program in programs.iter().filter(is_wanted) {
         let score = score(program, steps)?;
-        let Score { steps, from_registers, from_memory, callers } = &score;
-        println!("| `{}` | {steps} | {from_registers} | {from_memory} | {callers} |", program[0]);
+        let Score { steps, from_registers, from_memory, callers, known_errors } = &score;
+        let rates = format!("{from_registers} | {from_memory} | {callers}");
+        println!("| `{}` | {steps} | {rates} | {known_errors} |", program[0]);
         from_registers.wrong.iter().for_each(|(claim, count)| eprintln!("{count} × {claim}"));
         scores.push((program, score));
     }

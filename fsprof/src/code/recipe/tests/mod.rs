@@ -139,6 +139,14 @@ fn the_test_of_a_loop_only_suspects_a_body_that_can_end_in_two_ways() {
 }
 
 #[test]
+fn the_test_of_a_loop_only_suspects_an_access_that_follows_it() {
+    // jmp test; next: inc rsi; test: cmp rsi,rbp; jae out; cmp byte [rsi],0; je next; out: ret
+    let code = &["eb03", "48ffc6", "4839ee", "7305", "803e00", "74f3", "c3"];
+    let sample = Sample { code, position: 2, registers: &[(RSI, 0x5001)], ..Sample::default() };
+    assert_eq!(sample.sightings(), [(Role::AfterJoin, 0), (Role::Suspect, 0x5000)]);
+}
+
+#[test]
 fn a_loop_in_registers_is_not_unexplained() {
     // cmp [rdi],eax; je outer; outer: nop; inner: dec eax; jne inner; cmp [rdi],eax; jne outer
     let code = &["3907", "7400", "90", "ffc8", "75fc", "3907", "75f7"];
