@@ -30,7 +30,8 @@ fn from_crate(sh: &Shell, out: &Path) -> Result<()> {
     let [common, fsprof] = ["fsprof-common", "fsprof"].map(|name| format!("{name}-{VERSION}"));
     for name in [&common, &fsprof] {
         let archive = target_dir(sh).join("package").join(name).with_added_extension("crate");
-        cmd!(sh, "tar --extract --file {archive} --directory {out}").quiet().run()?;
+        // With the fixed date of an archive's files, cargo would take an earlier build for current.
+        cmd!(sh, "tar --touch --extract --file {archive} --directory {out}").quiet().run()?;
     }
     let patch = format!("patch.crates-io.fsprof-common.path='{}'", out.join(common).display());
     let install = install(sh, &out.join("from-crate")).args(["--config", &patch]);
