@@ -5,34 +5,38 @@ use std::collections::HashSet;
 use std::process::Command;
 
 use anyhow::Result;
-use fsprof_tests::{Guest, Kernel, Launch, paths};
+use fsprof_tests::{Guest, Kernel, Launch, Outcome, paths};
 
 use crate::Options;
 
 const FLAGS: [&str; 3] = ["--ignored", "--nocapture", "--quiet"];
 const IN_A_GUEST: [&str; 4] = ["sort", "gzip", "awk", "SELF"];
 
+/// Prints every table before it fails for a wrong address.
 pub fn run(options: &Options) -> Result<()> {
+    let mut outcomes = Vec::new();
     if options.selects("host") {
         let test = ["test", "--lib", "truth::recipes_hold_over_millions_of_steps", "--"];
-        print_table("This machine", &cargo().args(test).args(FLAGS).read()?);
+        outcomes.push(cargo().args(test).args(FLAGS).finish()?);
+        print_table("This machine", &outcomes);
     }
-    if options.selects("arm64") {
+    let kernels = [("arm64-a72", Kernel::Arm64V6_1), ("arm64-n1", Kernel::Arm64V6_12)];
+    for (name, kernel) in kernels.into_iter().filter(|(name, _)| options.selects(name)) {
         cargo().args(["xtask", "cross", "--unit-tests"]).read()?;
-        for kernel in [Kernel::Arm64V6_1, Kernel::Arm64V6_12] {
-            let rows: Result<String> =
-                IN_A_GUEST.iter().map(|name| step_in_guest(kernel, name)).collect();
-            print_table(&format!("{kernel:?}"), &rows?);
+        let first = outcomes.len();
+        for program in IN_A_GUEST {
+            outcomes.push(step_in_guest(kernel, program)?);
         }
+        print_table(name, &outcomes[first..]);
     }
-    Ok(())
+    outcomes.into_iter().try_for_each(|outcome| outcome.success().map(drop))
 }
 
 /// Together, the programs would take longer than a guest may.
-fn step_in_guest(kernel: Kernel, program: &str) -> Result<String> {
+fn step_in_guest(kernel: Kernel, program: &str) -> Result<Outcome> {
     let test = format!("unit-tests truth::recipes_hold_in_busybox {}", FLAGS.join(" "));
     let guest = Guest::new(kernel)?.program(paths::cross_built("unit-tests")?)?;
-    Ok(guest.run(&format!("FSPROF_TRUTH_ONLY={program} {test}"))?.success()?.outcome.stdout)
+    Ok(guest.run(&format!("FSPROF_TRUTH_ONLY={program} {test}"))?.outcome)
 }
 
 fn cargo() -> Command {
@@ -41,11 +45,12 @@ fn cargo() -> Command {
     cargo
 }
 
-fn print_table(title: &str, output: &str) {
+fn print_table(title: &str, outcomes: &[Outcome]) {
     println!("{title}:\n");
     // Each guest prints the heading anew.
     let mut printed = HashSet::new();
-    for row in output.lines().filter(|&line| line.starts_with('|') && printed.insert(line)) {
+    let lines = outcomes.iter().flat_map(|outcome| outcome.stdout.lines());
+    for row in lines.filter(|&line| line.starts_with('|') && printed.insert(line)) {
         println!("{row}");
     }
     println!();
