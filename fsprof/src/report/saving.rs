@@ -15,9 +15,6 @@ use crate::profile::{Line, Profile};
 
 /// The part of the time at contended accesses that is spent waiting for the line.
 const WAITING: f64 = 0.9;
-/// In its place where several threads store plainly: the timer finds some of their stall in the code
-/// around the stores.
-const WAITING_FOR_STORES: f64 = 1.2;
 /// In its place for a sweep, which would miss the cache without contention too.
 const WAITING_IN_A_SWEEP: f64 = 0.5;
 /// In its place for a displaced stall, which lands on writes that take time of their own.
@@ -53,10 +50,9 @@ impl Saving {
 }
 
 pub fn estimate(profile: &Profile, finding: &Finding) -> Option<Saving> {
-    let is_timer = !profile.run.source.is_hardware();
     let has_false_sharing = finding.lines.iter().any(|line| line.false_part() > 0.0);
     let held: u64 = finding.lines.iter().map(|line| line.rank().weight).sum();
-    if !has_false_sharing || (held == 0 && !is_timer) {
+    if !has_false_sharing || (held == 0 && profile.run.source.is_hardware()) {
         return None;
     }
     let share = |part: &dyn Fn(&Line) -> f64| {
@@ -66,7 +62,7 @@ pub fn estimate(profile: &Profile, finding: &Finding) -> Option<Saving> {
     let estimate = match finding.sweep {
         // Its lines have a sample or two each, which says nothing of who waits for whom.
         Some(_) => finding.impact * WAITING_IN_A_SWEEP,
-        None => share(&|line| waiting(line, is_timer) * explained(line)).min(WAITING),
+        None => share(&|line| waiting(line) * explained(line)),
     };
     let saving = Saving::around(estimate);
     let least_high = share(&|line| real(line.rank().weight)) * LEAST_HIGH;
@@ -77,12 +73,8 @@ pub fn estimate(profile: &Profile, finding: &Finding) -> Option<Saving> {
 }
 
 /// The weight that would go if the line were not contended.
-fn waiting(line: &Line, is_timer: bool) -> f64 {
-    let mut storing = line.accesses.iter().filter(|it| it.is_write() && !it.atomic);
-    let has_rival_stores =
-        storing.next().is_some_and(|first| storing.any(|other| other.thread != first.thread));
-    let direct = if is_timer && has_rival_stores { WAITING_FOR_STORES } else { WAITING };
-    real(line.weight) * direct + real(line.displaced_weight) * WAITING_ELSEWHERE
+fn waiting(line: &Line) -> f64 {
+    real(line.weight) * WAITING + real(line.displaced_weight) * WAITING_ELSEWHERE
 }
 
 /// The part of a line's time that transfers can explain.
@@ -130,20 +122,6 @@ mod tests {
             let accesses = vec![access(0, 1000 - weight, true), access(1, weight, atomic)];
             let line = Line { weight: 1000, samples: 1000, accesses, ..Line::default() };
             assert!((explained(&line) - expected).abs() < 1e-9, "{line:?}");
-        }
-    }
-
-    #[test]
-    fn only_the_plain_stores_of_two_threads_stall_more_than_the_timer_shows() {
-        let waiting = |threads: [usize; 2], atomic, is_timer| {
-            let store = |thread| Access { thread, atomic, writes: 1, ..Access::default() };
-            let accesses = threads.map(store).into();
-            let line = Line { weight: 100, displaced_weight: 10, accesses, ..Line::default() };
-            format!("{:.0}", waiting(&line, is_timer))
-        };
-        assert_eq!(waiting([0, 1], false, true), "128");
-        for usual in [([0, 0], false, true), ([0, 1], true, true), ([0, 1], false, false)] {
-            assert_eq!(waiting(usual.0, usual.1, usual.2), "98");
         }
     }
 
