@@ -14,6 +14,14 @@ struct Arrivals {
     unknown: bool,
 }
 
+/// One way into an instruction, by addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Jump {
+    /// `None` for a call or an indirect jump.
+    pub from: Option<u64>,
+    pub to: u64,
+}
+
 #[derive(Debug)]
 pub struct Function {
     pub architecture: Architecture,
@@ -57,6 +65,16 @@ impl Function {
         if let Some(to) = self.position(address) {
             self.arrivals.entry(to).or_default().unknown = true;
         }
+    }
+
+    /// Every way into one of its instructions, other than from the one before.
+    pub fn jumps(&self) -> impl Iterator<Item = Jump> {
+        let address = |position: usize| Some(self.instructions.get(position)?.address);
+        self.arrivals.iter().flat_map(move |(&to, Arrivals { jumps, unknown })| {
+            let sources = jumps.iter().map(move |&from| address(from));
+            let sources = sources.chain(unknown.then_some(None));
+            sources.filter_map(move |from| Some(Jump { from, to: address(to)? }))
+        })
     }
 
     /// The targets of its jumps that lie outside it.

@@ -1,5 +1,6 @@
 //! Keeps the kernel supplied with recipes, and takes them back when their code goes.
 
+mod far_entries;
 mod reading;
 mod side_entries;
 
@@ -13,7 +14,8 @@ use fsprof_common::sighting::Role;
 use fsprof_common::snapshot::Snapshot;
 use rustc_hash::FxHashMap;
 
-use self::reading::{compile_from_memory, context, decode_around, fingerprint};
+use self::far_entries::FarEntries;
+use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
 use super::bpf::Bpf;
 use crate::code::function::Function;
 use crate::code::recipe::{self, Context};
@@ -32,6 +34,7 @@ pub struct Recipes {
     compiled: FxHashMap<(u64, u64), Box<Recipe>>,
     functions: FxHashMap<(u64, u64), Arc<Function>>,
     cached_instructions: usize,
+    far_entries: FarEntries,
     /// By pid and address: the generation, and when the recipe went in.
     installed: BTreeMap<(u32, u64), (u32, u64)>,
 }
@@ -125,8 +128,7 @@ impl Recipes {
             .function(code.module.serial, image, address)
             .filter(|it| it.position(address).is_some());
         let is_whole = function.is_some();
-        let function = function
-            .or_else(|| decode_around(image.architecture()?, address, read).map(Arc::new))?;
+        let function = function.or_else(|| self.window(code.module.serial, image, address))?;
         let frame = image.frame_at(address);
         let mut context = context(&function, address, frame)?;
         if is_whole && frame.is_none() {
@@ -158,6 +160,14 @@ impl Recipes {
         }
         self.functions.insert((module, start), function.clone());
         Some(function)
+    }
+
+    /// Stands in for a function that is unknown.
+    fn window(&mut self, module: u64, image: &Image, address: u64) -> Option<Arc<Function>> {
+        let read = |address, length| image.bytes_at(address, length);
+        let mut window = decode_around(image.architecture()?, address, WINDOW, read, |_, _| None)?;
+        self.far_entries.mark(&mut window, module, image, address);
+        Some(Arc::new(window))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::image::{FrameRule, ReturnAddress};
 use crate::space::Area;
 
 /// How much is decoded on either side of a sample whose function has no known start.
-const WINDOW: u64 = 512;
+pub const WINDOW: u64 = 512;
 
 /// For generated code, and for files that could not be opened.
 pub fn compile_from_memory(area: &Area, snapshot: &Snapshot, compile: Compiler) -> Option<Recipe> {
@@ -30,22 +30,24 @@ pub fn compile_from_memory(area: &Area, snapshot: &Snapshot, compile: Compiler) 
         bytes.truncate(length);
         Some(bytes)
     };
-    let function = decode_around(Architecture::HOST, ip, read)?;
+    let function = decode_around(Architecture::HOST, ip, WINDOW, read, |_, _| None)?;
     Some(Recipe { fingerprint: fingerprint(ip, read)?, ..compile(&context(&function, ip, None)?) })
 }
 
-/// Decodes from the earliest byte that leads to `address`. Instruction streams that start at
-/// different bytes soon agree, but jumps from outside the window stay unseen.
+/// Decodes up to `reach` bytes on either side of `address`, from the earliest byte that leads to it.
+/// Instruction streams that start at different bytes soon agree. `read_data` finds jump tables.
 pub fn decode_around(
     architecture: Architecture,
     address: u64,
+    reach: u64,
     read: impl Fn(u64, usize) -> Option<Vec<u8>>,
+    read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,
 ) -> Option<Function> {
-    let halved = std::iter::successors(Some(WINDOW), |&before| (before > 0).then_some(before / 2));
+    let halved = std::iter::successors(Some(reach), |&before| (before > 0).then_some(before / 2));
     halved.flat_map(|before| (before.saturating_sub(3)..=before).rev()).find_map(|before| {
         let start = address.checked_sub(before)?;
-        let bytes = read(start, usize::try_from(before + WINDOW).ok()?)?;
-        Some(Function::decode(architecture, &bytes, start, |_, _| None))
+        let bytes = read(start, usize::try_from(before + reach).ok()?)?;
+        Some(Function::decode(architecture, &bytes, start, &read_data))
             .filter(|it| it.position(address).is_some())
     })
 }

@@ -8,6 +8,7 @@ mod check;
 mod tracee;
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -66,10 +67,19 @@ fn recipes_hold_in_busybox() -> Result<()> {
     verify_all(&IN_A_GUEST, 30_000)
 }
 
-/// Every round of its loop is alike, so it does not matter which steps are checked.
 #[test]
 fn recipes_hold_where_code_is_entered_from_the_side() -> Result<()> {
-    let program = need!(Workload::new("side_entry.c").flags(["-O2"]).build());
+    verify_loop(&need!(Workload::new("side_entry.c").flags(["-O2"]).build()))
+}
+
+#[test]
+fn recipes_hold_where_unknown_functions_are_entered_from_afar() -> Result<()> {
+    let bare = ["-O1", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
+    verify_loop(&need!(Workload::new("far_entry.c").flags(bare).build()))
+}
+
+/// The rounds of the program's loop are alike, so it does not matter which steps are checked.
+fn verify_loop(program: &Path) -> Result<()> {
     let Score { from_registers, .. } = score(&[&program.to_string_lossy()], 15_000)?;
     assert!(from_registers.checked > 1000, "it showed too little");
     assert!(from_registers.wrong.is_empty(), "{:#?}", from_registers.wrong);
