@@ -117,6 +117,10 @@ impl Elf {
         (!bytes.is_empty() && !self.has_changed()).then_some(bytes)
     }
 
+    pub fn segment_start(&self, address: u64) -> Option<u64> {
+        Some(self.segment_at(address)?.addresses.start)
+    }
+
     fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.addresses.contains(&address))
     }

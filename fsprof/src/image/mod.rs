@@ -172,6 +172,15 @@ impl Image {
         }
     }
 
+    /// The lowest address from which `bytes_at` reaches the code at `address`.
+    pub fn start_of_bytes_at(&self, address: u64) -> Option<u64> {
+        match &self.0 {
+            Contents::Binary(binary) => binary.file.elf.segment_start(address),
+            Contents::Kernel(kernel) => Some(kernel.function_at(address)?.start),
+            Contents::Generated(_) => None,
+        }
+    }
+
     /// Why `bytes_at` gives nothing at all, with the cure.
     pub fn code_trouble(&self) -> Option<&str> {
         self.as_kernel()?.code_trouble()

@@ -39,7 +39,8 @@ impl FarEntries {
 /// The jumps that matter to any window around the block that holds `address`.
 fn search(image: &Image, address: u64) -> Option<Box<[Jump]>> {
     let read = |address, length| image.bytes_at(address, length);
-    let code = decode_around(image.architecture()?, address, BLOCK + REACH, read, read)?;
+    let lowest = image.start_of_bytes_at(address)?;
+    let code = decode_around(image.architecture()?, lowest, address, BLOCK + REACH, read, read)?;
     let start = address - address % BLOCK;
     let wanted = start.saturating_sub(WINDOW)..start.saturating_add(BLOCK + WINDOW);
     Some(code.jumps().filter(|jump| wanted.contains(&jump.to)).collect())

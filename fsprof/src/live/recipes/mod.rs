@@ -165,7 +165,9 @@ impl Recipes {
     /// Stands in for a function that is unknown.
     fn window(&mut self, module: u64, image: &Image, address: u64) -> Option<Arc<Function>> {
         let read = |address, length| image.bytes_at(address, length);
-        let mut window = decode_around(image.architecture()?, address, WINDOW, read, |_, _| None)?;
+        let lowest = image.start_of_bytes_at(address)?;
+        let mut window =
+            decode_around(image.architecture()?, lowest, address, WINDOW, read, |_, _| None)?;
         self.far_entries.mark(&mut window, module, image, address);
         Some(Arc::new(window))
     }

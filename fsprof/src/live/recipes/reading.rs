@@ -24,44 +24,34 @@ pub fn compile_from_memory(area: &Area, snapshot: &Snapshot, compile: Compiler) 
     let memory = File::open(format!("/proc/{}/mem", snapshot.task.pid)).ok()?;
     let read = |address, length| {
         let mut bytes = vec![0; length];
-        let length = memory
-            .read_at(&mut bytes, Some(address).filter(|&it| it >= area.mapping.start)?)
-            .ok()?;
+        let length = memory.read_at(&mut bytes, address).ok()?;
         bytes.truncate(length);
         Some(bytes)
     };
-    let function = decode_around(Architecture::HOST, ip, WINDOW, read, |_, _| None)?;
+    let function =
+        decode_around(Architecture::HOST, area.mapping.start, ip, WINDOW, read, |_, _| None)?;
     Some(Recipe { fingerprint: fingerprint(ip, read)?, ..compile(&context(&function, ip, None)?) })
 }
 
-/// Decodes up to `reach` bytes on either side of `address`, from the earliest byte that leads to it.
-/// Instruction streams that start at different bytes soon agree. `read_data` finds jump tables.
+/// Decodes up to `reach` bytes on either side of `address`, from the earliest byte that leads to it
+/// and is not below `lowest`. Instruction streams that start at different bytes soon agree.
+/// `read_data` finds jump tables.
 pub fn decode_around(
     architecture: Architecture,
+    lowest: u64,
     address: u64,
     reach: u64,
     read: impl Fn(u64, usize) -> Option<Vec<u8>>,
     read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,
 ) -> Option<Function> {
-    let most = readable_before(address, reach, &read);
+    let most = reach.min(address.checked_sub(lowest)?);
     let halved = std::iter::successors(Some(most), |&before| (before > 0).then_some(before / 2));
     halved.flat_map(|before| (before.saturating_sub(3)..=before).rev()).find_map(|before| {
-        let start = address.checked_sub(before)?;
+        let start = address - before;
         let bytes = read(start, usize::try_from(before + reach).ok()?)?;
         Some(Function::decode(architecture, &bytes, start, &read_data))
             .filter(|it| it.position(address).is_some())
     })
-}
-
-/// How many of the `reach` bytes before `address` can be read in one piece with it.
-fn readable_before(address: u64, reach: u64, read: impl Fn(u64, usize) -> Option<Vec<u8>>) -> u64 {
-    let is_readable = |&before: &u64| {
-        let whole = address.checked_sub(before).zip(usize::try_from(before + 1).ok());
-        whole
-            .is_some_and(|(start, length)| read(start, length).is_some_and(|it| it.len() == length))
-    };
-    let widen = |known: u64, bit: u32| Some(known | 1 << bit).filter(is_readable).unwrap_or(known);
-    Some(reach).filter(is_readable).unwrap_or_else(|| (0..=reach.ilog2()).rev().fold(0, widen))
 }
 
 pub fn context(function: &Function, address: u64, frame: Option<FrameRule>) -> Option<Context<'_>> {
