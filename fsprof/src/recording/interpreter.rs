@@ -14,7 +14,7 @@ use super::sample::{self, Origin, take};
 use super::trace::Trace;
 use crate::perf::{Clock, Record};
 use crate::space::{self, Change};
-use crate::spe::UNKNOWN;
+use crate::spe::{Pauses, UNKNOWN};
 
 /// In cycles. No load takes a third of a second, and one such would hide every other cost.
 const MAX_LATENCY: u64 = 1 << 30;
@@ -47,6 +47,7 @@ pub struct Interpreter {
     pub trace: Option<Trace>,
     pub clock: Option<Clock>,
     pub gaps: Gaps,
+    pub pauses: Pauses,
 }
 
 impl Interpreter {
@@ -125,16 +126,17 @@ impl Interpreter {
     }
 
     fn take_loss(&mut self, Record { kind, mut body, .. }: Record<'_>) -> Result<()> {
+        let Origin { cpu, task, .. } = self.origin(body);
         let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),
             perf::PERF_RECORD_LOST_SAMPLES => (lost_samples, word(0)?),
             perf::PERF_RECORD_AUX => {
-                let flags = word(16)?;
-                let count = |flag| u64::from(flags & u64::from(flag) != 0);
-                *collisions += count(perf::PERF_AUX_FLAG_COLLISION);
-                (overrun, count(perf::PERF_AUX_FLAG_TRUNCATED))
+                let (size, flags) = (word(8)?, word(0)?);
+                *collisions += u64::from(flags & u64::from(perf::PERF_AUX_FLAG_COLLISION) != 0);
+                let buffer = cpu.or(task.map(|it| it.tid)).unwrap_or(UNKNOWN);
+                (overrun, self.pauses.begins(buffer, size, flags).into())
             }
             perf::PERF_RECORD_THROTTLE => (throttled, 1),
             _ => return Ok(()),

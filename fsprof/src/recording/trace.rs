@@ -74,7 +74,8 @@ impl Trace {
     ) {
         let core = self.core_of(stretch.cpu);
         self.traced_cpus.insert(stretch.cpu);
-        let decoder = self.decoders.entry(stretch.stream).or_default();
+        // Streams past the limit can share a decoder, since no record outlasts its stretch.
+        let decoder = self.decoders.entry(stretch.stream.min(MAX_CPUS)).or_default();
         let own_tid = (stretch.cpu == Entry::UNKNOWN_CPU).then_some(stretch.tid);
         self.first_tid.get_or_insert(stretch.tid);
         decoder.feed(bytes, |access| {
@@ -103,7 +104,9 @@ impl Trace {
     }
 
     pub fn switch(&mut self, cpu: u32, time_ns: u64, next: Task) {
-        self.schedules.entry(cpu).or_default().switch(time_ns, next);
+        if cpu < MAX_CPUS {
+            self.schedules.entry(cpu).or_default().switch(time_ns, next);
+        }
     }
 
     pub fn follow(&mut self, change: &Change) {
@@ -177,6 +180,16 @@ mod tests {
 
     fn bytes(words: &[u64]) -> Vec<u8> {
         words.iter().copied().flat_map(u64::to_le_bytes).collect()
+    }
+
+    #[test]
+    fn impossible_cpus_and_streams_take_bounded_memory() {
+        let (mut trace, mut order) = (Trace::default(), Order::default());
+        for id in MAX_CPUS..MAX_CPUS + 100 {
+            trace.switch(id, 1, Task::default());
+            trace.feed(Stretch { stream: id, ..Stretch::default() }, &[], None, &mut order);
+        }
+        assert_eq!((trace.schedules.len(), trace.decoders.len()), (0, 1));
     }
 
     #[test]

@@ -6,8 +6,10 @@
 mod core;
 mod decoder;
 mod packet;
+mod pauses;
 mod schedule;
 
 pub use self::core::Core;
 pub use self::decoder::{Access, Decoder};
+pub use self::pauses::Pauses;
 pub use self::schedule::{Schedule, UNKNOWN};

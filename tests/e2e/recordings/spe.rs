@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use fsprof_tests::perf_data::{Format, Recording, Thread};
+use fsprof_tests::perf_data::{Fields, Format, Recording, Thread};
 use fsprof_tests::{Launch, Result, Status, Verdict, need, paths};
 
 use super::oracle::{Display, Oracle};
@@ -12,6 +12,10 @@ use super::{CODE, HEAP, MAIN, Made, WORKER, notes, record, report};
 const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const UNLISTED_CORE: u64 = 0x610f_0220;
 const UNLISTED_NOTE: &str = "2 of the CPUs are of a kind whose SPE data sources are unknown";
+
+/// Flags of a stretch of trace.
+const TRUNCATED: u64 = 1;
+const COLLISION: u64 = 8;
 
 const LOAD: u8 = 0;
 const STORE: u8 = 1;
@@ -115,8 +119,6 @@ fn an_unlisted_core_gives_cache_levels_as_in_perf() -> Result<()> {
 
 #[test]
 fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
-    const TRUNCATED: u64 = 1;
-    const COLLISION: u64 = 8;
     const NO_PACKET: u8 = 0xff;
     for (flags, is_damaged, dropped, status) in [
         (0, false, 0, Status::Clean),
@@ -127,7 +129,7 @@ fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
         let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
             for thread in [MAIN, WORKER].repeat(500) {
                 recording.trace(thread.cpu, &access(thread, LOAD, HEAP, L1, 4))?;
-                recording.flag_trace(thread, flags)?;
+                recording.flag_trace(thread, 64, flags)?;
                 if is_damaged {
                     recording.trace(thread.cpu, &[NO_PACKET])?;
                 }
@@ -137,6 +139,25 @@ fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
         let report = report(&made.path)?;
         let found = (report.totals.samples, report.totals.dropped, report.status);
         assert_eq!(found, (1000, dropped, status), "flags {flags}, damaged: {is_damaged}");
+    }
+    Ok(())
+}
+
+#[test]
+fn vain_restarts_on_a_full_buffer_are_one_loss() -> Result<()> {
+    // The old fields name no CPU, as when a trace follows threads.
+    for fields in [Fields::Usual, Fields::Old] {
+        let format = Format { midr: Some(NEOVERSE_N1), fields, ..Format::default() };
+        let made = record(format, |recording| {
+            recording.flag_trace(MAIN, 64, TRUNCATED)?;
+            for _ in 0..100 {
+                recording.trace(WORKER.cpu, &access(WORKER, LOAD, HEAP, L1, 4))?;
+                recording.flag_trace(WORKER, 64, 0)?;
+                recording.flag_trace(MAIN, 0, TRUNCATED)?;
+            }
+            recording.flag_trace(WORKER, 0, TRUNCATED)
+        })?;
+        assert_eq!(report(&made.path)?.totals.dropped, 2, "{fields:?}");
     }
     Ok(())
 }

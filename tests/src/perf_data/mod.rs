@@ -158,9 +158,9 @@ impl Recording {
         self.container.tool_record(71, &header.halves([cpu, u32::MAX, cpu, 0]), &trace)
     }
 
-    /// Says that the hardware has written some trace, with these `PERF_AUX_FLAG_*`.
-    pub fn flag_trace(&mut self, thread: Thread, flags: u64) -> Result<()> {
-        let (offset, size) = (0, 64);
+    /// Says that the hardware has written `size` bytes of trace, with these `PERF_AUX_FLAG_*`.
+    pub fn flag_trace(&mut self, thread: Thread, size: u64, flags: u64) -> Result<()> {
+        let offset = 0;
         self.announce(thread, 11, 0, Bytes::default().words([offset, size, flags]))
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::live::source::Traced;
 use crate::perf::{Batch, Clocks, Record};
 use crate::profile::Loss;
-use crate::spe::{Access, Core, Decoder, Schedule, UNKNOWN};
+use crate::spe::{Access, Core, Decoder, Pauses, Schedule, UNKNOWN};
 
 /// What ends each record: the running thread, then the time.
 pub const TRAILER: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
@@ -77,7 +77,7 @@ struct Journal {
     /// Whether the schedule goes back to the first sample.
     has_beginning: bool,
     latest_ns: Option<u64>,
-    is_paused: bool,
+    pauses: Pauses,
     /// Where in the trace the hardware broke off in the middle of a record.
     cuts: Vec<u64>,
 }
@@ -113,10 +113,7 @@ impl Journal {
                 let has = |flag| flags & u64::from(flag) != 0;
                 self.cuts
                     .extend(has(abi::PERF_AUX_FLAG_PARTIAL).then_some(offset.saturating_add(size)));
-                // Some kernels leave the event enabled, and report each vain restart.
-                let goes_on = self.is_paused && size == 0;
-                self.is_paused = has(abi::PERF_AUX_FLAG_TRUNCATED);
-                visit(Traced::Lost(Loss::RingFull, (self.is_paused && !goes_on).into()));
+                visit(Traced::Lost(Loss::RingFull, self.pauses.begins(0, size, flags).into()));
                 visit(Traced::Lost(Loss::Collision, has(abi::PERF_AUX_FLAG_COLLISION).into()));
                 return Ok(());
             }
