@@ -60,6 +60,12 @@ pub(crate) fn build_unit_tests(sh: &Shell) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Covers the code that only arm64 compiles.
+pub(crate) fn lint(sh: &Shell) -> Result<()> {
+    let clippy = cargo(sh, "clippy")?.args(["--package", "fsprof", "--all-targets"]);
+    Ok(clippy.args(["--", "-D", "warnings"]).run()?)
+}
+
 /// Makes `bin/gcc` and the like in the compiler's bundle, which work wherever it lies.
 pub(crate) fn add_launchers(sh: &Shell, bundle: &Path) -> Result<()> {
     for tool in TOOLS {

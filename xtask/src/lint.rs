@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, setup, target_dir};
+use crate::{bpf, cross, setup, target_dir};
 
 type Linter = fn(&Shell) -> Result<()>;
 
-const LINTERS: [(&str, Linter); 7] = [
+const LINTERS: [(&str, Linter); 8] = [
     ("crates", crates),
+    ("arm64", cross::lint),
     ("BPF", bpf::lint_all),
     ("Rust programs", rust_programs),
     ("C and C++", c_and_cpp),
