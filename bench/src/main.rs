@@ -13,9 +13,11 @@ mod overhead;
 mod profiler;
 mod real;
 mod report;
+mod scale;
 mod soak;
 mod start;
 mod truth;
+mod unit_test;
 mod usage;
 
 use std::path::PathBuf;
@@ -40,6 +42,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
     ("memory", memory::run),
     ("report", report::run),
+    ("scale", scale::run),
     ("names", names::run),
     (SOAK, soak::run),
 ];

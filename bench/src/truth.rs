@@ -1,23 +1,19 @@
 //! Runs the long form of the test that checks recovered addresses by single-stepping real code, on
 //! this machine and in the arm64 guest.
 
-use std::collections::HashSet;
-use std::process::Command;
-
 use anyhow::Result;
 use fsprof_tests::{Guest, Kernel, Launch, Outcome, paths};
 
 use crate::Options;
+use crate::unit_test::{self, FLAGS, cargo, print_table};
 
-const FLAGS: [&str; 3] = ["--ignored", "--nocapture", "--quiet"];
 const IN_A_GUEST: [&str; 4] = ["sort", "gzip", "awk", "SELF"];
 
 /// Prints every table before it fails for a wrong address.
 pub fn run(options: &Options) -> Result<()> {
     let mut outcomes = Vec::new();
     if options.selects("host") {
-        let test = ["test", "--lib", "truth::recipes_hold_over_millions_of_steps", "--"];
-        outcomes.push(cargo().args(test).args(FLAGS).finish()?);
+        outcomes.push(unit_test::run("truth::recipes_hold_over_millions_of_steps")?);
         print_table("This machine", &outcomes);
     }
     let kernels = [("arm64-a72", Kernel::Arm64V6_1), ("arm64-n1", Kernel::Arm64V6_12)];
@@ -37,21 +33,4 @@ fn step_in_guest(kernel: Kernel, program: &str) -> Result<Outcome> {
     let test = format!("unit-tests truth::recipes_hold_in_busybox {}", FLAGS.join(" "));
     let guest = Guest::new(kernel)?.program(paths::cross_built("unit-tests")?)?;
     Ok(guest.run(&format!("FSPROF_TRUTH_ONLY={program} {test}"))?.outcome)
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(paths::workspace());
-    cargo
-}
-
-fn print_table(title: &str, outcomes: &[Outcome]) {
-    println!("{title}:\n");
-    // Each guest prints the heading anew.
-    let mut printed = HashSet::new();
-    let lines = outcomes.iter().flat_map(|outcome| outcome.stdout.lines());
-    for row in lines.filter(|&line| line.starts_with('|') && printed.insert(line)) {
-        println!("{row}");
-    }
-    println!();
 }

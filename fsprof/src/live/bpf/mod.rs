@@ -2,6 +2,8 @@
 
 mod ledgers;
 mod offsets;
+#[cfg(test)]
+mod scale;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,0 +1,195 @@
+//! Takes the maps of a simulated large machine through the tally, the analysis and the reports.
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fsprof_common::ledger::Control;
+use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
+
+use super::Sizes;
+use super::ledgers::Ledgers;
+use crate::analysis;
+use crate::profile::{Cpu, Profile, Run, Verdict};
+use crate::render::terminal::Screen;
+use crate::render::{html, json, pprof, text};
+use crate::report::{Filter, Report};
+use crate::space::NoBinaries;
+use crate::tally::{Limits, Tally};
+
+const THREADS_PER_CPU: u32 = 40;
+/// Each samples every thread once.
+const DRAINS: u64 = 16;
+const SLOT_NS: u64 = 1 << 21;
+const DATA: u64 = 0x10_0000;
+
+#[derive(Clone, Copy, Debug)]
+enum Pattern {
+    OneWord,
+    PackedCounters,
+    AlternateElements,
+}
+
+impl Pattern {
+    const ALL: [Self; 3] = [Self::OneWord, Self::PackedCounters, Self::AlternateElements];
+
+    fn element(self, thread: u32, threads: u32, drain: u64) -> u64 {
+        match self {
+            Self::OneWord => 0,
+            Self::PackedCounters => thread.into(),
+            Self::AlternateElements => u64::from(thread) + u64::from(threads) * drain,
+        }
+    }
+
+    fn verdict(self) -> Verdict {
+        match self {
+            Self::OneWord => Verdict::TrueSharing,
+            Self::PackedCounters | Self::AlternateElements => Verdict::FalseSharing,
+        }
+    }
+}
+
+/// Files stand in for the maps.
+struct Machine {
+    cpus: u32,
+    capacity: u32,
+    controls: File,
+    entries: File,
+}
+
+impl Machine {
+    fn new(cpus: u32) -> Result<Self> {
+        let capacity = Sizes::new(cpus as usize, 400).ledger;
+        let (controls, entries) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let machine = Self { cpus, capacity, controls, entries };
+        machine.controls.set_len(Self::control_start(cpus))?;
+        machine.entries.set_len(machine.ledger_start(cpus, 0))?;
+        Ok(machine)
+    }
+
+    fn control_start(cpu: u32) -> u64 {
+        u64::from(cpu) * size_of::<Control>() as u64
+    }
+
+    fn ledger_start(&self, cpu: u32, side: u64) -> u64 {
+        (u64::from(cpu) * 2 + side) * u64::from(self.capacity) * size_of::<Entry>() as u64
+    }
+
+    /// Does what the BPF program does before a drain, while each CPU's threads take turns.
+    fn sample(&self, pattern: Pattern, drain: u64) -> Result<()> {
+        let side = drain % 2;
+        let length = offset_of!(Control, lengths) as u64 + side * size_of::<u64>() as u64;
+        for cpu in 0..self.cpus {
+            let entry = |turn: u32| {
+                let thread = cpu + self.cpus * turn;
+                let element = pattern.element(thread, self.cpus * THREADS_PER_CPU, drain);
+                let sighting = Sighting {
+                    address: DATA + 8 * element,
+                    task: Task { pid: 1, tid: 1 + thread, generation: 0 },
+                    size: 8,
+                    role: Role::Blamed,
+                    usage: Usage::Atomic,
+                    ..Sighting::default()
+                };
+                let slot = drain * u64::from(THREADS_PER_CPU) + u64::from(turn);
+                Entry::single(sighting, slot * SLOT_NS, cpu, SLOT_NS)
+            };
+            let ledger: Vec<_> = (0..THREADS_PER_CPU).map(entry).collect();
+            self.entries
+                .write_all_at(bytemuck::cast_slice(&ledger), self.ledger_start(cpu, side))?;
+            let count = u64::from(THREADS_PER_CPU).to_ne_bytes();
+            self.controls.write_all_at(&count, Self::control_start(cpu) + length)?;
+        }
+        Ok(())
+    }
+}
+
+/// Checks the result, and gives the times of draining, judging and reporting.
+fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
+    let machine = Machine::new(cpus)?;
+    let (controls, entries) = (machine.controls.as_fd(), machine.entries.as_fd());
+    let mut ledgers = Ledgers::map(controls, entries, cpus, machine.capacity)?;
+    let mut tally = Tally::new(64, SLOT_NS, Limits::live(cpus as usize), Box::new(NoBinaries));
+
+    let mut draining = Duration::ZERO;
+    for drain in 0..DRAINS {
+        machine.sample(pattern, drain)?;
+        let (start, mut drained) = (Instant::now(), Vec::new());
+        ledgers.drain(|entry| drained.push(entry));
+        drained.sort_by_key(|entry| entry.first_ns);
+        for entry in &drained {
+            tally.add(entry);
+        }
+        draining += start.elapsed();
+    }
+    ledgers.drain(|entry| panic!("{entry:?} was drained twice"));
+
+    let all_cpus = (0..cpus).map(|id| Cpu { id, core: Some(id), node: Some(0) }).collect();
+    let start = Instant::now();
+    let (profile, _) =
+        analysis::profile(&mut tally, Run { line_size: 64, cpus: all_cpus, ..Run::default() });
+    let judging = start.elapsed();
+
+    let threads = u64::from(cpus * THREADS_PER_CPU);
+    assert_eq!(tally.roster.all_sampled().len() as u64, threads, "{pattern:?}");
+    assert_eq!(profile.totals.samples, DRAINS * threads, "{pattern:?}");
+    assert_eq!(profile.lines[0].verdict, pattern.verdict(), "{pattern:?}");
+
+    let start = Instant::now();
+    draw_in_every_format(&profile)?;
+    Ok([draining, judging, start.elapsed()])
+}
+
+fn best_of_three(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
+    (0..3).try_fold([Duration::MAX; 3], |best, _| {
+        let times = simulate(cpus, pattern)?;
+        Ok(std::array::from_fn(|step| best[step].min(times[step])))
+    })
+}
+
+fn draw_in_every_format(profile: &Profile) -> Result<()> {
+    let report = Report::new(profile, &Filter::default());
+    assert_eq!(report.findings.len(), 1);
+    text::report(&report, Screen::plain(100));
+    json::report(&report)?;
+    html::report(&report)?;
+    pprof::report(&report)?;
+    Ok(())
+}
+
+#[test]
+fn the_maps_of_256_cpus_and_10_000_threads_give_one_finding() -> Result<()> {
+    Pattern::ALL.into_iter().try_for_each(|pattern| simulate(256, pattern).map(drop))
+}
+
+#[test]
+fn maps_grow_with_cpus_and_rate() {
+    let [small, many, fast] =
+        [(2, 400), (256, 400), (2, 4000)].map(|(cpus, hz)| Sizes::new(cpus, hz));
+    assert_eq!((many.ledger, fast.ledger), (small.ledger, 10 * small.ledger));
+    assert!(many.recipes > small.recipes);
+    assert!(many.snapshot_bytes.min(fast.snapshot_bytes) > small.snapshot_bytes);
+}
+
+#[test]
+#[ignore = "measures time: `cargo xtask bench scale` runs it"]
+fn time_per_sample() -> Result<()> {
+    const FEW_CPUS: u32 = 64;
+    println!("\n| Threads write | CPUs | Threads | Drain and tally | Analysis | Reports |");
+    println!("|---|---|---|---|---|---|");
+    for pattern in Pattern::ALL {
+        let small = best_of_three(FEW_CPUS, pattern)?;
+        for times in [4, 16] {
+            let cpus = times * FEW_CPUS;
+            let growth: Vec<_> = (best_of_three(cpus, pattern)?.into_iter().zip(small))
+                .map(|(large, small)| format!("{:.1}", large.div_duration_f64(small * times)))
+                .collect();
+            let threads = cpus * THREADS_PER_CPU;
+            println!("| {pattern:?} | {cpus} | {threads} | {} |", growth.join(" | "));
+        }
+    }
+    Ok(())
+}
