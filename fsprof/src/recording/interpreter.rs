@@ -118,15 +118,19 @@ impl Interpreter {
             | perf::PERF_RECORD_SWITCH_CPU_WIDE
             | perf::PERF_RECORD_ITRACE_START => self.take_switch(record)?,
             _ => {
-                self.take_loss(record)?;
-                self.take_change(record)?;
+                let origin = self.origin(body);
+                self.take_loss(record, origin)?;
+                self.take_change(record, origin.time_ns)?;
             }
         }
         Ok(())
     }
 
-    fn take_loss(&mut self, Record { kind, mut body, .. }: Record<'_>) -> Result<()> {
-        let Origin { cpu, task, .. } = self.origin(body);
+    fn take_loss(
+        &mut self,
+        Record { kind, mut body, .. }: Record<'_>,
+        origin: Origin,
+    ) -> Result<()> {
         let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
@@ -135,7 +139,7 @@ impl Interpreter {
             perf::PERF_RECORD_AUX => {
                 let (size, flags) = (word(8)?, word(0)?);
                 *collisions += u64::from(flags & u64::from(perf::PERF_AUX_FLAG_COLLISION) != 0);
-                let buffer = cpu.or(task.map(|it| it.tid)).unwrap_or(UNKNOWN);
+                let buffer = origin.cpu.or(origin.task.map(|it| it.tid)).unwrap_or(UNKNOWN);
                 (overrun, self.pauses.begins(buffer, size, flags).into())
             }
             perf::PERF_RECORD_THROTTLE => (throttled, 1),
@@ -146,7 +150,11 @@ impl Interpreter {
         Ok(())
     }
 
-    fn take_change(&mut self, Record { kind, misc, body }: Record<'_>) -> Result<()> {
+    fn take_change(
+        &mut self,
+        Record { kind, misc, body }: Record<'_>,
+        time_ns: Option<u64>,
+    ) -> Result<()> {
         let change = match space::record::parse(kind, misc, body)? {
             // A process that was already running has its own mappings listed, not its parent's.
             Some(Change::Fork { pid, tid, .. })
@@ -157,7 +165,7 @@ impl Interpreter {
             Some(change) if !is_from_guest(misc) => change,
             _ => return Ok(()),
         };
-        self.order.push_change(self.origin(body).time_ns, change);
+        self.order.push_change(time_ns, change);
         Ok(())
     }
 
