@@ -22,7 +22,7 @@ pub fn scramble(value: u64, rounds: u32) -> u64 {
 }
 
 /// Repeats two steps, on a thread each, for as many seconds as the first argument says.
-pub fn run_pair<T>(culprit: &T, first: impl Fn(u64) + Send, second: impl Fn(u64) + Send) {
+pub fn run_pair<T>(culprit: &T, first: impl FnMut(u64) + Send, second: impl FnMut(u64) + Send) {
     println!("culprit {} {}", ptr::from_ref(culprit).addr(), size_of::<T>());
     let seconds = env::args().nth(1).map_or(2.0, |text| text.parse().expect("seconds"));
     thread::scope(|scope| {
@@ -35,7 +35,7 @@ pub fn run_pair<T>(culprit: &T, first: impl Fn(u64) + Send, second: impl Fn(u64)
     });
 }
 
-fn repeat(step: impl Fn(u64)) -> u64 {
+fn repeat(mut step: impl FnMut(u64)) -> u64 {
     let mut done = 0;
     while !EXPIRED.0.load(Ordering::Acquire) {
         step(done);

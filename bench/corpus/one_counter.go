@@ -1,17 +1,27 @@
-// Two goroutines draw request ids from one counter: true sharing, which no padding cures.
+// Two goroutines draw request ids from one counter: true sharing, which no padding cures. The twin
+// gives each its own.
 package main
 
 import "sync/atomic"
 
-var nextID atomic.Uint64
+type sequence struct {
+	_    [64]byte
+	next atomic.Uint64
+	_    [64]byte
+}
 
-func handle() (requests uint64) {
+func (s *sequence) handle() (requests uint64) {
 	for ; running(); requests++ {
-		scramble(nextID.Add(1), 20)
+		scramble(s.next.Add(1), 20)
 	}
 	return requests
 }
 
 func main() {
-	runPair(&nextID, handle, handle)
+	first := new(sequence)
+	second := first
+	if fixed {
+		second = new(sequence)
+	}
+	runPair(first, first.handle, second.handle)
 }
