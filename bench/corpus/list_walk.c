@@ -42,7 +42,7 @@ static uint64_t make_passes(int worker) {
 }
 
 int main(int argc, char **argv) {
-    uint32_t order[TIMERS];
+    uint32_t order[TIMERS] = {0};
     shuffle(order, TIMERS);
     for (int i = 0; i < TIMERS; i++) {
         timers[order[i]].next = &timers[order[(i + 1) % TIMERS]];
