@@ -63,9 +63,17 @@ struct Options {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
 
-    /// Keep the profiles here. `accuracy` scores those that it finds instead of taking them again
+    /// Keep the profiles here. `accuracy` scores the runs that it finds instead of repeating them
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
+
+    /// Score only this set of `accuracy`'s programs [default: both, apart]
+    #[arg(long)]
+    set: Option<accuracy::Set>,
+
+    /// Let `accuracy` time each twin without also profiling it
+    #[arg(long)]
+    skip_twin_profiles: bool,
 }
 
 impl Options {

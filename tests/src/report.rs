@@ -86,6 +86,7 @@ pub struct Saving {
 #[derive(Debug, Deserialize)]
 pub struct Advice {
     pub summary: String,
+    pub remedy: String,
 }
 
 #[derive(Debug, Deserialize)]

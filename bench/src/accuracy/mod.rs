@@ -1,55 +1,91 @@
-//! Profiles programs with known answers at default settings, and counts what is found, what is
-//! missed and what is wrongly reported.
-//!
-//! The profiled runs also give each twin's speed-up, so nothing runs twice.
+//! Profiles programs with known answers at default settings, and compares what fsprof predicts with
+//! what their fixed twins gain. `bench/corpus/README.md` defines the measures.
 
-mod cases;
+mod case;
+mod measures;
+mod reading;
+mod round;
 mod score;
-mod trial;
+mod summary;
+mod testimony;
+mod tuned;
+mod unseen;
 
-use std::fs;
-use std::path::{self, Path};
+use std::{fs, path};
 
-use anyhow::{Result, ensure};
-use fsprof_tests::Status;
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use tempfile::TempDir;
 
-use self::cases::{Answer, CASES, Case, Twin};
-use self::score::{Score, Summary};
-use self::trial::Trial;
+use self::case::Case;
+use self::round::Runner;
+use self::score::Score;
+use self::summary::Summary;
 use crate::Options;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Set {
+    /// The programs that the analysis was developed against
+    Tuned,
+    /// The programs that were held out
+    Unseen,
+}
+
+impl Set {
+    fn cases(self) -> &'static [Case] {
+        match self {
+            Self::Tuned => tuned::CASES,
+            Self::Unseen => unseen::CASES,
+        }
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
-    let cases = CASES.iter().filter(|case| options.selects(case.name()));
-    let mut scores: Vec<Score> = cases.copied().map(Score::new).collect();
-    ensure!(!scores.is_empty(), "no program's name contains what --only asks for");
     let scratch = TempDir::new()?;
     let dir = path::absolute(options.keep.as_deref().unwrap_or(scratch.path()))?;
     fs::create_dir_all(&dir)?;
+    let runner = Runner { dir, profiles_twins: !options.skip_twin_profiles };
 
-    // Rounds are the outer loop, so that a disturbance does not fall on one case alone.
-    for round in 1..=options.rounds_or(10) {
-        for score in &mut scores {
-            let twins = score.case.twins().iter();
-            let trials = twins.map(|&twin| announced_trial(&score.case, twin, round, &dir));
-            score.add(&trials.collect::<Result<Vec<_>>>()?);
+    let mut has_scored = false;
+    for set in options.set.map_or(Set::value_variants().to_vec(), |set| vec![set]) {
+        let cases = set.cases().iter().filter(|case| options.selects(case.name()));
+        let mut scores: Vec<Score> = cases.copied().map(Score::new).collect();
+        if !scores.is_empty() {
+            play_rounds(&runner, options.rounds_or(5), &mut scores)?;
+            println!("### {set:?}\n\n{}", Summary(&scores));
+            has_scored = true;
         }
     }
-    println!("{}", Summary(&scores));
+    ensure!(has_scored, "no program's name contains what --only asks for");
     Ok(())
 }
 
-fn announced_trial(case: &Case, twin: Twin, round: u32, dir: &Path) -> Result<Trial> {
-    let trial = Trial::take(case, twin, round, dir)?;
-    let should_hit = twin == Twin::Original && case.answer != Answer::Nothing;
-    let outcome = match (trial.false_alarms().next(), trial.hit()) {
-        (Some(alarm), _) => format!("FALSE ALARM {alarm:?}"),
-        (None, Some(_)) => "found".into(),
-        (None, None) if should_hit => format!("MISSED ({:?})", trial.report.status),
-        (None, None) if trial.report.status == Status::Inconclusive => "INCONCLUSIVE".into(),
-        (None, None) => "no alarm".into(),
-    };
-    let samples = trial.report.totals.samples;
-    eprintln!("round {round}, {} ({twin:?}), {samples} samples: {outcome}", case.name());
-    Ok(trial)
+/// Rounds are the outer loop, so that a disturbance does not fall on one case alone.
+fn play_rounds(runner: &Runner, rounds: u32, scores: &mut [Score]) -> Result<()> {
+    for number in 1..=rounds {
+        for score in &mut *scores {
+            let name = score.case.name();
+            let round = runner.play(&score.case, number).with_context(|| format!("in {name}"))?;
+            eprintln!("round {number}, {name}: {round}");
+            score.rounds.push(round);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Kept runs are filed by name.
+    #[test]
+    fn every_case_has_a_source_and_a_name_of_its_own() {
+        let mut names = BTreeSet::new();
+        for case in Set::value_variants().iter().flat_map(|set| set.cases()) {
+            assert!(case.path().is_file(), "{case:?}");
+            assert!(names.insert(case.name()), "{case:?}");
+        }
+    }
 }

@@ -1,0 +1,150 @@
+//! A program whose answer is known, and how to build it and its twin.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fsprof_tests::{Workload, paths};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The program falsely shares the memory that it names, and its twin does not.
+    FalseSharing,
+    /// It truly shares that memory, and its twin gives each thread a copy.
+    TrueSharing,
+    /// Nothing is worth fixing.
+    Nothing,
+    /// Its threads sleep on a lock. What its twin gains is waiting, which fsprof does not predict.
+    Sleeping,
+}
+
+/// A kind of change that a report can advise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Split,
+    MoveOut,
+    PadElements,
+    AlignObjects,
+    AlignAllocation,
+    Partition,
+    ShareLess,
+}
+
+impl Remedy {
+    fn json_name(self) -> &'static str {
+        match self {
+            Self::Split => "split",
+            Self::MoveOut => "move-out",
+            Self::PadElements => "pad-elements",
+            Self::AlignObjects => "align-objects",
+            Self::AlignAllocation => "align-allocation",
+            Self::Partition => "partition",
+            Self::ShareLess => "share-less",
+        }
+    }
+}
+
+/// Aligning the type of an array's elements is the edit that both of these ask for.
+pub const ALIGNED_ELEMENTS: &[Remedy] = &[Remedy::PadElements, Remedy::AlignObjects];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variant {
+    Original,
+    Twin,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    /// Relative to `bench/corpus`.
+    source: &'static str,
+    optimization: &'static str,
+    pub answer: Answer,
+    /// The remedies that describe the twin's change. Without any, there is no twin.
+    remedies: &'static [Remedy],
+    /// Whether true sharing remains in the twin, so that a finding of it is right in both.
+    pub shares_truly: bool,
+    is_thin: bool,
+}
+
+impl Case {
+    pub const fn innocent(source: &'static str) -> Self {
+        Self {
+            source,
+            optimization: "-O2",
+            answer: Answer::Nothing,
+            remedies: &[],
+            shares_truly: false,
+            is_thin: false,
+        }
+    }
+
+    pub const fn falsely(source: &'static str, remedies: &'static [Remedy]) -> Self {
+        Self { answer: Answer::FalseSharing, ..Self::innocent(source) }.with_twin(remedies)
+    }
+
+    pub const fn truly(source: &'static str) -> Self {
+        Self { answer: Answer::TrueSharing, ..Self::innocent(source) }
+            .with_twin(&[Remedy::ShareLess])
+    }
+
+    pub const fn sleeping(source: &'static str) -> Self {
+        Self { answer: Answer::Sleeping, ..Self::truly(source) }.and_truly()
+    }
+
+    pub const fn with_twin(self, remedies: &'static [Remedy]) -> Self {
+        Self { remedies, ..self }
+    }
+
+    pub const fn and_truly(self) -> Self {
+        Self { shares_truly: true, ..self }
+    }
+
+    pub const fn built_with(self, optimization: &'static str) -> Self {
+        Self { optimization, ..self }
+    }
+
+    /// Its sharing gets few samples a line, so it is profiled for longer.
+    pub const fn thin(self) -> Self {
+        Self { is_thin: true, ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.source.rsplit_once('/').map_or(self.source, |(_, name)| name)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        paths::workspace().join("bench/corpus").join(self.source)
+    }
+
+    pub fn profiled_seconds(&self) -> u32 {
+        if self.is_thin { 10 } else { 2 }
+    }
+
+    pub fn has_twin(&self) -> bool {
+        !self.remedies.is_empty()
+    }
+
+    pub fn twin_unshares(&self) -> bool {
+        self.remedies.contains(&Remedy::ShareLess)
+    }
+
+    /// `remedy` is as the JSON report names it.
+    pub fn twin_applies(&self, remedy: &str) -> bool {
+        self.remedies.iter().any(|applied| applied.json_name() == remedy)
+    }
+
+    pub fn build(&self, variant: Variant) -> Result<PathBuf> {
+        let path = self.path();
+        let workload = Workload::new(&path);
+        // Go takes the files of a program from one directory only.
+        let go = |padding| [path.with_file_name("corpus.go"), path.with_file_name(padding)];
+        match (path.extension().and_then(|text| text.to_str()), variant) {
+            (Some("go"), Variant::Original) => workload.flags(go("corpus_shared.go")),
+            (Some("go"), Variant::Twin) => workload.flags(go("corpus_fixed.go")),
+            (Some("rs"), Variant::Original) => workload.flags(["-O"]),
+            (Some("rs"), Variant::Twin) => workload.flags(["-O", r#"--cfg=feature="fixed""#]),
+            (_, Variant::Original) => workload.flags([self.optimization, "-lm"]),
+            (_, Variant::Twin) => workload.flags([self.optimization, "-lm", "-DFIXED"]),
+        }
+        .build()
+    }
+}
