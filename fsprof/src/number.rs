@@ -10,6 +10,17 @@ pub fn real(count: u64) -> f64 {
     count as f64
 }
 
+/// The nearest count.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+pub fn whole(number: f64) -> u64 {
+    number.round() as u64
+}
+
+/// `part / whole`, or 0 if there is no whole.
+pub fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
 /// `part / whole`, or 0 if there is no whole.
 pub fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { real(part) / real(whole) }

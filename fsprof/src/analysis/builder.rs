@@ -7,8 +7,10 @@ use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Usage};
 use rustc_hash::FxHashMap;
 
-use super::{Accesses, Images, Judged};
-use crate::profile::{self, Access, Address, HotSite, Line, Profile, Region, Site, Thread};
+use super::{Accesses, Images, Seen};
+use crate::profile::{
+    self, Access, Address, Basis, HotSite, Line, Profile, Region, Site, Thread, Verdict,
+};
 use crate::space::Module;
 use crate::tally::{AccessCount, AccessKey, Home, Sampled, SiteId, SiteRecord, Tally, ThreadId};
 
@@ -31,27 +33,24 @@ impl<'a> Builder<'a> {
         Self { tally, profile, images, threads, sites, modules }
     }
 
-    pub fn add_line(&mut self, judged: &Judged<'_>) {
-        let count = judged.evidence.count;
-        let accesses = self.accesses(judged.evidence.accesses);
+    pub fn add_line(&mut self, seen: &Seen<'_>, verdict: Verdict, basis: Option<Basis>) {
+        let count = seen.count;
+        let accesses = self.accesses(seen.accesses);
         let start = |access: &Access| access.address.0.wrapping_sub(access.offset.into());
         let line = Line {
-            address: Address(accesses.first().map_or(judged.evidence.key.start, start)),
-            shared_memory: judged.evidence.key.object.is_shared(),
-            verdict: judged.judgement.verdict,
-            basis: judged.judgement.basis,
-            false_share: judged.judgement.false_share,
+            address: Address(accesses.first().map_or(seen.key.start, start)),
+            shared_memory: seen.key.object.is_shared(),
+            verdict,
+            basis,
             siblings_only: self.are_siblings(&accesses),
             samples: count.classes.samples(),
             weight: count.classes.weight(),
-            displaced_weight: judged.displaced_weight,
             counters: count.classes.counters(),
-            timeline: if judged.is_contended() {
+            timeline: if verdict.is_contended() {
                 count.timeline.steps(self.tally.counts.last_slot)
             } else {
                 Vec::new()
             },
-            sweep: judged.sweep,
             accesses,
         };
         self.profile.lines.push(line);
@@ -76,6 +75,7 @@ impl<'a> Builder<'a> {
     fn accesses(&mut self, all: Accesses<'_>) -> Vec<Access> {
         let merged =
             |key: &AccessKey| AccessKey { usage: Usage::Read, class: Class::NONE, cpu: 0, ..*key };
+        let all: Vec<_> = all.iter().filter(|(_, it)| it.amounts.seen() > 0).copied().collect();
         let mut groups: Vec<_> = all.chunk_by(|(a, _), (b, _)| merged(a) == merged(b)).collect();
         if groups.len() > MOST_ACCESSES_OF_A_LINE {
             groups.sort_by_cached_key(|group| {
@@ -109,8 +109,12 @@ impl<'a> Builder<'a> {
             access.reads += u64::from(reads) * u64::from(amounts.sightings);
             access.writes += u64::from(writes) * u64::from(amounts.sightings);
             access.steps |= activity.steps(self.tally.counts.lines.last_slot);
+            if key.usage.writes() {
+                access.traps += u64::from(amounts.traps);
+            } else {
+                access.read_traps += u64::from(amounts.traps);
+            }
             access.atomic |= key.usage == Usage::Atomic;
-            access.traps += u64::from(amounts.traps);
             access.samples += u64::from(amounts.samples);
             access.weight = access.weight.saturating_add(amounts.weight);
             if amounts.samples > 0 {
@@ -119,7 +123,8 @@ impl<'a> Builder<'a> {
             access.cpus.extend(Some(key.cpu).filter(|&cpu| cpu != Entry::UNKNOWN_CPU));
         }
         if access.traps > 0 {
-            access.writes_per_second = self.tally.counts.watches.rate(key.line, first.address);
+            let watched = self.tally.counts.rounds.lines.get(&key.line);
+            access.writes_per_second = watched.and_then(|it| it.fast_writes(key.offset));
         }
         access.cpus.sort_unstable();
         access.cpus.dedup();

@@ -3,6 +3,7 @@
 //! Steady contenders are sampled independently, so their conflicting pairs grow in proportion to
 //! the span of time in which pairs are counted. Threads that take turns have too few in short spans.
 
+use crate::number::ratio;
 use crate::tally::{Overlap, SCALES};
 
 /// By scale: in how many separate spans pairs must be seen. The longest scale only predicts.
@@ -36,7 +37,14 @@ pub fn judge(overlap: &Overlap) -> Concurrency {
     Concurrency::Unknown
 }
 
-/// The lesser proof that will do when a watchpoint has measured the writer's rate.
-pub fn met_repeatedly(overlap: &Overlap) -> bool {
-    overlap.spans[1] >= 2
+/// Whether each byte has one user at a time, whoever else uses it over the run. That is what a task
+/// looks like when its runtime moves it between threads.
+pub fn has_one_owner_at_a_time(overlap: &Overlap) -> bool {
+    const LEAST_PREDICTED: f64 = 16.0;
+    const STRAY_SHARE: f64 = 0.05;
+    // Threads that use the same bytes clash with each other as often as each does with itself.
+    let own_rate = ratio(overlap.with_itself.clashes.into(), overlap.with_itself.pairs.into());
+    let predicted = own_rate * f64::from(overlap.with_another.pairs);
+    predicted >= LEAST_PREDICTED
+        && f64::from(overlap.with_another.clashes) <= predicted * STRAY_SHARE
 }

@@ -1,34 +1,46 @@
-//! Analysis: from the tally's raw counts to a profile with a verdict on each line.
+//! Analysis: the one place that judges. Every source goes through the same two steps.
+//!
+//! [`measure`] finds the lines that change hands, and the time that this loses. Once they have
+//! names, [`judge`] replays them against each layout that the names allow.
 
+mod account;
 mod builder;
 mod concurrency;
-mod displaced;
-mod sharing;
-mod sweeps;
+mod grouping;
+mod layouts;
+mod loss;
+mod pace;
+mod pools;
+mod problems;
+mod proof;
+mod replay;
+mod sampled;
 #[cfg(test)]
 mod tests;
-mod verdict;
+mod trial;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fsprof_common::counter::Counter;
+use rustc_hash::FxHashMap;
 
+use self::account::Account;
 use self::builder::Builder;
-use self::verdict::Judgement;
+pub use self::problems::{Earlier, adopt, judge};
+use self::proof::Proof;
+use self::replay::Trace;
 use crate::image::Image;
-use crate::number::ratio;
-use crate::profile::{Basis, Profile, Run, Totals, Verdict};
-use crate::tally::{AccessCount, AccessKey, LineCount, LineKey, Tally};
+use crate::number::{ratio, whole};
+use crate::profile::{Basis, Interval, Profile, Run, Totals, Verdict};
+use crate::tally::{AccessCount, AccessKey, LineCount, LineKey, Tally, Watched};
 
+/// In standard deviations: an interval holds the truth 9 times in 10.
+const CONFIDENCE: f64 = 1.645;
 /// A profile holds this many contended lines, and as many others.
 const MOST_LINES: usize = 1000;
-const MOST_LINES_OF_A_SWEEP: usize = 8;
 /// `perf c2c` lists each line that has this share of the transfers, so a profile holds them too.
 const LISTED_BY_PERF: f64 = 0.001;
-
-const SWEEPS_ARE_INFERRED: &str = "A sweep is inferred from strides. Threads that take long turns \
-    on each part of an array, as with double buffers, look the same and do not contend.";
 
 /// The image of each of a profile's modules, where it could be opened.
 pub type Images = Vec<Option<Arc<Image>>>;
@@ -36,133 +48,126 @@ pub type Images = Vec<Option<Arc<Image>>>;
 /// In the order of their keys.
 type Accesses<'a> = &'a [(&'a AccessKey, &'a AccessCount)];
 
-/// All that is known of one line.
+/// All that was seen of one line.
 #[derive(Clone, Copy)]
-struct Evidence<'a> {
+struct Seen<'a> {
     key: LineKey,
     count: &'a LineCount,
     accesses: Accesses<'a>,
+    watched: Option<&'a Watched>,
 }
 
-struct Judged<'a> {
-    evidence: Evidence<'a>,
-    judgement: Judgement,
-    displaced_weight: u64,
-    sweep: Option<usize>,
-}
-
-impl Judged<'_> {
-    fn is_contended(&self) -> bool {
-        self.judgement.verdict.is_contended()
-    }
-
-    fn is_inferred_sweep(&self) -> bool {
-        self.sweep.is_some() && self.judgement.basis == Some(Basis::ConcurrentSamples)
-    }
-
-    /// Stores have no latency in hardware samples, so they rank by their misses.
-    fn severity(&self) -> (u64, u64, u64) {
-        let count = self.evidence.count;
-        let misses = count.classes.samples_with(Counter::StoreL1Miss);
-        (count.classes.weight().saturating_add(self.displaced_weight), misses, count.sightings)
+impl Seen<'_> {
+    fn is_kernel(&self) -> bool {
+        self.accesses.first().is_some_and(|(_, it)| fsprof_common::is_kernel(it.address))
     }
 }
 
-/// The profile of all that has been counted, without names.
-pub fn profile(tally: &mut Tally, mut run: Run) -> (Profile, Images) {
+/// A line that changes hands. Its sums are in weight, and include the lines that it stands for.
+#[derive(Clone, Debug, Default)]
+pub struct Witness {
+    basis: Basis,
+    /// Empty unless it was watched.
+    traces: Vec<Trace>,
+    weight: f64,
+    /// The part of the loss that lands on other writes.
+    displaced: f64,
+    loss: Interval,
+    /// Of the loss, by the luck of which lines were watched, and when.
+    deviation: f64,
+    /// How many lines it stands for.
+    spread: f64,
+    /// The size of the data that its code reaches, as a multiple of a core's own cache.
+    crowding: f64,
+    /// Whether samples show that its bytes have one user at a time.
+    has_owners: bool,
+}
+
+impl Witness {
+    fn stand_for(&mut self, weight: f64, loss: Interval) {
+        (self.weight, self.loss) = (self.weight + weight, self.loss + loss);
+    }
+}
+
+/// The profile of all that has been counted, without names. Its first lines are the witnesses,
+/// and are unclear until they are judged.
+pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness>) {
     tally.settle();
     let tally = &*tally;
     run.cpus.sort_by_key(|cpu| cpu.id);
-    let mut accesses: Vec<_> =
-        tally.counts.lines.accesses.iter().filter(|(_, it)| it.amounts.seen() > 0).collect();
+    let mut accesses: Vec<_> = tally.counts.lines.accesses.iter().collect();
     accesses.sort_unstable_by_key(|&(key, _)| key);
-    let mut lines = judge_lines(tally, &run, &accesses);
-    let sweeps = mark_sweeps(tally, &mut lines);
-    displaced::assign(tally, &mut lines);
-    let all_transfers = tally.counts.classes.transfers();
-    let perf_lists = |line: &Judged<'_>| {
-        ratio(line.evidence.count.classes.transfers(), all_transfers) >= LISTED_BY_PERF
-    };
-    lines.sort_by_cached_key(|line| {
-        Reverse((line.is_contended(), perf_lists(line), line.sweep.is_some(), line.severity()))
-    });
+    let lines = gather(tally, &accesses);
+    let mut account = Account::new(tally, &run, &lines);
 
-    let mut room_in_sweeps = vec![MOST_LINES_OF_A_SWEEP; sweeps.len()];
-    let has_room = |line: &&Judged<'_>| {
-        line.sweep.filter(|_| !perf_lists(line)).is_none_or(|sweep| {
-            room_in_sweeps[sweep].checked_sub(1).map(|left| room_in_sweeps[sweep] = left).is_some()
-        })
-    };
-    let (contended, others) = lines.split_at(lines.partition_point(Judged::is_contended));
-    let mut contended: Vec<_> = contended.iter().filter(has_room).collect();
-    let mut profile = Profile { run, totals: totals(tally), sweeps, ..Profile::default() };
-    if contended.iter().any(|line| line.is_inferred_sweep()) {
-        profile.notes.push(SWEEPS_ARE_INFERRED.into());
+    let all_transfers = tally.counts.classes.transfers();
+    let mut order: Vec<_> = (0..lines.len()).filter(|&it| lines[it].count.sightings > 0).collect();
+    order.sort_by_cached_key(|line| {
+        let count = lines[*line].count;
+        let loss = account.witnesses.get(line).map(|it| whole(it.loss.estimate));
+        let perf_lists = ratio(count.classes.transfers(), all_transfers) >= LISTED_BY_PERF;
+        // Stores have no latency in hardware samples, so they rank by their misses.
+        let misses = count.classes.samples_with(Counter::StoreL1Miss);
+        Reverse((loss.is_some(), perf_lists, loss, count.classes.weight(), misses, count.sightings))
+    });
+    let (contended, others) = order.split_at(account.witnesses.len());
+    let (kept, surplus) = contended.split_at(contended.len().min(MOST_LINES));
+    let unkept = hand_over(&mut account, kept, surplus);
+
+    let mut totals = Totals { unjudged: account.unjudged, ..totals(tally) };
+    totals.unjudged.lines = (totals.unjudged.lines + ratio(whole(unkept), totals.weight)).min(1.0);
+    let mut builder =
+        Builder::new(tally, Profile { run: run.clone(), totals, ..Profile::default() });
+    let witnesses: Vec<_> = kept.iter().filter_map(|line| account.witnesses.remove(line)).collect();
+    for (&line, witness) in kept.iter().zip(&witnesses) {
+        builder.add_line(&lines[line], Verdict::Unclear, Some(witness.basis));
     }
-    if contended.len() > MOST_LINES {
-        profile.notes.push(format!(
+    for &line in others.iter().take(MOST_LINES) {
+        let verdict = match account.proofs[line] {
+            Proof::Cleared(verdict) | Proof::Harmless(verdict) | Proof::Open(verdict) => verdict,
+            _ => Verdict::TooFewSamples,
+        };
+        builder.add_line(&lines[line], verdict, None);
+    }
+    let (mut profile, images) = builder.finish();
+    profile.notes.extend((!surplus.is_empty()).then(|| {
+        format!(
             "{} lines are contended; only the {MOST_LINES} costliest are kept.",
             contended.len()
-        ));
-        contended.truncate(MOST_LINES);
-    }
-    contended.sort_by_cached_key(|line| Reverse(line.severity()));
-    let mut builder = Builder::new(tally, profile);
-    for line in contended.into_iter().chain(others.iter().take(MOST_LINES)) {
-        let judgement = verdict::classify(tally, &line.evidence, line.judgement);
-        builder.add_line(&Judged { judgement, ..*line });
-    }
-    builder.finish()
+        )
+    }));
+    (profile, images, witnesses)
 }
 
 /// In the order of their keys.
-fn judge_lines<'a>(tally: &'a Tally, run: &Run, mut accesses: Accesses<'a>) -> Vec<Judged<'a>> {
-    let mut lines: Vec<_> =
-        tally.counts.lines.totals.iter().filter(|(_, it)| it.sightings > 0).collect();
+fn gather<'a>(tally: &'a Tally, mut accesses: Accesses<'a>) -> Vec<Seen<'a>> {
+    let mut lines: Vec<_> = tally.counts.lines.totals.iter().collect();
     lines.sort_unstable_by_key(|&(key, _)| key);
-    let judge = |(&key, count)| {
+    let seen = |(&key, count)| {
         let own = accesses.iter().take_while(|(access, _)| access.line == key).count();
-        let evidence =
-            Evidence { key, count, accesses: accesses.split_off(..own).unwrap_or_default() };
-        Judged {
-            judgement: verdict::judge(tally, run, &evidence),
-            evidence,
-            displaced_weight: 0,
-            sweep: None,
-        }
+        let accesses = accesses.split_off(..own).unwrap_or_default();
+        Seen { key, count, accesses, watched: tally.counts.rounds.lines.get(&key) }
     };
-    lines.into_iter().map(judge).collect()
+    lines.into_iter().map(seen).collect()
 }
 
-fn mark_sweeps(tally: &Tally, lines: &mut [Judged<'_>]) -> Vec<crate::profile::Sweep> {
-    let within = |lines: &[Judged<'_>], object, range: &std::ops::RangeInclusive<u64>| {
-        let position =
-            |start| lines.partition_point(|line| line.evidence.key < LineKey { object, start });
-        position(range.start().saturating_sub(tally.line_size.into()))
-            ..position(range.end().saturating_add(1))
-    };
-    let found = sweeps::find(tally, |object, range| {
-        let shared = |line: &&Judged<'_>| {
-            line.evidence.accesses.array_windows().any(|[a, b]| a.0.thread != b.0.thread)
-        };
-        lines[within(lines, object, range)].iter().filter(shared).count()
-    });
-    let mut sweeps = Vec::new();
-    for found in found {
-        let range = within(lines, found.object, &found.range);
-        let mut is_seen = false;
-        for line in &mut lines[range] {
-            if line.evidence.accesses.iter().any(|(key, _)| found.includes(key)) {
-                let basis = line.judgement.basis.or(Some(Basis::ConcurrentSamples));
-                line.judgement =
-                    Judgement { verdict: Verdict::FalseSharing, basis, false_share: 1.0 };
-                line.sweep = Some(sweeps.len());
-                is_seen = true;
+/// Has a kept line of the same code stand for each `surplus` one. Gives the loss of those without.
+fn hand_over(account: &mut Account<'_>, kept: &[usize], surplus: &[usize]) -> f64 {
+    let pool = |line: usize| account.pools.of_line[line].first().map(|it| it.0);
+    // The last is the most like those that follow it.
+    let heirs: FxHashMap<_, _> = kept.iter().map(|&line| (pool(line), line)).collect();
+    let mut unkept = 0.0;
+    for &line in surplus {
+        let Some(witness) = account.witnesses.remove(&line) else { continue };
+        match heirs.get(&pool(line)).and_then(|heir| account.witnesses.get_mut(heir)) {
+            Some(heir) => {
+                heir.stand_for(witness.weight, witness.loss);
+                heir.spread += witness.spread;
             }
+            None => unkept += witness.loss.estimate,
         }
-        sweeps.extend(is_seen.then_some(found.sweep));
     }
-    sweeps
+    unkept
 }
 
 fn totals(tally: &Tally) -> Totals {
@@ -177,7 +182,6 @@ fn totals(tally: &Tally) -> Totals {
         resolved: counts.resolved,
         without_operand: counts.without_operand,
         losses: counts.losses.clone(),
-        bytes_drained: 0,
         counters: counts.classes.counters(),
         weight: counts.classes.weight(),
         unexplained_weight: counts
@@ -190,5 +194,6 @@ fn totals(tally: &Tally) -> Totals {
             && ratio(busiest, samples) < SOLE_THREAD
             && counts.overlap.spans[0] < CHANCE_MEETINGS,
         timeline: counts.timeline.steps(counts.last_slot),
+        ..Totals::default()
     }
 }

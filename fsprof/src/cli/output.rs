@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use super::sink::Sink;
 use crate::profile::Profile;
 use crate::render;
-use crate::report::{Filter, Mode, Report, Status};
+use crate::report::{Filter, LEAST_UNJUDGED, Mode, Report, Status};
 
 const EXIT_FALSE_SHARING: u8 = 3;
 const EXIT_INCONCLUSIVE: u8 = 4;
@@ -46,8 +46,8 @@ pub struct Options {
     #[arg(long, value_name = "FORMAT")]
     pub format: Option<Format>,
 
-    /// Exit 3 if fixing false sharing would save at least this share; exit 4 if the run is
-    /// inconclusive
+    /// Exit 3 if fixing false sharing would save at least this share; exit 4 if time that
+    /// could not be judged may hide that much
     #[arg(long, value_name = "PERCENT", value_parser = share, allow_negative_numbers = true)]
     pub fail_on: Option<f64>,
 
@@ -165,6 +165,13 @@ fn gate(report: &Report, limit: f64) -> ExitCode {
     } else if report.status == Status::Inconclusive {
         let reasons: Vec<_> = report.doubts.iter().map(ToString::to_string).collect();
         log::error!("an inconclusive run does not pass --fail-on. {}", reasons.join(" "));
+        ExitCode::from(EXIT_INCONCLUSIVE)
+    } else if report.unjudged >= (limit - report.saving.unwrap_or(0.0)).max(LEAST_UNJUDGED) {
+        log::error!(
+            "{:.1}% of the run could not be judged, which may hide a saving above --fail-on. \
+             Profile for longer, or leave the kernel out with --user-only",
+            report.unjudged * 100.0
+        );
         ExitCode::from(EXIT_INCONCLUSIVE)
     } else {
         ExitCode::SUCCESS

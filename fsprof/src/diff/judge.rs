@@ -2,18 +2,14 @@
 
 use std::fmt;
 
-use super::noise::{self, Estimate};
 use crate::number::{ratio, real};
-use crate::profile::Line;
+use crate::profile::{Interval, Line};
 use crate::report::{Doubt, Finding, Report};
 
-/// Two runs of one program differ by more than their sampling does, as threads land on other CPUs
-/// and data in other sets of the cache. A cost has changed once it is below this part of the other.
-const CHANGED: f64 = 0.75;
-/// A problem is gone if the lines that could not be judged hold less than this part of its cost.
-const GONE: f64 = 0.25;
-/// Latencies have a long tail: this many samples of them tell as much as one of equal weight.
-const LATENCY_SPREAD: f64 = 3.0;
+/// A run that has none of something can still have been due so many samples, once in 20.
+const MISSED_BY_CHANCE: u64 = 3;
+/// In standard deviations, as for the interval of a cost.
+const CONFIDENCE: f64 = 1.645;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
@@ -54,32 +50,32 @@ enum Scale {
     Samples,
 }
 
-/// `tests` is the number of problems in the comparison.
-pub fn judge(before: &Evidence, after: &Evidence, tests: usize) -> Outcome {
+/// A cost has changed if its two intervals do not meet.
+pub fn judge(before: &Evidence, after: &Evidence) -> Outcome {
     if before.is_hardware() != after.is_hardware() {
         return Outcome::Unsure(Reason::OtherSource);
     }
     let mut findings = before.findings.iter().chain(&after.findings);
     let scale = if findings.all(|it| it.cost.is_some()) { Scale::Cost } else { Scale::Samples };
     let fell = after.findings.is_empty()
-        || (!before.findings.is_empty() && after.share(scale) < before.share(scale));
+        || !before.findings.is_empty()
+            && after.share(scale).estimate < before.share(scale).estimate;
     let (dear, cheap) = if fell { (before, after) } else { (after, before) };
 
     // The cheaper run is charged with all that it may have overlooked.
-    let heaviness = dear.heaviness(scale);
-    let high = dear.estimate(dear.share(scale), heaviness);
-    let low = cheap.estimate(cheap.share(scale) + cheap.undecided_share(scale), heaviness);
-    let is_below = |part: f64| low.share <= high.share * part && low.is_below(high, tests);
+    let missed = ratio(MISSED_BY_CHANCE, cheap.report.profile.totals.samples);
+    let room = dear.share(scale).low - cheap.share(scale).high - missed;
+    let is_apart = room > cheap.undecided_share(scale);
 
     if cheap.findings.is_empty() {
         match cheap.report.doubts.first() {
             Some(&doubt) => Outcome::Unsure(Reason::Doubt(doubt)),
-            None if low.share > high.share * GONE => Outcome::Unsure(Reason::Undecided),
-            None if !is_below(GONE) => Outcome::Unsure(Reason::WithinNoise),
+            None if room <= 0.0 => Outcome::Unsure(Reason::WithinNoise),
+            None if !is_apart => Outcome::Unsure(Reason::Undecided),
             None if fell => Outcome::Fixed,
             None => Outcome::New,
         }
-    } else if is_below(CHANGED) {
+    } else if is_apart {
         match cheap.doubt_beyond(dear) {
             Some(doubt) => Outcome::Unsure(Reason::Doubt(doubt)),
             None if fell => Outcome::Better,
@@ -104,10 +100,14 @@ impl Evidence<'_> {
         self.report.profile.run.source.is_hardware()
     }
 
-    fn share(&self, scale: Scale) -> f64 {
+    fn share(&self, scale: Scale) -> Interval {
         match scale {
-            Scale::Cost => self.cost().unwrap_or(0.0),
-            Scale::Samples => ratio(self.samples(), self.report.profile.totals.samples),
+            Scale::Cost => self.findings.iter().filter_map(|it| it.problem.cost).sum(),
+            Scale::Samples => {
+                let (estimate, all) = (real(self.samples()), self.report.profile.totals.samples);
+                let error = CONFIDENCE * estimate.sqrt();
+                Interval { estimate, low: estimate - error, high: estimate + error } * ratio(1, all)
+            }
         }
     }
 
@@ -117,24 +117,6 @@ impl Evidence<'_> {
             Scale::Cost => profile.share(lines.map(|line| line.weight).sum()),
             Scale::Samples => ratio(lines.map(|line| line.samples).sum(), profile.totals.samples),
         }
-    }
-
-    /// How many ordinary samples each of the problem's counts for. A few heavy samples make a share
-    /// as uncertain as a few light ones.
-    fn heaviness(&self, scale: Scale) -> f64 {
-        let heaviness = (self.share(scale) / self.share(Scale::Samples)).max(1.0);
-        match scale {
-            Scale::Cost if self.is_hardware() => heaviness * LATENCY_SPREAD,
-            Scale::Cost | Scale::Samples => heaviness,
-        }
-    }
-
-    fn estimate(&self, share: f64, heaviness: f64) -> Estimate {
-        let totals = &self.report.profile.totals;
-        let lines = self.findings.iter().flat_map(|finding| finding.lines.iter().copied());
-        let over_time = noise::worth_over_time(&Line::timeline_of(lines), &totals.timeline);
-        let worth = real(totals.samples) / heaviness;
-        Estimate { share, worth: over_time.map_or(worth, |it| it.min(worth)) }
     }
 
     /// A doubt that both runs have does not explain a difference between them.
@@ -193,8 +175,8 @@ impl fmt::Display for Reason {
         formatter.write_str(match self {
             Self::Doubt(doubt) => return write!(formatter, "One run may have missed it. {doubt}"),
             Self::WithinNoise => {
-                "Only one run found it, with so few samples that the other may have missed it by \
-                 chance. Profile for longer, or raise --frequency."
+                "Only one run found it, with a cost that may be too small for the other to \
+                 show. Profile for longer, or raise --frequency."
             }
             Self::Undecided => {
                 "The data is hot in both runs, but in one its threads did not run side by side, or \

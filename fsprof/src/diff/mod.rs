@@ -1,13 +1,12 @@
 //! Compares two reports: what is fixed, new, better or worse.
 //!
 //! `matching` finds the findings that are one problem, by their `identity`. `judge` says what became
-//! of each problem, and asks `noise` whether the samples can bear that out.
+//! of each problem, by the intervals of its costs.
 
 mod identity;
 pub mod json;
 mod judge;
 mod matching;
-mod noise;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -65,7 +64,9 @@ impl<'a> Diff<'a> {
         if changes.iter().any(|it| matches!(it.outcome, Outcome::Better | Outcome::Worse)) {
             notes.extend(note_on_load(before.profile, after.profile));
         }
-        changes.retain(|change| change.findings().any(|it| filter.keeps(&it.lines, it.impact)));
+        changes.retain(|change| {
+            change.findings().any(|it| filter.keeps(&it.lines, it.cost.unwrap_or(0.0)))
+        });
         changes.truncate(filter.top.unwrap_or(usize::MAX));
         Self { reports: [before, after], hidden: found - changes.len(), changes, notes }
     }
@@ -77,7 +78,7 @@ impl<'a> Change<'a> {
             .flat_map(|(run, findings)| findings.iter().map(|&it| &run.identities[it]))
             .collect();
         let sides = [0, 1].map(|side| runs[side].evidence(&problem[side], &identities));
-        let outcome = match judge::judge(&sides[0], &sides[1], all.len()) {
+        let outcome = match judge::judge(&sides[0], &sides[1]) {
             Outcome::Fixed if !runs[1].has_program_of(identities[0]) => {
                 Outcome::Unsure(Reason::ProgramAbsent)
             }
@@ -102,7 +103,7 @@ impl<'a> Change<'a> {
     }
 
     fn stake(&self) -> f64 {
-        self.findings().map(|finding| finding.impact).fold(0.0, f64::max)
+        self.findings().filter_map(|finding| finding.cost).fold(0.0, f64::max)
     }
 }
 

@@ -50,7 +50,8 @@ fn rename(profile: &mut Profile, program: &str) {
 }
 
 fn compare<T>(before: &Profile, after: &Profile, filter: &Filter, view: fn(&Diff) -> T) -> T {
-    let [before, after] = [before, after].map(|it| Report::new(it, &Filter::default()));
+    let [before, after] =
+        [before, after].map(|it| crate::report::fixture::report(it, &Filter::default()));
     view(&Diff::new(&before, &after, filter))
 }
 
@@ -85,19 +86,6 @@ fn a_change_between_runs_under_unlike_load_gets_a_note() {
     assert!(notes(40, 2.0).contains("on an idle machine"));
     assert_eq!(notes(40, 1.1), "");
     assert_eq!(notes(10, 2.0), "", "nothing changed");
-}
-
-#[test]
-fn a_program_with_phases_needs_a_larger_difference() {
-    let in_phases = |percent: u64| {
-        let mut profile = costing(percent);
-        profile.totals.timeline = vec![20_000; 10];
-        profile.lines[0].timeline =
-            (0..10).map(|it| u64::from(it < percent / 10) * 20_000).collect();
-        profile
-    };
-    assert_eq!(outcomes(&costing(40), &costing(20)), ["better"]);
-    assert_eq!(outcomes(&in_phases(40), &in_phases(20)), ["unchanged"]);
 }
 
 #[test]

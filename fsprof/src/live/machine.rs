@@ -38,6 +38,14 @@ fn line_size_of_processor() -> Option<u32> {
     cache_type.map(|value| 4 << (value >> 16 & 0xf))
 }
 
+/// The size of the largest cache that a core has to itself: the second level, on nearly all.
+pub fn private_cache() -> Option<u64> {
+    let caches = fs::read_dir(directory(0).join("cache")).ok()?.flatten().map(|it| it.path());
+    let private =
+        caches.filter(|cache| matches!(first_number(&cache.join("level")), Some(1_u8 | 2)));
+    private.filter_map(|cache| Some(first_number::<u64>(&cache.join("size"))? << 10)).max()
+}
+
 pub fn directory(cpu: u32) -> PathBuf {
     Path::new(CPUS).join(format!("cpu{cpu}"))
 }

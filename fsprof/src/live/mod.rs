@@ -1,8 +1,9 @@
 //! Live profiling. A [`Session`] opens a `source` on a `scope`, and drains what `bpf` has counted
-//! and what the `sideband` tells into a tally. The timer also needs `recipes`, and `watch` for the
-//! stores that it cannot see.
+//! and what the `sideband` tells into a tally. The timer also needs `recipes`, and `watch` to see
+//! lines change hands, and `caches` for what that costs.
 
 mod bpf;
+mod caches;
 mod files;
 mod machine;
 pub mod probe;
@@ -11,12 +12,13 @@ mod recipes;
 mod scope;
 mod session;
 mod sideband;
+mod sleepers;
 mod source;
 mod target;
 #[cfg(test)]
 mod truth;
 mod wake;
-mod watch;
+pub(crate) mod watch;
 
 pub use self::scope::{Denied, check_descriptors};
 pub use self::session::{Options, Session, Unnamed};

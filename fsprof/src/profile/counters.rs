@@ -61,6 +61,12 @@ impl Counters {
         self.counts.get(counter.name()).copied().unwrap_or(0)
     }
 
+    /// The weight of the loads that took the line from another core.
+    pub fn transfer_weight(&self) -> u64 {
+        let transfers = self.latencies.iter().filter(|(kind, _)| **kind != Latency::Load);
+        transfers.fold(0, |sum, (_, mean)| sum.saturating_add(mean.sum))
+    }
+
     /// In cycles; meaningful only for a hardware source.
     pub fn mean(&self, latency: Latency) -> Option<f64> {
         self.latencies.get(&latency).map(|mean| crate::number::ratio(mean.sum, mean.samples))

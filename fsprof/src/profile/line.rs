@@ -8,13 +8,13 @@ use super::{Address, Counters, DataName};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// The conflicting threads touch different bytes.
+    /// Another layout removes the handoffs.
     FalseSharing,
-    /// The conflicting threads touch the same bytes.
+    /// No layout removes them.
     TrueSharing,
-    /// Each kind carries a real part of the cost.
+    /// A layout removes some of them.
     Mixed,
-    /// The hardware saw transfers, but too few accesses to show who conflicts.
+    /// The line changes hands, but too few accesses were seen to replay a fix.
     Unclear,
     /// One thread uses the line.
     #[default]
@@ -26,6 +26,8 @@ pub enum Verdict {
     TakesTurns,
     /// Its writes are too rare to explain what its reads cost.
     RarelyWritten,
+    /// It changes hands too rarely to cost anything that the run could measure.
+    Negligible,
     /// The hardware would have reported transfers, and reported none.
     NoTransfers,
     TooFewSamples,
@@ -37,12 +39,13 @@ impl Verdict {
     }
 }
 
-/// What shows that a line was used by two CPUs at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What shows that a line changes hands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     Transfers,
+    #[default]
     ConcurrentSamples,
     Watchpoints,
 }
@@ -55,19 +58,13 @@ pub struct Line {
     pub verdict: Verdict,
     /// Set if the line is contended.
     pub basis: Option<Basis>,
-    /// The part of the line's cost that comes from conflicts between different bytes.
-    pub false_share: f64,
     /// Whether all the CPUs that use it are threads of one core.
     pub siblings_only: bool,
     pub samples: u64,
     pub weight: u64,
-    /// Weight that landed on uncontended writes, and that stores to this line may have caused.
-    pub displaced_weight: u64,
     pub counters: Counters,
     /// `weight`, in the steps of [`super::Totals::timeline`]. Empty unless the line is contended.
     pub timeline: Vec<u64>,
-    /// The sweep that the line's verdict comes from.
-    pub sweep: Option<usize>,
     /// In order of offset.
     pub accesses: Vec<Access>,
 }
@@ -90,7 +87,10 @@ pub struct Access {
     pub reads: u64,
     pub writes: u64,
     pub atomic: bool,
+    /// Watchpoint hits by writes, and by reads.
     pub traps: u64,
+    #[serde(default)]
+    pub read_traps: u64,
     /// The least rate at which a watchpoint found the access's word written, if that was fast.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes_per_second: Option<f64>,
@@ -101,6 +101,9 @@ pub struct Access {
     pub samples: u64,
     pub weight: u64,
     pub counters: Counters,
+    /// Accesses with different parts belong in different lines, by the fix of their problem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<u16>,
     pub region: Region,
     pub name: DataName,
 }
@@ -115,16 +118,4 @@ pub enum Region {
     Mapping { name: String, offset: Address },
     #[default]
     Unknown,
-}
-
-/// False sharing spread thin: threads that take alternate elements of a large array.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sweep {
-    /// The distance in bytes between the elements that one thread takes.
-    pub stride: u64,
-    /// From the lowest address seen to the highest.
-    pub span: u64,
-    /// Over all its lines, of which the profile holds only some.
-    pub samples: u64,
-    pub weight: u64,
 }

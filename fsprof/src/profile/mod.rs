@@ -1,13 +1,14 @@
 //! The saved profile: all that is needed to draw any report again, without the binaries.
 //!
-//! Every later release must open what this one saves. A new member therefore has a default, and
-//! no member changes its name or meaning.
+//! Every later release must open what this one saves. A new member therefore has a default. Any
+//! other change takes a new schema, and a migration in `report::saved`.
 
 mod address;
 mod container;
 mod counters;
 mod line;
 mod names;
+mod problem;
 mod run;
 mod when;
 
@@ -16,15 +17,16 @@ use serde::{Deserialize, Serialize};
 pub use self::address::Address;
 pub use self::container::Container;
 pub use self::counters::{Counters, Latency};
-pub use self::line::{Access, Basis, Line, Region, Sweep, Verdict};
+pub use self::line::{Access, Basis, Line, Region, Verdict};
 pub use self::names::{
     Array, Bits, DataName, Declaration, Frame, Language, Layout, LayoutKind, Member, Module,
-    OperandName, Site, Storage, Thread, Variable, Written,
+    OperandName, Site, Storage, Thread, Variable, Written, without_indexes,
 };
-pub use self::run::{Cpu, Loss, Run, Source, Totals};
+pub use self::problem::{Fix, Interval, Problem};
+pub use self::run::{Caches, Cpu, Loss, Run, Source, Totals, Unjudged};
 pub use self::when::When;
 
-/// Members that refer to a thread, module, site, layout, line or sweep hold an index into its list.
+/// Members that refer to a thread, module, site, layout or line hold an index into its list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub run: Run,
@@ -36,7 +38,9 @@ pub struct Profile {
     pub layouts: Vec<Layout>,
     /// Contended lines, then the others; each kind with the costliest first.
     pub lines: Vec<Line>,
-    pub sweeps: Vec<Sweep>,
+    /// The worst first. Each contended line belongs to one.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
     /// The instructions that were blamed most, with their sums over all lines, kept or not.
     #[serde(default)]
     pub hot: Vec<HotSite>,

@@ -207,3 +207,21 @@ pub struct Bits {
     pub first: u8,
     pub count: u16,
 }
+
+/// `slots[3].hits` becomes `slots[].hits`.
+pub fn without_indexes(field: &str) -> String {
+    let pieces = field.split_inclusive('[');
+    pieces.map(|piece| piece.find(']').map_or(piece, |end| &piece[end..])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn indexes_are_dropped() {
+        for (field, expected) in [("a.b", "a.b"), ("v[3]", "v[]"), ("m[1][22].x[0]", "m[][].x[]")] {
+            assert_eq!(without_indexes(field), expected);
+        }
+    }
+}

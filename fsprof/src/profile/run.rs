@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Counters;
+use super::{Counters, Interval};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -47,6 +47,41 @@ pub struct Run {
     pub frequency_hz: Option<u32>,
     pub line_size: u16,
     pub cpus: Vec<Cpu>,
+    /// As timed during the run. `None` if they were not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caches: Option<Caches>,
+}
+
+impl Run {
+    /// Whether the source tells by itself when a line changes hands.
+    pub fn reports_transfers(&self) -> bool {
+        self.reports_hitm || self.reports_peer
+    }
+}
+
+/// What an access takes on a machine, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caches {
+    /// To a line that the core holds.
+    pub hit_ns: f64,
+    pub atomic_ns: f64,
+    /// To a line in the cache that the cores share.
+    pub miss_ns: f64,
+    /// To a line that another core wrote last. It varies with the two cores.
+    pub transfer_ns: Interval,
+    /// The size of the largest cache that a core has to itself.
+    pub private_bytes: u64,
+}
+
+impl Caches {
+    /// Of a server of today, for a run that could not time its own.
+    pub const TYPICAL: Self = Self {
+        hit_ns: 1.5,
+        atomic_ns: 5.0,
+        miss_ns: 20.0,
+        transfer_ns: Interval { estimate: 60.0, low: 25.0, high: 150.0 },
+        private_bytes: 1 << 20,
+    };
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,12 +154,27 @@ pub struct Totals {
     pub weight: u64,
     /// The weight of samples that may have been waiting for memory, at an unknown address.
     pub unexplained_weight: u64,
+    #[serde(default)]
+    pub unjudged: Unjudged,
+    /// The share of the time that the sampled threads slept on a lock. `None` if it is unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asleep_on_locks: Option<f64>,
     /// Samples on lines that were too cold to keep. They still count in the totals.
     pub forgotten: u64,
     /// Whether several threads were busy, but never on different CPUs at the same time.
     pub never_parallel: bool,
     /// `weight`, in equal steps of time from the first sample to the last.
     pub timeline: Vec<u64>,
+}
+
+/// The share of the run that may be lost to contention which is in no problem's cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Unjudged {
+    /// At addresses that are known.
+    pub lines: f64,
+    pub without_address: f64,
+    /// The part of both that is the kernel's.
+    pub kernel: f64,
 }
 
 impl Totals {

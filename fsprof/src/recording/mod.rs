@@ -58,7 +58,7 @@ pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
 
     let duration_s = duration.as_secs_f64();
     let run = Run { duration_s, line_size, ..summary::run(&recording, seen) };
-    let (mut profile, images) = analysis::profile(&mut tally, run);
+    let (mut profile, images, witnesses) = analysis::measure(&mut tally, run);
     drop(tally);
     profile.threads.iter_mut().for_each(trace::unmask_stand_in);
     profile.notes.splice(0..0, warnings);
@@ -72,6 +72,7 @@ pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
         ));
     }
     symbols::name(&mut profile, &images);
+    analysis::judge(&mut profile, &witnesses);
     Ok(profile)
 }
 

@@ -39,12 +39,6 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// `slots[3].hits` becomes `slots[].hits`.
-pub fn without_indexes(field: &str) -> String {
-    let pieces = field.split_inclusive('[');
-    pieces.map(|piece| piece.find(']').map_or(piece, |end| &piece[end..])).collect()
-}
-
 fn fitting(characters: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
     characters.scan(width, |room, character| {
         *room = room.checked_sub(display_width(character.encode_utf8(&mut [0; 4])))?;
@@ -111,13 +105,6 @@ mod tests {
             ("計数器計数器", 7, "計…器"),
         ] {
             assert_eq!(shorten(name, width), short);
-        }
-    }
-
-    #[test]
-    fn indexes_are_dropped() {
-        for (field, expected) in [("a.b", "a.b"), ("v[3]", "v[]"), ("m[1][22].x[0]", "m[][].x[]")] {
-            assert_eq!(without_indexes(field), expected);
         }
     }
 

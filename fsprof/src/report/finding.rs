@@ -1,32 +1,25 @@
-//! One problem: the contended lines of an object, an array or a code location, taken together.
+//! One problem as a reader meets it: with its lines, its subject and its advice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lookup::Rank;
-use super::{Advice, Code, Saving, advice, saving};
-use crate::number::real;
-use crate::profile::{Access, Basis, Line, Profile, Sweep, Verdict, When};
-
-/// The least part of a finding's cost that each kind of sharing has if the finding is mixed.
-const REAL_PART: f64 = 0.1;
+use super::{Advice, Code, advice};
+use crate::number::{ratio, real, share};
+use crate::profile::{Access, Basis, Interval, Line, Problem, Profile, Verdict, When};
 
 #[derive(Debug)]
 pub struct Finding<'a> {
+    pub problem: &'a Problem,
     pub verdict: Verdict,
     pub subject: Subject<'a>,
-    /// At least one, the worst first. Of a sweep, the profile holds only some.
+    /// At least one, the worst first. The profile may hold only some.
     pub lines: Vec<&'a Line>,
-    pub sweep: Option<&'a Sweep>,
     pub samples: u64,
     /// A fraction of 1; `None` if the source cannot measure it.
     pub cost: Option<f64>,
-    /// The cost, plus the stall that its stores may have caused elsewhere.
-    pub impact: f64,
     pub basis: BTreeSet<Basis>,
     /// `None` unless some of it is false sharing, with a measured cost.
-    pub saving: Option<Saving>,
+    pub saving: Option<Interval>,
     pub advice: Option<Advice>,
-    pub(super) rank: Rank,
 }
 
 /// What a finding is about. None of it depends on where the program was loaded, but `code.address`.
@@ -43,32 +36,31 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Finding<'a> {
-    /// `lines` has the worst first.
-    pub(super) fn new(profile: &'a Profile, lines: Vec<&'a Line>) -> Self {
-        let sweep = lines.iter().find_map(|line| line.sweep).map(|sweep| &profile.sweeps[sweep]);
-        let sum = |part: fn(&Line) -> u64| lines.iter().map(|line| part(line)).sum::<u64>();
-        let weight = sum(|line| line.weight).max(sweep.map_or(0, |sweep| sweep.weight));
-        let rank = Rank {
-            weight: weight + sum(|line| line.displaced_weight),
-            store_misses: sum(|line| line.rank().store_misses),
-            samples: sum(|line| line.samples).max(sweep.map_or(0, |sweep| sweep.samples)),
-        };
+    pub(super) fn new(profile: &'a Profile, problem: &'a Problem) -> Self {
+        let lines: Vec<_> = problem.lines.iter().map(|&line| &profile.lines[line]).collect();
         let mut finding = Self {
-            verdict: verdict(&lines),
+            problem,
+            verdict: problem.verdict,
             subject: Subject::of(profile, &lines),
-            sweep,
-            samples: rank.samples,
-            cost: profile.cost(weight),
-            impact: profile.share(rank.weight),
+            samples: problem.samples,
+            cost: problem.cost.map(|cost| cost.estimate),
             basis: lines.iter().filter_map(|line| line.basis).collect(),
-            saving: None,
+            saving: problem.saving,
             advice: None,
-            rank,
             lines,
         };
-        finding.saving = saving::estimate(profile, &finding);
         finding.advice = advice::advise(profile, &finding);
         finding
+    }
+
+    /// The cost in each step of the run. Empty if most of it lies outside the lines that are held.
+    pub fn cost_over_time(&self, profile: &Profile) -> Vec<f64> {
+        let held: u64 = self.lines.iter().map(|line| line.weight).sum();
+        let lost = share(self.cost.unwrap_or(0.0) * real(profile.totals.weight), real(held));
+        let steps = Line::timeline_of(self.lines.iter().copied());
+        let steps = steps.into_iter().zip(&profile.totals.timeline);
+        let is_typical = held >= self.problem.weight / 2;
+        steps.filter(|_| is_typical).map(|(it, &all)| (ratio(it, all) * lost).min(1.0)).collect()
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = &'a Access> {
@@ -132,20 +124,4 @@ fn involved(line: &Line) -> Vec<&Access> {
     };
     let involved: Vec<_> = line.accesses.iter().filter(has_company).collect();
     if involved.is_empty() { line.accesses.iter().collect() } else { involved }
-}
-
-/// Weighs the verdicts of the lines by their cost. Unclear lines leave the choice to the others.
-fn verdict(lines: &[&Line]) -> Verdict {
-    let clear = || lines.iter().filter(|line| line.verdict != Verdict::Unclear);
-    let Some(worst) = clear().next() else { return Verdict::Unclear };
-    if clear().all(|line| line.verdict == worst.verdict) {
-        return worst.verdict;
-    }
-    let weight = |line: &Line| real(line.rank().weight.max(line.samples).max(1));
-    let whole: f64 = clear().map(|line| weight(line)).sum();
-    match clear().map(|line| weight(line) * line.false_part()).sum::<f64>() / whole {
-        part if part < REAL_PART => Verdict::TrueSharing,
-        part if part > 1.0 - REAL_PART => Verdict::FalseSharing,
-        _ => Verdict::Mixed,
-    }
 }

@@ -2,6 +2,8 @@
 
 use fsprof_common::counter::{Class, Counter};
 
+use super::{Filter, Report};
+use crate::analysis::{self, Earlier};
 use crate::profile::{
     Access, Address, Array, Basis, Container, Cpu, DataName, Declaration, Frame, Language, Layout,
     LayoutKind, Line, Member, Module, Profile, Region, Site, Thread, Variable, Verdict,
@@ -9,6 +11,19 @@ use crate::profile::{
 
 const SAMPLES_PER_ACCESS: u64 = 100;
 const WEIGHT_PER_ACCESS: u64 = 10_000;
+
+/// The profile with problems, by the verdicts that its lines were given.
+pub fn judged(profile: &Profile) -> Profile {
+    let (mut judged, half) = (profile.clone(), Earlier { false_share: 0.5, ..Earlier::default() });
+    analysis::adopt(&mut judged, &vec![half; profile.lines.len()]);
+    judged
+}
+
+/// Of the profile as it is, if it has problems, and otherwise of the [`judged`] one.
+pub fn report(profile: &Profile, filter: &Filter) -> Report<'static> {
+    let profile = if profile.problems.is_empty() { judged(profile) } else { profile.clone() };
+    Report::new(Box::leak(Box::new(profile)), filter)
+}
 
 pub struct Fixture {
     pub profile: Profile,
@@ -146,7 +161,6 @@ impl Fixture {
                 address: start,
                 verdict: Verdict::FalseSharing,
                 basis: Some(Basis::ConcurrentSamples),
-                false_share: 1.0,
                 ..Line::default()
             },
         );

@@ -48,12 +48,6 @@ impl Profile {
         (weight > 0 || !self.run.source.is_hardware()).then(|| self.share(weight))
     }
 
-    /// The cost of `lines` in each step of the run.
-    pub fn cost_over_time(&self, lines: &[&Line]) -> Vec<f64> {
-        let steps = Line::timeline_of(lines.iter().copied()).into_iter().zip(&self.totals.timeline);
-        steps.map(|(part, &whole)| ratio(part, whole).min(1.0)).collect()
-    }
-
     /// The length of the run. `None` if it is unknown, as for a recording without times.
     pub fn seconds(&self) -> Option<f64> {
         Some(self.run.duration_s).filter(|&seconds| seconds > 0.0)
@@ -130,7 +124,7 @@ fn is_library(file: Option<&str>) -> bool {
     file.is_some_and(|file| LIBRARY_SOURCES.iter().any(|part| file.contains(part)))
 }
 
-/// Orders lines and findings: by the time lost, then, for lines that are only stored to, by misses.
+/// Orders lines: by their time, then, for lines that are only stored to, by misses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub weight: u64,
@@ -150,7 +144,7 @@ impl Line {
 
     pub fn rank(&self) -> Rank {
         Rank {
-            weight: self.weight + self.displaced_weight,
+            weight: self.weight,
             store_misses: self.counters.get(Counter::StoreL1Miss),
             samples: self.samples,
         }
@@ -180,15 +174,6 @@ impl Line {
             access.name.type_offset.map(|offset| self.position(access).wrapping_sub(offset));
         typed.or_else(|| self.variable(access))
     }
-
-    /// The part of the line's cost that padding can cure.
-    pub fn false_part(&self) -> f64 {
-        match self.verdict {
-            Verdict::FalseSharing => 1.0,
-            Verdict::Mixed => self.false_share,
-            _ => 0.0,
-        }
-    }
 }
 
 impl Access {
@@ -200,7 +185,11 @@ impl Access {
 
     /// Orders accesses by their cost, then by how often they were seen.
     pub fn heat(&self) -> (u64, u64) {
-        (self.weight, self.reads + self.writes + self.traps)
+        (self.weight, self.reads + self.writes + self.all_traps())
+    }
+
+    pub fn all_traps(&self) -> u64 {
+        self.traps + self.read_traps
     }
 
     /// Hardware can sample an atomic as a load alone, and it writes all the same.
@@ -228,6 +217,7 @@ impl Verdict {
             Self::SameCpu => "same CPU",
             Self::TakesTurns => "takes turns",
             Self::RarelyWritten => "rarely written",
+            Self::Negligible => "negligible",
             Self::NoTransfers => "no transfers",
             Self::TooFewSamples => "too few samples",
         }

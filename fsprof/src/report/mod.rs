@@ -8,12 +8,11 @@ mod filter;
 mod finding;
 #[cfg(test)]
 pub mod fixture;
-mod grouping;
 mod instructions;
 mod labels;
 mod lookup;
 pub mod saved;
-mod saving;
+mod schema_1;
 pub mod spelling;
 mod status;
 #[cfg(test)]
@@ -30,8 +29,7 @@ pub use self::finding::{Finding, Subject};
 pub use self::instructions::{HotFunction, Instruction};
 pub use self::labels::Labels;
 pub use self::lookup::Code;
-pub use self::saving::Saving;
-pub use self::status::{Doubt, Status};
+pub use self::status::{Doubt, LEAST_UNJUDGED, Status};
 pub use self::usage::Usage;
 use crate::profile::{Line, Profile};
 
@@ -52,18 +50,19 @@ pub struct Report<'a> {
     pub other_lines: Vec<&'a Line>,
     /// What fixing all false sharing would save, if there is any. [`Filter::top`] does not limit it.
     pub saving: Option<f64>,
+    /// The share of the run that may hide a further saving, since it could not be judged.
+    pub unjudged: f64,
 }
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
-        let groups = grouping::problems(profile);
-        let found = groups.len();
+        let found = profile.problems.len();
         let doubts = Doubt::all(profile);
 
         let mut findings: Vec<_> =
-            groups.into_iter().map(|lines| Finding::new(profile, lines)).collect();
-        findings.retain(|finding| filter.keeps(&finding.lines, finding.impact));
-        findings.sort_by_key(|finding| Reverse(finding.rank));
+            profile.problems.iter().map(|problem| Finding::new(profile, problem)).collect();
+        findings.retain(|finding| filter.keeps(&finding.lines, finding.cost.unwrap_or(0.0)));
+        let unjudged = status::unjudged(profile, &findings, filter.mode);
         let savings = findings.iter().filter_map(|finding| Some(finding.saving?.estimate));
         let saving = savings.reduce(|sum, saving| (sum + saving).min(1.0));
         findings.truncate(filter.top.unwrap_or(usize::MAX));
@@ -77,6 +76,7 @@ impl<'a> Report<'a> {
             findings,
             other_lines: if filter.all { other_lines(profile, filter) } else { Vec::new() },
             saving,
+            unjudged,
         }
     }
 }

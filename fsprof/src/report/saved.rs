@@ -6,13 +6,14 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
-use super::validate;
+use super::{schema_1, validate};
 use crate::profile::Profile;
 
 /// The version of the JSON report. It rises only if an older fsprof would misread a newer file.
-pub const SCHEMA: u64 = 1;
+pub const SCHEMA: u64 = 2;
 
 const MAX_BYTES: u64 = 1 << 30;
+const UNSOUND: &str = "the profile is damaged, so save it again";
 const FOREIGN: &str = "it is neither a saved profile nor a perf.data; \
     make one with `fsprof -o FILE.json` or `perf c2c record`";
 
@@ -46,16 +47,21 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
 
 fn parse(text: &str) -> Result<Profile> {
     // The version is read on its own, since a newer profile need not parse as this one does.
-    match serde_json::from_str::<Header>(text).map_err(|error| damaged(&error))?.schema {
-        Some(SCHEMA) => {}
-        Some(newer @ SCHEMA..) => bail!(
-            "it has schema {newer}, and this fsprof reads schema {SCHEMA}; \
+    let schema = serde_json::from_str::<Header>(text).map_err(|error| damaged(&error))?.schema;
+    match schema {
+        Some(1..=SCHEMA) => {}
+        Some(newer) if newer > SCHEMA => bail!(
+            "it has schema {newer}, and this fsprof reads up to schema {SCHEMA}; \
              open it with a newer fsprof"
         ),
         _ => bail!(FOREIGN),
     }
-    let Body { profile } = serde_json::from_str(text).map_err(|error| damaged(&error))?;
-    validate::profile(&profile).context("the profile is damaged, so save it again")?;
+    let Body { mut profile } = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+    validate::profile(&profile).context(UNSOUND)?;
+    if schema == Some(1) {
+        let extras = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+        schema_1::migrate(&mut profile, &extras).context(UNSOUND)?;
+    }
     Ok(profile)
 }
 
@@ -76,7 +82,7 @@ mod tests {
     use crate::profile::Language;
     use crate::render::terminal::Screen;
     use crate::render::{json, text};
-    use crate::report::fixture::{Fixture, Object};
+    use crate::report::fixture::{self, Fixture, Object};
     use crate::report::{Filter, HotFunction, Report};
 
     fn profile() -> Profile {
@@ -86,7 +92,7 @@ mod tests {
             fixture.write(thread, Object::global("jobs", 0x5000, job).times(2), offset);
             fixture.write(thread, Object::heap(0x9000 + offset, job), 0);
         }
-        fixture.profile
+        fixture::judged(&fixture.profile)
     }
 
     fn saved() -> String {
@@ -110,7 +116,7 @@ mod tests {
             ("", "it is empty"),
             ("\x7fELF", "neither a saved profile nor a perf.data"),
             (r#"{"name": "package"}"#, "neither a saved profile nor a perf.data"),
-            (r#"{"profile": [], "schema": 2}"#, "newer fsprof"),
+            (r#"{"profile": [], "schema": 3}"#, "newer fsprof"),
             (&saved()[..900], "cut short"),
             (&saved().replace(r#""site": 1"#, r#""site": 7"#), "refers to site 7"),
         ] {

@@ -4,13 +4,17 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::{Finding, Mode};
 use crate::number::ratio;
-use crate::profile::{Profile, Verdict};
+use crate::profile::{Profile, Totals, Unjudged, Verdict};
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
 const MIN_SAMPLES: u64 = 100;
 /// The share of a run that may go unseen, for any one reason, in a run that is called clean.
 const MAX_UNSEEN: f64 = 0.25;
+
+/// Every run has a few samples that cannot be judged. Below this share they go unmentioned.
+pub const LEAST_UNJUDGED: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -31,6 +35,28 @@ impl Status {
     }
 }
 
+/// The share of the run that may be lost to false sharing, and is in no saving.
+pub(super) fn unjudged(profile: &Profile, findings: &[Finding], mode: Option<Mode>) -> f64 {
+    let Unjudged { lines, without_address, kernel } = profile.totals.unjudged;
+    let unseen = match mode {
+        None => lines + without_address,
+        Some(Mode::User) => (lines + without_address - kernel).max(0.0),
+        Some(Mode::Kernel) => kernel,
+    };
+    let at_stake = |finding: &Finding| match finding.cost {
+        _ if finding.verdict == Verdict::TrueSharing => 0.0,
+        // Hardware gives stores no latency, so only their samples say how much they matter.
+        None => ratio(finding.samples, profile.totals.samples),
+        Some(cost) if finding.verdict == Verdict::Unclear => cost,
+        Some(_) => 0.0,
+    };
+    (unseen + findings.iter().map(at_stake).sum::<f64>() + dropped(&profile.totals)).min(1.0)
+}
+
+fn dropped(totals: &Totals) -> f64 {
+    ratio(totals.dropped(), totals.samples.saturating_add(totals.dropped()))
+}
+
 /// A reason why contention may have been missed. It displays as sentences with cause and cure.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
@@ -38,7 +64,7 @@ pub enum Doubt {
     NeverParallel,
     /// This share of the weight may have been waiting for memory, at an unknown address.
     Unexplained(f64),
-    /// This share of the weight is on shared lines that have too few samples each.
+    /// This share of the weight is on lines that were neither watched nor sampled enough.
     Undecided(f64),
     /// This share of the samples could not be counted.
     Dropped(f64),
@@ -47,10 +73,8 @@ pub enum Doubt {
 impl Doubt {
     pub(super) fn all(profile: &Profile) -> Vec<Self> {
         let totals = &profile.totals;
-        let undecided = profile.lines.iter().filter(|line| line.verdict == Verdict::TooFewSamples);
-        let undecided = profile.share(undecided.map(|line| line.weight).sum());
-        let unexplained = profile.share(totals.unexplained_weight);
-        let dropped = ratio(totals.dropped(), totals.samples.saturating_add(totals.dropped()));
+        let Unjudged { lines: undecided, without_address: unexplained, .. } = totals.unjudged;
+        let dropped = dropped(totals);
         let too_few = totals.samples < MIN_SAMPLES;
         [
             too_few.then_some(Self::TooFewSamples(totals.samples)),
@@ -96,8 +120,8 @@ impl fmt::Display for Doubt {
             ),
             Self::Undecided(share) => write!(
                 formatter,
-                "{:.0}% of the cost is on lines that several threads use, with too few samples \
-                 each to judge. Profile for longer, or raise --frequency.",
+                "{:.0}% of the cost is on lines that were not watched, and have too few samples \
+                 to judge. Profile for longer, or raise --frequency.",
                 share * 100.0
             ),
             Self::Dropped(share) => write!(

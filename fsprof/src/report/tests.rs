@@ -2,12 +2,17 @@
 
 use super::fixture::{Fixture, Object};
 use super::*;
-use crate::profile::{Address, Language, Loss, Source, Verdict};
+use crate::profile::{Address, Language, Loss, Source, Unjudged, Verdict};
+use crate::render::words::percent;
 
 fn subjects(profile: &Profile, filter: &Filter) -> Vec<String> {
     let name =
         |finding: &Finding| finding.subject.symbol.or(finding.subject.type_name).map(Into::into);
-    Report::new(profile, filter).findings.iter().map(|it| name(it).unwrap_or_default()).collect()
+    fixture::report(profile, filter)
+        .findings
+        .iter()
+        .map(|it| name(it).unwrap_or_default())
+        .collect()
 }
 
 /// The connection, and a cheaper pair of objects on the heap.
@@ -28,11 +33,11 @@ fn forty_elements_of_one_array_are_one_finding() {
         fixture.write(&format!("worker-{element}"), slots, 32 * element);
     }
     fixture.profile.totals.weight *= 4;
-    let report = Report::new(&fixture.profile, &Filter::default());
+    let report = fixture::report(&fixture.profile, &Filter::default());
     let [finding] = report.findings.as_slice() else { panic!("{:?}", report.findings) };
     assert_eq!(
-        (finding.subject.symbol, finding.lines.len(), finding.cost),
-        (Some("slots"), 20, Some(0.5))
+        (finding.subject.symbol, finding.lines.len(), finding.problem.weight * 2),
+        (Some("slots"), 20, fixture.profile.totals.weight)
     );
 }
 
@@ -45,7 +50,7 @@ fn unnamed_lines_are_gathered_by_their_code() {
         fixture.read("b", Object { address, ..Object::default() }, 8);
     }
     fixture.write("a", Object { address: 0x3000, ..Object::default() }, 0).site = other_code;
-    let report = Report::new(&fixture.profile, &Filter::default());
+    let report = fixture::report(&fixture.profile, &Filter::default());
     assert_eq!(report.findings.iter().map(|it| it.lines.len()).collect::<Vec<_>>(), [2, 1]);
 }
 
@@ -54,26 +59,35 @@ fn an_object_with_both_kinds_of_line_is_mixed() {
     let mut profile = two_problems();
     profile.lines.push(profile.lines[1].clone());
     profile.lines[2].verdict = Verdict::TrueSharing;
-    let report = Report::new(&profile, &Filter { types: vec!["job".into()], ..Filter::default() });
+    let report =
+        fixture::report(&profile, &Filter { types: vec!["job".into()], ..Filter::default() });
     assert_eq!(report.findings[0].verdict, Verdict::Mixed);
 }
 
 #[test]
-fn displaced_stall_counts_for_rank_and_saving_but_not_for_cost() {
+fn what_is_unclear_or_only_stored_to_is_unjudged() {
+    let unjudged = |profile: &Profile, mode| {
+        fixture::report(profile, &Filter { mode, ..Filter::default() }).unjudged
+    };
     let mut profile = two_problems();
-    let saving_before = Report::new(&profile, &Filter::default()).saving;
-    profile.lines[1].displaced_weight = profile.totals.weight / 2;
-    let report = Report::new(&profile, &Filter::default());
-    let worst = &report.findings[0];
-    assert_eq!((worst.subject.type_name, worst.cost), (Some("struct job"), Some(0.1)));
-    assert!(report.saving > saving_before);
+    assert!(unjudged(&profile, None) <= 0.0);
+    profile.totals.unjudged = Unjudged { lines: 0.125, without_address: 0.25, kernel: 0.25 };
+    let modes = [None, Some(Mode::User), Some(Mode::Kernel)];
+    assert_eq!(modes.map(|mode| percent(unjudged(&profile, mode))), ["38%", "12%", "25%"]);
+
+    let mut profile = two_problems();
+    profile.lines[1].verdict = Verdict::Unclear;
+    assert!(unjudged(&profile, None) > 0.05);
+    (profile.lines[1].verdict, profile.lines[1].weight) = (Verdict::FalseSharing, 0);
+    (profile.run.source, profile.totals.samples) = (Source::Pebs, 1000);
+    assert_eq!(percent(unjudged(&profile, None)), "20%");
 }
 
 #[test]
 fn hardware_gives_a_line_of_stores_no_cost() {
     let mut profile = two_problems();
     (profile.run.source, profile.lines[1].weight) = (Source::Pebs, 0);
-    let report = Report::new(&profile, &Filter::default());
+    let report = fixture::report(&profile, &Filter::default());
     assert_eq!((report.findings[1].cost, report.findings[1].saving), (None, None));
 }
 
@@ -99,7 +113,7 @@ fn filters_select_findings() {
 #[test]
 fn top_does_not_hide_savings_from_the_gate() {
     let profile = two_problems();
-    let saving = |top| Report::new(&profile, &Filter { top, ..Filter::default() }).saving;
+    let saving = |top| fixture::report(&profile, &Filter { top, ..Filter::default() }).saving;
     assert_eq!(saving(Some(1)), saving(None));
 }
 
@@ -111,24 +125,18 @@ fn a_run_without_findings_is_clean_only_without_doubts() {
         (|it| it.totals.losses = [(Loss::Sideband, it.totals.samples)].into(), None),
         (|profile| profile.totals.samples = 99, Some(Doubt::TooFewSamples(99))),
         (|profile| profile.totals.never_parallel = true, Some(Doubt::NeverParallel)),
-        (|it| it.totals.unexplained_weight = it.totals.weight / 2, Some(Doubt::Unexplained(0.5))),
+        (|it| it.totals.unjudged.without_address = 0.5, Some(Doubt::Unexplained(0.5))),
         (
             |it| it.totals.losses = [(Loss::MapFull, it.totals.samples)].into(),
             Some(Doubt::Dropped(0.5)),
         ),
-        (
-            |it| {
-                (it.lines[0].verdict, it.lines[0].weight) =
-                    (Verdict::TooFewSamples, it.totals.weight);
-            },
-            Some(Doubt::Undecided(1.0)),
-        ),
+        (|it| it.totals.unjudged.lines = 1.0, Some(Doubt::Undecided(1.0))),
     ];
     for (change, doubt) in cases {
         let mut profile = Fixture::connection(Language::C).profile;
         profile.lines[0].verdict = Verdict::TakesTurns;
         change(&mut profile);
-        let report = Report::new(&profile, &Filter::default());
+        let report = fixture::report(&profile, &Filter::default());
         assert_eq!(report.doubts, Vec::from_iter(doubt));
         assert_eq!(
             report.status,

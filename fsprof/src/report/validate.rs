@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use fsprof_common::counter::Counter;
 
-use crate::profile::{Access, Counters, Line, Profile, Region};
+use crate::profile::{Access, Counters, Problem, Profile, Region, Unjudged};
 
 const LINE_SIZES: std::ops::RangeInclusive<u16> = 8..=4096;
 /// All the counts of a profile add up to less, so that any sum of them fits in 64 bits.
@@ -29,13 +29,23 @@ pub fn profile(profile: &Profile) -> Result<()> {
             index(member.layout, &profile.layouts[..place], "earlier layout")?;
         }
     }
-    profile.lines.iter().try_for_each(|each| line(profile, each))
+    let Unjudged { lines, without_address, kernel } = profile.totals.unjudged;
+    let shares = [lines, without_address, kernel].into_iter().chain(profile.totals.asleep_on_locks);
+    shares.into_iter().try_for_each(share)?;
+    profile.problems.iter().try_for_each(|each| problem(profile, each))?;
+    profile.lines.iter().flat_map(|line| &line.accesses).try_for_each(|each| access(profile, each))
 }
 
-fn line(profile: &Profile, line: &Line) -> Result<()> {
-    ensure!((0.0..=1.0).contains(&line.false_share), "{:e} is not a share", line.false_share);
-    index(line.sweep, &profile.sweeps, "sweep")?;
-    line.accesses.iter().try_for_each(|each| access(profile, each))
+fn problem(profile: &Profile, problem: &Problem) -> Result<()> {
+    ensure!(!problem.lines.is_empty(), "a finding has no line");
+    let intervals = problem.cost.into_iter().chain(problem.saving);
+    intervals.flat_map(|it| [it.estimate, it.low, it.high]).try_for_each(share)?;
+    problem.lines.iter().try_for_each(|&line| index(line, &profile.lines, "line"))
+}
+
+pub fn share(share: f64) -> Result<()> {
+    ensure!((0.0..=1.0).contains(&share), "{share:e} is not a share");
+    Ok(())
 }
 
 fn access(profile: &Profile, access: &Access) -> Result<()> {
@@ -68,20 +78,20 @@ fn counts(profile: &Profile) -> impl Iterator<Item = u64> {
     }
     let totals = &profile.totals;
     let accesses = profile.lines.iter().flat_map(|line| &line.accesses).flat_map(|it| {
-        [it.reads, it.writes, it.traps, it.samples, it.weight]
+        [it.reads, it.writes, it.traps, it.read_traps, it.samples, it.weight]
             .into_iter()
             .chain(counted(&it.counters))
     });
     let lines = profile.lines.iter().flat_map(|it| {
-        let sums = [it.samples, it.weight, it.displaced_weight].into_iter();
+        let sums = [it.samples, it.weight].into_iter();
         sums.chain(counted(&it.counters)).chain(it.timeline.iter().copied())
     });
     let sites =
         profile.unexplained.iter().chain(&profile.hot).flat_map(|it| [it.samples, it.weight]);
-    let sweeps = profile.sweeps.iter().flat_map(|it| [it.samples, it.weight]);
+    let problems = profile.problems.iter().flat_map(|it| [it.samples, it.weight]);
     [totals.samples, totals.resolved, totals.weight, totals.unexplained_weight, totals.dropped()]
         .into_iter()
         .chain(counted(&totals.counters))
         .chain(totals.timeline.iter().copied())
-        .chain(accesses.chain(lines).chain(sites).chain(sweeps))
+        .chain(accesses.chain(lines).chain(sites).chain(problems))
 }

@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::number::ratio;
-use crate::profile::{Access, Container, Profile, Verdict};
-use crate::render::shorten::without_indexes;
+use crate::profile::{Access, Container, Profile, Verdict, without_indexes};
 use crate::render::terminal::safe;
 use crate::report::Report;
 
@@ -67,7 +66,7 @@ pub struct Charge {
 pub fn charges(report: &Report) -> BTreeMap<Labels, Charge> {
     let mut charges = BTreeMap::<Labels, Charge>::new();
     for finding in &report.findings {
-        // A finding that only watchpoints have seen has no weight, but can have a saving.
+        // A finding that only watchpoints have seen has no weight of its own.
         let is_weighed = finding.accesses().any(|access| access.weight > 0);
         let weight = |access: &Access| if is_weighed { access.weight } else { 1 };
         let whole = finding.accesses().map(weight).sum();
@@ -100,7 +99,7 @@ fn value(name: Option<&str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{DataName, Line, Site, Thread, Totals};
+    use crate::profile::{DataName, Interval, Line, Problem, Site, Thread, Totals};
     use crate::report::Filter;
 
     #[test]
@@ -127,6 +126,12 @@ mod tests {
             threads: vec![thread("web"), thread("db")],
             sites: vec![Site::default()],
             lines: vec![Line { verdict: Verdict::Mixed, weight: 4, accesses, ..Line::default() }],
+            problems: vec![Problem {
+                lines: vec![0],
+                verdict: Verdict::Mixed,
+                cost: Some(Interval::exactly(0.5)),
+                ..Problem::default()
+            }],
             ..Profile::default()
         };
         let charges = charges(&Report::new(&profile, &Filter::default()));

@@ -1,27 +1,5 @@
 //! Sets of bytes within one line.
 
-/// A bit for each byte of a line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ByteMask(u128);
-
-impl ByteMask {
-    /// An access of unknown size covers at least its first byte.
-    pub fn new(offset: u16, size: u16) -> Self {
-        let bytes = u128::MAX >> (128 - size.clamp(1, 128));
-        Self(bytes.unbounded_shl(offset.into()))
-    }
-
-    pub fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-}
-
-impl std::ops::BitOrAssign for ByteMask {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
-
 /// What one thread did to a line in one slot of time. In a 128-byte line, a bit stands for two bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {

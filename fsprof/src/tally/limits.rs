@@ -5,7 +5,6 @@
 pub struct Limits {
     pub(super) lines: usize,
     pub(super) accesses: usize,
-    pub(super) streams: usize,
 }
 
 impl Limits {
@@ -16,11 +15,7 @@ impl Limits {
     }
 
     const fn times(scale: usize) -> Self {
-        Self {
-            lines: filling(scale << 15),
-            accesses: filling(scale << 17),
-            streams: filling(scale << 14),
-        }
+        Self { lines: filling(scale << 15), accesses: filling(scale << 17) }
     }
 }
 

@@ -20,10 +20,14 @@ use crate::space::{Area, Code, Object};
 /// A line whose accesses were dropped keeps new ones again once it has this share of the sightings,
 /// the weight or the transfers. Otherwise most of the work would go into what is dropped again.
 const COMEBACK_SHARE: f64 = 0.000_1;
-/// Until then one sighting in so many is kept, which is enough to show a sweep.
+/// Until then one sighting in so many is kept, which is enough to show who uses such lines.
 const TRICKLE: u64 = 31;
 const TRANSFERS: [Counter; 4] =
     [Counter::LocalHitm, Counter::RemoteHitm, Counter::LocalPeer, Counter::RemotePeer];
+
+pub fn is_transfer(class: Class) -> bool {
+    TRANSFERS.into_iter().any(|counter| class.has(counter))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey {
@@ -58,7 +62,16 @@ impl Classes {
     }
 
     pub fn weight(&self) -> u64 {
-        self.0.iter().fold(0, |sum, &(.., weight)| sum.saturating_add(weight))
+        self.weight_of(|_| true)
+    }
+
+    pub fn mean_weight(&self) -> f64 {
+        ratio(self.weight(), self.samples())
+    }
+
+    pub fn weight_of(&self, is_wanted: impl Fn(Class) -> bool) -> u64 {
+        let wanted = self.0.iter().filter(|&&(class, ..)| is_wanted(class));
+        wanted.fold(0, |sum, &(.., weight)| sum.saturating_add(weight))
     }
 
     pub fn counters(&self) -> Counters {
@@ -74,8 +87,8 @@ pub struct LineCount {
     pub overlap: Overlap,
     pub timeline: Timeline,
     pub sightings: u64,
-    first_thread: Option<ThreadId>,
-    pub has_several_threads: bool,
+    /// How often two CPUs were sampled on it at nearly the same instant, one of them writing.
+    pub meetings: u32,
     /// Its accesses were dropped to make room.
     is_cold: bool,
 }
@@ -174,16 +187,15 @@ impl Lines {
         place: impl FnOnce() -> (u64, Home),
     ) -> &mut LineCount {
         self.marks.settle_before(presence, |line, more| add_overlap(&mut self.totals, line, more));
-        if amounts.seen() > 0 {
+        if amounts.sightings > 0 {
             self.marks.add(key.line, presence, bytes);
         }
         self.sightings += amounts.seen();
         self.weight = self.weight.saturating_add(amounts.weight);
-        let is_transfer = TRANSFERS.into_iter().any(|counter| key.class.has(counter));
+        let is_transfer = is_transfer(key.class);
         self.transfers += u64::from(is_transfer) * u64::from(amounts.samples);
         let line = self.totals.entry(key.line).or_default();
         line.sightings += amounts.seen();
-        line.has_several_threads |= *line.first_thread.get_or_insert(key.thread) != key.thread;
         if amounts.samples > 0 || amounts.weight > 0 {
             line.classes.add(key.class, amounts.samples.into(), amounts.weight);
         }

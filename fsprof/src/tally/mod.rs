@@ -4,36 +4,37 @@ mod activity;
 mod bytes;
 mod limits;
 mod lines;
+mod meetings;
 mod overlap;
 mod pieces;
 mod roster;
+mod rounds;
 mod sites;
-mod streams;
 mod timeline;
-mod watches;
 
 use std::collections::BTreeMap;
 
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
 
-pub use self::bytes::ByteMask;
 use self::bytes::Footprint;
 pub use self::limits::Limits;
 use self::lines::Lines;
-pub use self::lines::{AccessCount, AccessKey, Amounts, Classes, Home, LineCount, LineKey};
+pub use self::lines::{
+    AccessCount, AccessKey, Amounts, Classes, Home, LineCount, LineKey, is_transfer,
+};
+pub use self::meetings::MEETING_NS;
+use self::meetings::Meetings;
 use self::overlap::{Marks, Presence};
 pub use self::overlap::{Overlap, SCALES};
 use self::pieces::{Piece, pieces};
 use self::roster::Roster;
-pub use self::roster::ThreadId;
+pub use self::roster::{ThreadId, ThreadRecord};
+use self::rounds::Rounds;
+pub use self::rounds::{Round, Step, Trap, User, WORD_BYTES, Watch, Watched, Words};
 use self::sites::Sites;
-pub use self::sites::{Sampled, SiteId, SiteRecord};
-use self::streams::Streams;
-pub use self::streams::{Stream, StreamKey};
+pub use self::sites::{Code, Sampled, SiteId, SiteRecord};
 use self::timeline::Timeline;
-pub use self::watches::Burst;
-use self::watches::Watches;
 use crate::profile::Loss;
 use crate::space::{Binaries, Change, Spaces};
 
@@ -41,9 +42,8 @@ use crate::space::{Binaries, Change, Spaces};
 #[derive(Default)]
 pub struct Counts {
     pub lines: Lines,
-    pub streams: Streams,
     pub sites: Sites,
-    pub watches: Watches,
+    pub rounds: Rounds,
     /// Of every sample.
     pub classes: Classes,
     pub resolved: u64,
@@ -56,6 +56,7 @@ pub struct Counts {
     pub overlap: Overlap,
     first_ns: Option<u64>,
     marks: Marks<()>,
+    meetings: Meetings,
 }
 
 pub struct Tally {
@@ -86,18 +87,23 @@ impl Tally {
         }
     }
 
-    /// Entries and changes must come in order of time.
-    pub fn add(&mut self, entry: &Entry) {
-        let Sighting { task, ip, role, block_offset, .. } = entry.sighting;
+    /// Entries and changes must come in order of time. Gives who made the sighting, and where.
+    pub fn add(&mut self, entry: &Entry) -> (ThreadId, Code) {
+        let Sighting { task, ip, role, caller, .. } = entry.sighting;
         let samples = if role.is_sample() { entry.count.into() } else { 0 };
         let thread = self.roster.sampled(task, samples);
         let code = self.spaces.code(task.pid, ip);
         let site = self.counts.sites.intern(code, ip);
         let class = self.class_of(&entry.sighting, code.is_some());
+        // The last byte of the call is still on the caller's line of source.
+        let caller = caller.checked_sub(1).filter(|_| role.has_address()).and_then(|call| {
+            Some(self.counts.sites.intern(Some(self.spaces.code(task.pid, call)?), call))
+        });
         let seen = Seen {
             entry,
             thread,
             site,
+            caller,
             class,
             presence: Presence::new(entry, thread, self.slot_ns),
         };
@@ -105,11 +111,10 @@ impl Tally {
             self.count_sample(&seen);
         }
         if role.has_address() {
-            let record = self.counts.sites.get_mut(site);
-            record.block = record.address.wrapping_sub(block_offset.into());
             self.count_access(&seen);
             self.keep_within_limits();
         }
+        (thread, (site, caller))
     }
 
     pub fn line_of(&self, pid: u32, address: u64) -> LineKey {
@@ -117,16 +122,10 @@ impl Tally {
         LineKey { object, start: offset - offset % u64::from(self.line_size) }
     }
 
-    /// Whether the access trapped on a word that watchpoints found hot.
-    pub fn is_written_fast(&self, key: &AccessKey, access: &AccessCount) -> bool {
-        access.amounts.traps > 0 && self.counts.watches.rate(key.line, access.address).is_some()
-    }
-
     /// Brings the overlaps up to date with every entry so far.
     pub fn settle(&mut self) {
-        let Counts { lines, streams, marks, overlap, .. } = &mut self.counts;
+        let Counts { lines, marks, overlap, .. } = &mut self.counts;
         lines.settle();
-        streams.settle();
         marks.settle_all(|(), more| overlap.add(more));
     }
 
@@ -170,20 +169,11 @@ impl Tally {
     }
 
     fn count_access(&mut self, seen: &Seen<'_>) {
-        let Seen { entry, thread, site, class, ref presence } = *seen;
-        let Sighting { task, address, caller, .. } = entry.sighting;
+        let Seen { entry, thread, site, caller, class, ref presence } = *seen;
+        let Sighting { task, address, .. } = entry.sighting;
         let (size, usage) = self.operand(seen);
         let (object, offset) = self.spaces.locate(task.pid, address);
         let amounts = amounts(entry);
-        if amounts.sightings > 0 {
-            let mut stream = Stream::at(offset, size, usage.writes(), amounts.sightings.into());
-            (stream.samples, stream.weight) = (amounts.samples.into(), amounts.weight);
-            self.counts.streams.add(StreamKey { object, site, thread }, stream, presence);
-        }
-        // The last byte of the call is still on the caller's line of source.
-        let caller = caller.checked_sub(1).and_then(|call| {
-            Some(self.counts.sites.intern(Some(self.spaces.code(task.pid, call)?), call))
-        });
         let first_slot = self.first_slot_of(entry);
         let slot = presence.middle_from(first_slot);
         let mut pieces = pieces(offset, size, self.line_size);
@@ -216,6 +206,7 @@ impl Tally {
             );
             if share > 0 {
                 line.timeline.add(slot, share);
+                line.meetings += self.counts.meetings.add(&key, entry.first_ns);
             }
         }
     }
@@ -236,15 +227,12 @@ impl Tally {
     }
 
     fn keep_within_limits(&mut self) {
-        let Counts { lines, streams, .. } = &mut self.counts;
+        let lines = &mut self.counts.lines;
         if lines.totals.len() >= self.limits.lines {
             lines.shrink_lines();
         }
         if lines.accesses.len() >= self.limits.accesses {
             lines.shrink_accesses();
-        }
-        if streams.all.len() >= self.limits.streams {
-            streams.shrink();
         }
     }
 }
@@ -253,6 +241,7 @@ struct Seen<'a> {
     entry: &'a Entry,
     thread: ThreadId,
     site: SiteId,
+    caller: Option<SiteId>,
     class: Class,
     presence: Presence,
 }

@@ -6,10 +6,13 @@ use fsprof_common::sighting::Usage;
 use rustc_hash::FxHashMap;
 
 use crate::code::instruction::Operand;
-use crate::space::{Code, Module};
+use crate::space::{self, Module};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(u32);
+
+/// An instruction and, if it is known, the call that led to its function.
+pub type Code = (SiteId, Option<SiteId>);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sampled {
@@ -29,8 +32,7 @@ pub struct SiteRecord {
     pub module: Option<Arc<Module>>,
     /// In the module's own terms.
     pub address: u64,
-    /// Where its basic block starts.
-    pub block: u64,
+    pub is_kernel: bool,
     /// Samples that were blamed on it.
     pub blamed: Sampled,
     /// Samples here that may have waited for memory at an unknown address.
@@ -40,17 +42,6 @@ pub struct SiteRecord {
 }
 
 impl SiteRecord {
-    /// Tells apart the functions of all modules.
-    pub fn function(&self) -> Option<(u64, u64)> {
-        let module = self.module.as_ref()?;
-        Some((module.serial, module.image.as_ref().ok()?.function_at(self.address)?.start))
-    }
-
-    /// Tells apart the basic blocks of all modules.
-    pub fn basic_block(&self) -> (Option<u64>, u64) {
-        (self.module.as_ref().map(|module| module.serial), self.block)
-    }
-
     /// The size and usage of the operand that a sampled load or store stands for.
     pub fn operand(&mut self, is_store: bool) -> Option<(u16, Usage)> {
         if self.operands.is_none() {
@@ -78,14 +69,14 @@ pub struct Sites {
 }
 
 impl Sites {
-    pub fn intern(&mut self, code: Option<&Code>, ip: u64) -> SiteId {
+    pub fn intern(&mut self, code: Option<&space::Code>, ip: u64) -> SiteId {
         let address = code.map_or(ip, |code| code.own_address(ip));
         let module = code.map(|code| &code.module);
         *self.ids.entry((module.map_or(0, |module| module.serial), address)).or_insert_with(|| {
             self.records.push(SiteRecord {
                 module: module.cloned(),
                 address,
-                block: address,
+                is_kernel: fsprof_common::is_kernel(ip),
                 blamed: Sampled::default(),
                 unexplained: Sampled::default(),
                 operands: None,

@@ -51,7 +51,7 @@ impl Row {
             verdict: finding.verdict,
             cost: share(finding.cost),
             saving: share(finding.saving.map(|saving| saving.estimate)),
-            trend: trend(&profile.cost_over_time(&finding.lines)),
+            trend: trend(&finding.cost_over_time(profile)),
             data: safe(&subject(&finding.subject)).into(),
             searchable: Vec::from_iter(names).join(" ").to_lowercase(),
             processes: safe(&processes).into(),

@@ -20,7 +20,7 @@ fn profile() -> Profile {
 }
 
 fn screen(profile: &Profile, state: &mut State, keys: &[KeyCode], size: (u16, u16)) -> String {
-    let report = Report::new(profile, &Filter::default());
+    let report = crate::report::fixture::report(profile, &Filter::default());
     let rows = Row::all(&report);
     for &key in keys {
         state.press(key.into(), &rows);
@@ -56,7 +56,7 @@ fn the_choice_follows_a_finding_whose_rank_changes() {
     screen(&profile, &mut state, &[Down, Enter], (100, 12));
     profile.lines[1].weight *= 4;
     let shown = screen(&profile, &mut state, &[], (100, 12));
-    assert!(shown.contains("#1  FALSE SHARING  40% of CPU time  queue"), "{shown}");
+    assert!(shown.contains("#1  FALSE SHARING  39% of CPU time  queue"), "{shown}");
 }
 
 #[test]

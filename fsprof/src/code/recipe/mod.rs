@@ -77,14 +77,14 @@ pub fn for_timer(context: &Context<'_>) -> Recipe {
     writer.finish()
 }
 
-/// The recipe for the traps of watchpoints. It blames the store that was trapped.
+/// The recipe for the traps of watchpoints. It blames the access that was trapped.
 pub fn for_trap(context: &Context<'_>) -> Recipe {
     let Context { function, position, .. } = *context;
     let mut writer = Writer::new(context);
-    let writes = |at: usize| function.instructions[at].operands.iter().any(|it| it.usage.writes());
+    let accesses = |at: usize| !function.instructions[at].operands.is_empty();
     let is_repeating = function.instructions[position].timing == Timing::Repeated;
     let is_coming = is_repeating || context.convention().traps_before_access;
-    let previous = position.checked_sub(1).filter(|&at| writes(at) && !is_coming);
+    let previous = position.checked_sub(1).filter(|&at| accesses(at) && !is_coming);
     let past = previous.map(|at| [vec![at], path::certain_past(function, at)].concat());
     let trace = Trace::new(context, &past.unwrap_or_default());
     if is_coming {

@@ -129,8 +129,9 @@ fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
 
     let all_cpus = (0..cpus).map(|id| Cpu { id, core: Some(id), node: Some(0) }).collect();
     let start = Instant::now();
-    let (profile, _) =
-        analysis::profile(&mut tally, Run { line_size: 64, cpus: all_cpus, ..Run::default() });
+    let (mut profile, _, witnesses) =
+        analysis::measure(&mut tally, Run { line_size: 64, cpus: all_cpus, ..Run::default() });
+    analysis::judge(&mut profile, &witnesses);
     let judging = start.elapsed();
 
     let threads = u64::from(cpus * THREADS_PER_CPU);

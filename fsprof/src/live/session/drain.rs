@@ -21,6 +21,8 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 /// News of new processes brings a drain forward, but no further than this.
 const SHORTEST_NEWS_INTERVAL: Duration = Duration::from_millis(20);
 
+pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+
 pub enum Arrival {
     Change(Change),
     Entry(Entry),
@@ -49,6 +51,24 @@ impl Session {
     pub fn drain(&mut self) {
         self.take_in();
         self.keep_footing();
+        self.look_around();
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| self.sampler.is_some()) {
+            watcher.proceed(&self.scope, &mut self.bpf, &self.tally);
+        }
+    }
+
+    /// Measures what no sample shows, less and less often.
+    fn look_around(&mut self) {
+        let (now, (due, pause)) = (Instant::now(), self.next_look);
+        let threads = self.tally.roster.all_sampled();
+        if now < due || threads.len() < 2 {
+            return;
+        }
+        self.sleepers.look_at(threads);
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.time_transfer(&self.scope.cpus);
+        }
+        self.next_look = (now + pause, pause.mul_f64(1.25).min(LOOK_PAUSES[1]));
     }
 
     pub(super) fn take_in(&mut self) {
@@ -76,9 +96,6 @@ impl Session {
         self.members.prune(&self.tally.spaces);
         if let Some(watcher) = &mut self.watcher {
             watcher.conclude(&mut self.recipes, &mut self.tally);
-            if self.sampler.is_some() {
-                watcher.proceed(&self.scope, &mut self.bpf, &self.tally);
-            }
         }
         let newly_sampled = self.tally.roster.all_sampled().iter().skip(self.residents.noticed());
         self.residents.notice(newly_sampled.map(|thread| (thread.pid, thread.tid)));
@@ -148,9 +165,9 @@ impl Session {
     }
 
     fn add(&mut self, entry: &Entry) {
-        self.tally.add(entry);
+        let (_, code) = self.tally.add(entry);
         if let Some(watcher) = &mut self.watcher {
-            watcher.observe(entry, &self.tally);
+            watcher.observe(entry, code, &self.tally);
         }
     }
 
@@ -160,7 +177,7 @@ impl Session {
             if snapshot.watched != 0 {
                 return watcher.trapped(snapshot);
             }
-            watcher.candidates.observe_pointers(snapshot, &self.tally);
+            watcher.observe_whole(snapshot, &self.tally);
         }
         let recipe = self.recipes.for_timer(snapshot, &self.tally.spaces, &mut self.bpf);
         let mut file = RegisterFile::new(&snapshot.registers);

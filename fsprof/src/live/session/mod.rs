@@ -11,16 +11,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::drain::{Arrival, FIRST_INTERVAL};
+use self::drain::{Arrival, FIRST_INTERVAL, LOOK_PAUSES};
 use self::footing::Footing;
 use self::members::Members;
 pub use self::unnamed::Unnamed;
 use super::bpf::{Bpf, Sizes};
+use super::caches::Stopwatch;
 use super::files::Files;
 use super::machine;
 use super::recipes::Recipes;
 use super::scope::{self, Scope};
 use super::sideband::Sideband;
+use super::sleepers::Sleepers;
 use super::source::{self, Rate, Sampler};
 use super::target::Target;
 use super::watch::Watcher;
@@ -46,6 +48,11 @@ pub struct Session {
     /// `None` once sampling has stopped.
     sampler: Option<Box<dyn Sampler>>,
     watcher: Option<Watcher>,
+    /// The hardware sources measure latencies by themselves.
+    stopwatch: Option<Stopwatch>,
+    sleepers: Sleepers,
+    /// When both are due again, and the pause after that.
+    next_look: (Instant, Duration),
     rate: Rate,
     scope: Scope,
     footing: Footing,
@@ -94,12 +101,16 @@ impl Session {
         for &pid in listed.unwrap_or_default() {
             members.meet(pid, &mut tally);
         }
+        let stopwatch = (run.source == Source::Timer).then(Stopwatch::new);
         sampler.start(&mut bpf, &sideband)?;
         Ok(Self {
             sampler: Some(sampler),
             // The hardware sources see stores by themselves.
             watcher: (options.watch && run.source == Source::Timer)
                 .then(|| Watcher::new(options.rate.overhead)),
+            stopwatch,
+            sleepers: Sleepers::default(),
+            next_look: (Instant::now(), LOOK_PAUSES[0]),
             rate: options.rate,
             residents: Residents::new(options.target.as_cgroup()),
             footing,
@@ -137,23 +148,25 @@ impl Session {
 
     /// The profile of this window so far.
     pub fn snapshot(&mut self) -> Unnamed {
-        let run = Run { duration_s: self.window_start.elapsed().as_secs_f64(), ..self.run.clone() };
+        let caches = self.stopwatch.as_ref().and_then(Stopwatch::caches);
+        let duration_s = self.window_start.elapsed().as_secs_f64();
+        let run = Run { duration_s, caches, ..self.run.clone() };
         self.take_in();
-        let (mut profile, images) = analysis::profile(&mut self.tally, run);
+        let (mut profile, images, witnesses) = analysis::measure(&mut self.tally, run);
         profile.totals.bytes_drained = self.bytes_drained;
+        profile.totals.asleep_on_locks = self.sleepers.share();
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.footing.notes().chain(self.notes.clone()));
         let residents = self.residents.of(&profile.threads);
-        Unnamed { profile, images, residents }
+        Unnamed { profile, images, witnesses, residents }
     }
 
     /// Ends this window and starts the next.
     pub fn roll(&mut self) -> Unnamed {
         let next_start = Instant::now();
         let profile = self.snapshot();
-        if let Some(watcher) = &mut self.watcher {
-            watcher.start_window(&self.tally);
-        }
+        self.watcher.iter_mut().for_each(Watcher::start_window);
+        self.sleepers = Sleepers::default();
         self.tally.reset();
         self.residents.forget();
         self.footing.start_window();

@@ -1,4 +1,4 @@
-//! One arming of the watchpoints: a few words, on the busy CPUs, for a few traps each.
+//! One arming of the watchpoints: a few words of one line, on a few CPUs, for a few traps each.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -7,68 +7,72 @@ use std::time::{Duration, Instant};
 use fsprof_common::snapshot::Snapshot;
 use perf_event_open_sys::bindings as abi;
 
+use super::plan::Plan;
 use crate::live::scope::Scope;
 use crate::perf::{self, Event};
-use crate::tally::LineKey;
+use crate::tally::{WORD_BYTES, Words};
 
-pub const WORD_BYTES: u8 = 8;
-/// The kernel never throttles traps. It disarms a watchpoint once these are spent, which is
-/// also what frees a thread whose store traps again and again; see `retry`.
-pub const TRAPS: u16 = 8;
-const LENGTH: Duration = Duration::from_millis(2);
+/// Long enough to see a line change hands that is one of a whole cache full. A busier line spends
+/// its traps sooner, and the rest of the time costs nothing.
+const LENGTH: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Word {
-    pub line: LineKey,
-    pub address: u64,
-}
-
-pub struct Round {
-    pub words: Vec<Word>,
-    pub traps: Vec<Snapshot>,
+pub struct Armed {
+    pub plan: Plan,
+    /// Those of the plan for which there were slots.
+    pub words: Words,
+    pub own_cpu: u32,
+    pub since_ns: u64,
+    /// `None` while it is armed.
+    pub until_ns: Option<u64>,
     pub ends: Instant,
+    pub traps: Vec<Snapshot>,
     events: Vec<Event>,
 }
 
-impl Round {
+impl Armed {
     /// Arms as many of the first words as there are free slots, and fails if there is none.
-    pub fn arm(
-        words: &[Word],
-        cpus: &[u32],
-        scope: &Scope,
-        program: BorrowedFd<'_>,
-    ) -> io::Result<Self> {
-        let mut round =
-            Self { words: Vec::new(), traps: Vec::new(), ends: Instant::now(), events: Vec::new() };
-        for &word in words {
-            let open = |&cpu: &u32| Event::open(&watchpoint(word.address), scope.on(cpu), None);
-            match cpus.iter().map(open).collect::<io::Result<Vec<_>>>() {
-                Ok(events) => round.events.extend(events),
-                Err(error) if round.words.is_empty() => return Err(error),
+    pub fn new(plan: Plan, scope: &Scope, program: BorrowedFd<'_>) -> io::Result<Self> {
+        let (mut events, mut words) = (Vec::new(), 0);
+        for &word in &plan.words {
+            let open = |&(cpu, start): &(u32, u64)| {
+                let address = start + u64::from(word * WORD_BYTES);
+                let event = Event::open(&watchpoint(address), scope.on(cpu), None)?;
+                event.attach(program)?;
+                Ok((cpu, event))
+            };
+            match plan.cpus.iter().map(open).collect::<io::Result<Vec<_>>>() {
+                Ok(opened) => events.extend(opened),
+                Err(error) if words == 0 => return Err(error),
                 Err(_) => break,
             }
-            round.words.push(word);
+            words |= 1 << word;
         }
-        for event in &round.events {
-            event.attach(program)?;
-            event.allow(TRAPS)?;
-        }
-        round.ends = Instant::now() + LENGTH;
-        Ok(round)
+        // Nothing traps on this CPU while fsprof holds it, so the others start as late as they can.
+        let own_cpu = u32::try_from(rustix::thread::sched_getcpu()).unwrap_or(0);
+        events.sort_by_key(|&(cpu, _)| cpu != own_cpu);
+        // The kernel never throttles traps, but disarms a watchpoint once its budget is spent.
+        events.iter().try_for_each(|(_, event)| event.allow(plan.traps))?;
+        Ok(Self {
+            plan,
+            words,
+            own_cpu,
+            since_ns: perf::now_ns(),
+            until_ns: None,
+            ends: Instant::now() + LENGTH,
+            traps: Vec::new(),
+            events: events.into_iter().map(|(_, event)| event).collect(),
+        })
     }
 
     pub fn disarm(&mut self) {
+        self.until_ns.get_or_insert_with(perf::now_ns);
         self.events.clear();
-    }
-
-    pub fn is_armed(&self) -> bool {
-        !self.events.is_empty()
     }
 }
 
 pub fn watchpoint(address: u64) -> perf::Attributes {
     let mut attributes = perf::attributes(abi::PERF_TYPE_BREAKPOINT, 0);
-    attributes.bp_type = abi::HW_BREAKPOINT_W;
+    attributes.bp_type = abi::HW_BREAKPOINT_RW;
     attributes.__bindgen_anon_1.sample_period = 1;
     attributes.__bindgen_anon_3.bp_addr = address;
     attributes.__bindgen_anon_4.bp_len = WORD_BYTES.into();

@@ -1,65 +1,73 @@
-//! Turns the traps of a round into entries, and into the rates at which words are written.
+//! Turns the traps of a round into the accesses that caused them.
 
 use fsprof_common::recipe::RegisterFile;
-use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
+use fsprof_common::sighting::{Role, Sighting, Usage};
 use fsprof_common::snapshot::Snapshot;
 
 use super::retry;
-use super::round::{TRAPS, WORD_BYTES, Word};
+use super::round::Armed;
 use crate::code::Architecture;
 use crate::live::recipes::Recipes;
-use crate::tally::{Burst, Tally};
+use crate::tally::{Tally, Trap, WORD_BYTES, Watch, Words};
 
-/// Counts those on `word`, and tells whether it is written fast. They are sorted by CPU and time.
-pub fn count(word: Word, traps: &[Snapshot], recipes: &mut Recipes, tally: &mut Tally) -> bool {
-    let is_on_word = |it: &&Snapshot| {
-        it.watched == word.address && tally.line_of(it.task.pid, it.watched) == word.line
+pub fn decode(mut armed: Armed, recipes: &mut Recipes, tally: &Tally) -> Watch {
+    let word = |trap: &Snapshot| -> Words {
+        1 << (trap.watched % u64::from(tally.line_size) / u64::from(WORD_BYTES))
     };
-    let traps: Vec<_> = traps.iter().filter(is_on_word).collect();
-    let mut is_hot = false;
-    for traps in traps.chunk_by(|a, b| a.cpu == b.cpu) {
-        let mut stores: Vec<_> =
-            traps.iter().map(|&trap| (trap, sighting(trap, recipes, tally))).collect();
+    armed.traps.sort_by_key(|trap| (trap.cpu, trap.watched, trap.time_ns));
+    let (mut spent, mut accesses) = (Vec::new(), Vec::new());
+    for stream in armed.traps.chunk_by(|a, b| (a.cpu, a.watched) == (b.cpu, b.watched)) {
+        let last = stream.get(usize::from(armed.plan.traps) - 1);
+        spent.extend(last.map(|last| (word(last), last.cpu, last.time_ns)));
+        // Another process can have other data at the same address.
+        let ours =
+            stream.iter().filter(|it| tally.line_of(it.task.pid, it.watched) == armed.plan.line);
+        let mut seen: Vec<_> = ours.map(|trap| (trap, sighting(trap, recipes, tally))).collect();
         if Architecture::HOST.convention().traps_before_access {
-            retry::merge(&mut stores);
+            retry::merge(&mut seen);
         }
-        let times: Vec<_> = stores.iter().map(|(trap, _)| trap.time_ns).collect();
-        let burst = Burst::of(&times, TRAPS);
-        for (trap, store) in stores {
-            let mut entry = Entry::single(store, trap.time_ns, trap.cpu, 0);
-            // Only a fast writer's presence counts towards contention.
-            entry.slots[0] = burst.is_some().into();
-            tally.add(&entry);
-        }
-        if let Some(burst) = burst {
-            tally.counts.watches.add_burst(word.line, word.address, burst);
-            is_hot = true;
-        }
+        accesses.extend(seen.into_iter().map(|(trap, sighting)| {
+            (trap, Trap { sighting, time_ns: trap.time_ns, cpu: trap.cpu, words: word(trap) })
+        }));
     }
-    tally.counts.watches.add_round(word.line, word.address, is_hot);
-    is_hot
+    accesses.sort_by_key(|(_, trap)| (trap.cpu, trap.time_ns));
+    // A wide access hits several words in one trap.
+    accesses.dedup_by(|(next, more), (first, trap)| {
+        let is_same = next.registers == first.registers && trap.words & more.words == 0;
+        trap.words |= if is_same { more.words } else { 0 };
+        is_same
+    });
+    let mut traps: Vec<_> = accesses.into_iter().map(|(_, trap)| trap).collect();
+    traps.sort_by_key(|trap| trap.time_ns);
+    Watch {
+        line: armed.plan.line,
+        was_drawn: armed.plan.was_drawn,
+        words: armed.words,
+        cpus: armed.plan.cpus.len(),
+        armed_ns: armed.since_ns..armed.until_ns.unwrap_or(armed.since_ns),
+        own_cpu: armed.own_cpu,
+        spent,
+        traps,
+    }
 }
 
-/// The store that trapped, or else the watched word as a whole.
+/// The access that trapped. If its address is lost, the watched word stands in for it. If the
+/// instruction is unknown too, it counts as a read, which alone can make no line contended.
 fn sighting(trap: &Snapshot, recipes: &mut Recipes, tally: &Tally) -> Sighting {
-    let store = recipes.for_trap(trap, &tally.spaces).and_then(|recipe| {
+    let decoded = recipes.for_trap(trap, &tally.spaces).and_then(|recipe| {
         let mut file = RegisterFile::new(&trap.registers);
         file.run(&recipe, trap);
         file.sighting(&recipe, recipe.operands().first()?, trap.task)
     });
-    let store = store.unwrap_or(Sighting { ip: trap.ip(), task: trap.task, ..Sighting::default() });
-    let end = trap.watched + u64::from(WORD_BYTES);
-    if store.role == Role::Blamed
-        && store.address < end
-        && store.address.saturating_add(store.size.into()) > trap.watched
-    {
-        return Sighting { role: Role::Trap, ..store };
-    }
-    Sighting {
-        role: Role::Trap,
-        address: trap.watched,
-        size: WORD_BYTES.into(),
-        usage: Usage::Write,
-        ..store
+    let access =
+        decoded.unwrap_or(Sighting { ip: trap.ip(), task: trap.task, ..Sighting::default() });
+    let hits = access.address < trap.watched + u64::from(WORD_BYTES)
+        && access.address.saturating_add(access.size.into()) > trap.watched;
+    let word =
+        Sighting { role: Role::Trap, address: trap.watched, size: WORD_BYTES.into(), ..access };
+    match access.role {
+        Role::Blamed if hits => Sighting { role: Role::Trap, ..access },
+        Role::NoAddress => word,
+        _ => Sighting { usage: Usage::Read, ..word },
     }
 }

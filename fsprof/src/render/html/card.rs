@@ -5,7 +5,7 @@ use super::layout::Picture;
 use super::line::LineView;
 use crate::profile::{Line, Profile, Verdict};
 use crate::render::words::{
-    abridge, distinct_lines, explanation, overlaid, percent, processes, subject, win,
+    abridge, distinct_lines, explanation, other_lines, percent, processes, subject, win,
 };
 use crate::report::{Advice, Cast, Finding, Subject};
 
@@ -27,7 +27,7 @@ pub struct Card<'a> {
     pub lines: Vec<LineView>,
     /// Lines that only show the same fields again.
     pub folded_lines: Vec<LineView>,
-    pub omitted_lines: usize,
+    pub omitted_lines: Option<String>,
     pub why: Option<String>,
     pub fix: Option<Fix<'a>>,
     pub chart: Option<Chart>,
@@ -53,14 +53,8 @@ impl<'a> Card<'a> {
             ..Self::titled(profile, &finding.subject, &finding.lines)
         };
         let cast = Cast::new(profile, finding.accesses());
-        if let Some(sweep) = finding.sweep {
-            let (line, facts) = overlaid(finding, sweep);
-            card.lines =
-                vec![LineView { facts: vec![facts], ..LineView::new(profile, &line, &cast) }];
-        } else {
-            card.add_lines(profile, finding, &cast);
-            card.chart = Chart::new(profile, &finding.lines);
-        }
+        card.add_lines(profile, finding, &cast);
+        card.chart = Chart::new(profile, &finding.cost_over_time(profile));
         card
     }
 
@@ -71,7 +65,7 @@ impl<'a> Card<'a> {
         let view = |line: &&Line| LineView::new(profile, line, cast);
         self.lines = shown.iter().map(view).collect();
         self.folded_lines = folded.map(view).collect();
-        self.omitted_lines = finding.lines.len() - self.lines.len() - self.folded_lines.len();
+        self.omitted_lines = other_lines(finding, self.lines.len() + self.folded_lines.len());
     }
 
     pub fn of_line(profile: &Profile, line: &Line) -> Self {

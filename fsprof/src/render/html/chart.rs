@@ -1,6 +1,6 @@
 //! A finding's cost over time, as a bar for each step of the run.
 
-use crate::profile::{Line, Profile};
+use crate::profile::Profile;
 use crate::render::words::percent;
 
 pub struct Chart {
@@ -13,8 +13,7 @@ pub struct Chart {
 
 impl Chart {
     /// `None` if there is nothing to draw.
-    pub fn new(profile: &Profile, lines: &[&Line]) -> Option<Self> {
-        let costs = profile.cost_over_time(lines);
+    pub fn new(profile: &Profile, costs: &[f64]) -> Option<Self> {
         let peak = costs.iter().copied().fold(0.0, f64::max);
         (costs.len() > 1 && peak > 0.0).then(|| Self {
             bars: costs.iter().map(|&cost| (percent(cost), cost / peak)).collect(),

@@ -18,7 +18,7 @@ use askama::filters::{Escaper, Html};
 
 use self::card::Card;
 use super::terminal::safe;
-use super::words::{counted, percent, place, run_facts};
+use super::words::{counted, no_findings, percent, place, run_facts};
 use crate::profile::Profile;
 use crate::report::{Report, Status};
 
@@ -73,7 +73,10 @@ pub fn report(report: &Report) -> askama::Result<String> {
 fn headline(report: &Report) -> String {
     let found = counted(report.findings.len() + report.hidden, "finding");
     match (report.status, report.saving) {
-        (Status::Clean, _) => "Nothing is contended".into(),
+        (Status::Clean, _) => match no_findings(report) {
+            (heading, None) => heading.into(),
+            (heading, Some(more)) => format!("{heading}. {more}"),
+        },
         (Status::Inconclusive, _) => "Could not tell whether anything is contended".into(),
         (Status::Contended, None) => found,
         (Status::Contended, Some(saving)) => {

@@ -6,7 +6,8 @@ use crate::report::Filter;
 use crate::report::fixture::{Fixture, Object};
 
 fn page(profile: &Profile) -> String {
-    report(&Report::new(profile, &Filter { all: true, ..Filter::default() })).unwrap()
+    report(&crate::report::fixture::report(profile, &Filter { all: true, ..Filter::default() }))
+        .unwrap()
 }
 
 #[test]
@@ -14,7 +15,7 @@ fn a_finding_has_its_cost_code_chart_and_fix() {
     let mut profile = Fixture::connection(Language::C).profile;
     (profile.totals.timeline, profile.lines[0].timeline) = (vec![100, 100], vec![10, 30]);
     let page = page(&profile);
-    for part in ["<b>20%</b>", "main.c:101", "at most 30%", "_Alignas(64)", "Today", "Proposed"] {
+    for part in ["<b>20%</b>", "main.c:101", "at most 29%", "_Alignas(64)", "Today", "Proposed"] {
         assert!(page.contains(part), "no {part} in {page}");
     }
 }

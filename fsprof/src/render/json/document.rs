@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::profile::{Basis, Container, Profile, Source, Verdict};
-use crate::report::{Remedy, Saving, Shape, Status};
+use crate::profile::{Basis, Container, Interval, Profile, Source, Verdict};
+use crate::report::{Remedy, Shape, Status};
 
 /// A report of fsprof. What is unknown, or what the source cannot measure, is null.
 #[derive(Serialize)]
@@ -19,6 +19,10 @@ pub struct Document<'a> {
     pub status: Status,
     /// Why contention may have been missed. An inconclusive run has at least one.
     pub doubts: Vec<Doubt>,
+    /// The share of the run that may hide a further saving, since it could not be judged.
+    pub unjudged: f64,
+    /// The share of the time that the sampled threads slept on a lock.
+    pub asleep_on_locks: Option<f64>,
     pub duration_s: Option<f64>,
     /// In bytes.
     pub line_size: u16,
@@ -99,11 +103,15 @@ pub struct Finding<'a> {
     /// Indexes into the report's `lines`, the worst first.
     pub lines: Vec<usize>,
     pub samples: u64,
-    /// A fraction of CPU time (timer) or of load latency (hardware).
+    /// About how many lines it has in all. `lines` stands for them.
+    pub spread: u64,
+    /// What its handoffs lose: a fraction of CPU time (timer) or of load latency (hardware).
     pub cost: Option<f64>,
-    /// What a fix would recover, in the unit of `cost`.
-    pub saving: Option<Saving>,
-    /// What shows that two CPUs used it at the same time.
+    /// The same, with the range in which it is likely to lie.
+    pub cost_range: Option<Interval>,
+    /// The part of `cost` that the advice recovers, in the same unit.
+    pub saving: Option<Interval>,
+    /// What shows that its lines change hands.
     pub basis: &'a BTreeSet<Basis>,
     /// Whether every conflict is between threads of one core.
     pub siblings_only: bool,
@@ -137,6 +145,7 @@ pub struct Line<'a> {
     pub address: String,
     pub verdict: Verdict,
     pub shared_memory: bool,
+    /// The share of the run that was sampled at its accesses, lost or not.
     pub cost: Option<f64>,
     pub samples: u64,
     pub basis: Option<Basis>,
@@ -175,8 +184,10 @@ pub struct Access<'a> {
     /// Sightings, of which a sample can give several.
     pub reads: u64,
     pub writes: u64,
-    /// Watchpoint hits.
+    /// Watchpoint hits by writes.
     pub traps: u64,
+    /// Watchpoint hits by reads.
+    pub read_traps: u64,
     /// A lower bound, if a watchpoint found the word written often.
     pub writes_per_second: Option<f64>,
     /// Samples that were blamed on it.

@@ -38,6 +38,8 @@ impl<'a> Document<'a> {
             doubts: (report.doubts.iter())
                 .map(|doubt| Doubt { reason: doubt.name(), message: doubt.to_string() })
                 .collect(),
+            unjudged: report.unjudged,
+            asleep_on_locks: profile.totals.asleep_on_locks,
             duration_s: profile.seconds(),
             line_size: profile.run.line_size,
             reports_hitm: profile.run.reports_hitm,
@@ -102,11 +104,13 @@ impl<'a> Finding<'a> {
             program: finding.subject.program,
             lines: Vec::new(),
             samples: finding.samples,
+            spread: finding.problem.spread,
             cost: finding.cost,
+            cost_range: finding.problem.cost,
             saving: finding.saving,
             basis: &finding.basis,
             siblings_only: finding.siblings_only(),
-            stride: finding.sweep.map(|sweep| sweep.stride),
+            stride: finding.problem.stride,
             advice: finding.advice.as_ref().map(Advice::new),
         }
     }
@@ -167,6 +171,7 @@ impl<'a> Access<'a> {
             reads: access.reads,
             writes: access.writes,
             traps: access.traps,
+            read_traps: access.read_traps,
             writes_per_second: access.writes_per_second,
             samples: access.samples,
             cost: profile.cost(access.weight),

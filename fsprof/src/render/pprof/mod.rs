@@ -14,8 +14,8 @@ use prost::Message;
 
 use self::message::{Label, Sample, ValueType};
 use self::tables::Tables;
-use super::shorten::{file_name, without_indexes};
-use crate::profile::{Access, Line, Profile};
+use super::shorten::file_name;
+use crate::profile::{Access, Line, Profile, without_indexes};
 use crate::report::{Finding, Report};
 
 /// A sample type: its name, its unit, and what an access adds to it.
@@ -45,7 +45,7 @@ fn message(report: &Report) -> message::Profile {
         samples.extend(line.accesses.iter().map(|it| sample(&mut tables, profile, line, it)));
     }
     for finding in &report.findings {
-        samples.extend(rest_of_sweep(&mut tables, profile, finding));
+        samples.extend(rest(&mut tables, profile, finding));
     }
 
     let sample_types: Vec<_> = (measures(profile).iter())
@@ -92,18 +92,20 @@ fn sample(tables: &mut Tables, profile: &Profile, line: &Line, access: &Access) 
     Sample { locations, values, labels: labels.collect() }
 }
 
-/// A profile holds only some lines of a sweep. One sample stands for the others, so that the sum is
-/// the finding's cost.
-fn rest_of_sweep(tables: &mut Tables, profile: &Profile, finding: &Finding) -> Option<Sample> {
-    let (sweep, hottest) = (finding.sweep?, finding.accesses().max_by_key(|it| it.heat())?);
+/// A profile may hold only some lines of a finding. One sample stands for the others, so that the
+/// sum is the finding's time.
+fn rest(tables: &mut Tables, profile: &Profile, finding: &Finding) -> Option<Sample> {
+    let (problem, hottest) = (finding.problem, finding.accesses().max_by_key(|it| it.heat())?);
     let rest = |whole: u64, part: fn(&Access) -> u64| {
         whole.saturating_sub(finding.accesses().map(part).sum())
     };
-    let mut values = vec![rest(sweep.samples, |it| it.samples), rest(sweep.weight, |it| it.weight)];
+    let mut values =
+        vec![rest(problem.samples, |it| it.samples), rest(problem.weight, |it| it.weight)];
+    (values[1] > 0).then_some(())?;
     values.resize(measures(profile).len(), 0);
     let verdict =
         Label { key: tables.string("verdict"), text: tables.string(finding.verdict.label()) };
-    let name = format!("{} (rest of the sweep)", data_name(profile, hottest));
+    let name = format!("{} (other lines)", data_name(profile, hottest));
     let locations = vec![tables.data(&name), tables.code(hottest.site)];
     Some(Sample { locations, values, labels: vec![verdict] })
 }
@@ -129,13 +131,13 @@ fn data_name(profile: &Profile, access: &Access) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Language, Sweep};
+    use crate::profile::Language;
     use crate::report::Filter;
-    use crate::report::fixture::{Fixture, Object};
+    use crate::report::fixture::{self, Fixture, Object};
 
     /// Each sample's weight and its frames, the leaf first.
     fn stacks(profile: &Profile) -> Vec<(u64, String)> {
-        let message = message(&Report::new(profile, &Filter::default()));
+        let message = message(&fixture::report(profile, &Filter::default()));
         let index = |number: u64| usize::try_from(number).unwrap();
         let name = |&location: &u64| {
             let function = message.locations[index(location - 1)].lines[0].function;
@@ -162,10 +164,9 @@ mod tests {
     }
 
     #[test]
-    fn a_sweep_weighs_what_it_costs() {
-        let mut profile = Fixture::connection(Language::C).profile;
-        profile.sweeps.push(Sweep { stride: 16, span: 4096, samples: 900, weight: 90_000 });
-        profile.lines[0].sweep = Some(0);
+    fn lines_that_are_not_held_weigh_too() {
+        let mut profile = fixture::judged(&Fixture::connection(Language::C).profile);
+        profile.problems[0].weight = 90_000;
         assert_eq!(stacks(&profile).iter().map(|(weight, _)| weight).sum::<u64>(), 90_000);
     }
 }

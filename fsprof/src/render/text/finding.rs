@@ -5,10 +5,10 @@ use anstyle::Style;
 use super::page::{ALARM, CAUTION, COOL, FAINT, GOOD, PLAIN, Page, STRONG};
 use super::table::{Cell, Column, Table};
 use super::{INDENT, layout, line};
-use crate::profile::{Line, Profile, Sweep, Verdict};
+use crate::profile::{Line, Profile, Verdict};
 use crate::render::shorten::file_name;
 use crate::render::words::{
-    abridge, cost, counted, distinct_lines, explanation, overlaid, percent, processes, subject, win,
+    abridge, cost, distinct_lines, explanation, other_lines, percent, processes, subject, win,
 };
 use crate::report::{Advice, Cast, Finding, Subject};
 
@@ -23,10 +23,7 @@ pub fn draw(page: &mut Page, profile: &Profile, finding: &Finding, number: usize
     page.skip();
     page.phrases([0, INDENT], "  ", &title);
 
-    match finding.sweep {
-        Some(sweep) => overlay(page, profile, finding, sweep, &cast),
-        None => lines(page, profile, finding, &cast),
-    }
+    lines(page, profile, finding, &cast);
     let shape = finding.advice.as_ref().and_then(|advice| advice.layout.as_ref());
     if let Some(shape) = shape.filter(|shape| shape.members.len() > 1) {
         page.skip();
@@ -84,24 +81,10 @@ fn lines(page: &mut Page, profile: &Profile, finding: &Finding, cast: &Cast) {
         line::describe(page, profile, line);
         line::draw(page, profile, line, cast);
     }
-    let others = finding.lines.len() - shown.len();
-    if others > 0 {
-        let weight = |lines: &[&Line]| lines.iter().map(|line| line.weight).sum::<u64>();
-        let cost = cost(profile, profile.cost(weight(&finding.lines) - weight(&shown)));
+    if let Some(others) = other_lines(finding, shown.len()) {
         page.skip();
-        page.paragraph(
-            INDENT,
-            PLAIN,
-            &format!("And {}: {cost}.", counted(others, "more contended line")),
-        );
+        page.paragraph(INDENT, PLAIN, &others);
     }
-}
-
-fn overlay(page: &mut Page, profile: &Profile, finding: &Finding, sweep: &Sweep, cast: &Cast) {
-    let (line, facts) = overlaid(finding, sweep);
-    page.skip();
-    page.facts(INDENT, facts);
-    line::draw(page, profile, &line, cast);
 }
 
 fn fix(page: &mut Page, advice: &Advice, finding: &Finding) {

@@ -13,7 +13,7 @@ mod tests;
 use self::page::{CAUTION, FAINT, GOOD, PLAIN, Page, STRONG};
 use self::table::{Cell, Column, Table};
 use super::terminal::Screen;
-use super::words::{cost, counted, counter_facts, percent, run_facts};
+use super::words::{cost, counted, counter_facts, no_findings, percent, run_facts};
 use crate::profile::Profile;
 use crate::report::{Cast, HotFunction, Report, Status, Subject};
 
@@ -29,7 +29,10 @@ pub fn report(report: &Report, screen: Screen) -> String {
     page.skip();
     match report.status {
         Status::Contended => findings(&mut page, report),
-        Status::Clean => page.paragraph(0, GOOD, "Nothing is contended."),
+        Status::Clean => match no_findings(report) {
+            (heading, None) => page.paragraph(0, GOOD, &format!("{heading}.")),
+            (heading, Some(more)) => page.paragraph(0, CAUTION, &format!("{heading}. {more}")),
+        },
         Status::Inconclusive => {
             page.paragraph(0, CAUTION, "Could not tell whether anything is contended.");
         }

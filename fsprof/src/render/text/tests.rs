@@ -4,13 +4,16 @@ use fsprof_common::counter::{Class, Counter};
 use textwrap::core::display_width;
 
 use super::*;
-use crate::profile::{HotSite, Language, Loss, Module, OperandName, Source, Sweep, Verdict};
+use crate::profile::{Fix, HotSite, Language, Loss, Module, OperandName, Source, Verdict};
 use crate::render::words;
 use crate::report::Filter;
-use crate::report::fixture::{Fixture, Object};
+use crate::report::fixture::{self, Fixture, Object};
 
 fn text(profile: &Profile, screen: Screen) -> String {
-    report(&Report::new(profile, &Filter { all: true, ..Filter::default() }), screen)
+    report(
+        &crate::report::fixture::report(profile, &Filter { all: true, ..Filter::default() }),
+        screen,
+    )
 }
 
 /// A pool of threads on a lock in a library, and long names on the heap.
@@ -67,19 +70,15 @@ fn hardware_counters_on_long_lines() {
 }
 
 #[test]
-fn a_sweep() {
+fn thin_sharing() {
     let mut fixture = Fixture::new(Language::C);
     let cells = Object::heap(0x10_0000, fixture.layout("double", &[])).times(1 << 17);
     fixture.write("even", cells, 16);
-    fixture.write("odd", cells, 4096 + 24);
-    fixture.profile.sweeps.push(Sweep {
-        stride: 16,
-        span: 1 << 20,
-        samples: 5000,
-        weight: 150_000,
-    });
-    fixture.profile.lines.iter_mut().for_each(|line| line.sweep = Some(0));
-    insta::assert_snapshot!(text(&fixture.profile, Screen::PLAIN));
+    fixture.write("odd", cells, 24);
+    let mut profile = fixture::judged(&fixture.profile);
+    let problem = &mut profile.problems[0];
+    (problem.fix, problem.stride, problem.spread) = (Some(Fix::Regroup), Some(16), 16_384);
+    insta::assert_snapshot!(text(&profile, Screen::PLAIN));
 }
 
 #[test]
@@ -89,9 +88,20 @@ fn nothing_contended_differs_from_could_not_tell() {
     let clean = text(&fixture.profile, Screen::PLAIN);
     let (site, weight) = (fixture.site("interpret", 0), fixture.profile.totals.weight / 2);
     fixture.profile.lines.clear();
-    fixture.profile.totals.unexplained_weight = weight;
+    fixture.profile.totals.unjudged.without_address = 0.5;
     fixture.profile.unexplained.push(HotSite { site, samples: 3000, weight });
     insta::assert_snapshot!([clean, text(&fixture.profile, Screen::PLAIN)].join("\n\n"));
+}
+
+#[test]
+fn a_clean_run_claims_only_what_was_measured() {
+    let mut profile = Fixture::new(Language::C).profile;
+    profile.totals.unjudged.lines = 0.1;
+    assert!(
+        text(&profile, Screen::PLAIN).contains("No contention was found. 10% of the run could")
+    );
+    profile.totals.asleep_on_locks = Some(0.6);
+    assert!(text(&profile, Screen::PLAIN).contains("The threads sleep on a lock."));
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{NAME_WIDTH, count, counted, percent, roughly};
-use crate::profile::{Access, Basis, Container, DataName, Line, Profile, Sweep, Thread};
+use super::{NAME_WIDTH, counted, percent, roughly};
+use crate::profile::{Basis, Container, Interval, Line, Profile, Thread};
 use crate::render::shorten::{file_name, shorten};
-use crate::report::{Finding, Labels, Member, Saving, Subject};
+use crate::report::{Finding, Labels, Member, Subject};
 
 const MAX_LINES: usize = 3;
 
@@ -15,7 +15,7 @@ pub fn cost(profile: &Profile, cost: Option<f64>) -> String {
     })
 }
 
-pub fn win(profile: &Profile, saving: Saving) -> String {
+pub fn win(profile: &Profile, saving: Interval) -> String {
     let [estimate, low, high] = [saving.estimate, saving.low, saving.high].map(percent);
     format!("About {estimate} of {}; likely {low} to {high}.", profile.cost_unit())
 }
@@ -83,21 +83,17 @@ pub fn distinct_lines<'a>(finding: &Finding<'a>) -> Vec<&'a Line> {
     finding.lines.iter().copied().filter(|line| adds_fields(line)).take(MAX_LINES).collect()
 }
 
-/// No single line of a sweep has the samples to show the pattern, so they are drawn as one. Gives
-/// that line, and the facts that introduce it.
-pub fn overlaid(finding: &Finding, sweep: &Sweep) -> (Line, Vec<String>) {
-    let accesses = finding.accesses().map(|access| {
-        // Which element it was is lost in the overlay, and its cost is only a few lines' worth.
-        let name = DataName { index: None, ..access.name.clone() };
-        Access { name, weight: 0, ..access.clone() }
-    });
-    let line = Line { accesses: accesses.collect(), ..Line::default() };
-    let facts = vec![
-        format!("A sweep over {} bytes", count(sweep.span)),
-        counted(sweep.samples, "sample"),
-        format!("{} laid over each other", counted(finding.lines.len(), "line")),
-    ];
-    (line, facts)
+/// For a finding with more lines than the `shown`.
+pub fn other_lines(finding: &Finding, shown: usize) -> Option<String> {
+    let (held, all) = (finding.lines.len() as u64, finding.problem.spread);
+    let others = all.max(held).checked_sub(shown as u64).filter(|&others| others > 0)?;
+    // Their number is an estimate, of which two digits are known at best.
+    let unit = 10_u64.pow(others.ilog10().saturating_sub(1));
+    Some(if all > held {
+        format!("And about {} of the same code.", counted(others / unit * unit, "more line"))
+    } else {
+        format!("And {}.", counted(others, "more contended line"))
+    })
 }
 
 pub fn explanation(profile: &Profile, finding: &Finding) -> String {
@@ -107,13 +103,11 @@ pub fn explanation(profile: &Profile, finding: &Finding) -> String {
                  conflicts. Sample for longer, or at a higher rate."
             .into(),
     }];
-    let displaced = finding.impact - finding.cost.unwrap_or(0.0);
-    if displaced >= 0.01 {
-        sentences.push(format!(
-            "Its stores may also cause {} of {} that lands on later instructions.",
-            percent(displaced),
-            profile.cost_unit()
-        ));
+    let sampled: u64 = finding.lines.iter().map(|line| line.weight).sum();
+    if finding.cost.is_some_and(|cost| cost > 2.0 * profile.share(sampled))
+        && finding.problem.spread <= finding.lines.len() as u64
+    {
+        sentences.push("Most of the stall lands on other instructions.".into());
     }
     sentences.extend(write_rate(finding));
     if finding.siblings_only() {
@@ -123,9 +117,9 @@ pub fn explanation(profile: &Profile, finding: &Finding) -> String {
                 .into(),
         );
     }
-    let evidence = finding.basis.iter().map(|basis| match basis {
+    let evidence = finding.basis.iter().rev().map(|basis| match basis {
         Basis::Transfers => "hardware transfers",
-        Basis::ConcurrentSamples => "concurrent samples",
+        Basis::ConcurrentSamples => "samples that coincide, which is weaker than watchpoints",
         Basis::Watchpoints => "watchpoints",
     });
     if !finding.basis.is_empty() {

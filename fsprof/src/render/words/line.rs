@@ -13,7 +13,7 @@ use crate::report::{Labels, Usage};
 const MAX_OBJECTS: usize = 4;
 
 /// The headings of [`figures`].
-pub const FIGURES: [&str; 7] = ["reads", "writes", "traps", "cost", "HITM", "peer", "cycles"];
+pub const FIGURES: [&str; 7] = ["reads", "writes", "traps", "time", "HITM", "peer", "cycles"];
 
 const TRANSFERS: [(Counter, Latency, &str); 4] = [
     (Counter::LocalHitm, Latency::LclHitm, "local HITM"),
@@ -158,12 +158,12 @@ pub fn figures(profile: &Profile, line: &Line, row: &Usage) -> [String; 7] {
         _ => format!("{}+{}", count(counter(local)), count(counter(remote))),
     };
     let (weight, loads) = (row.sum(|access| access.weight), counter(Counter::Load));
-    let watched = line.accesses.iter().any(|access| access.traps > 0);
+    let watched = line.accesses.iter().any(|access| access.all_traps() > 0);
     let timed = profile.run.source.is_hardware() && weight > 0 && loads > 0;
     [
         tally(row.sum(|access| access.reads)),
         tally(row.sum(|access| access.writes)),
-        if watched { tally(row.sum(|access| access.traps)) } else { String::new() },
+        if watched { tally(row.sum(Access::all_traps)) } else { String::new() },
         match (line.weight, weight) {
             (0, _) => String::new(),
             (_, 0) => tally(0),

@@ -3,6 +3,7 @@
 use super::{count, counted, percent};
 use crate::number::ratio;
 use crate::profile::{Loss, Profile};
+use crate::report::{LEAST_UNJUDGED, Report};
 
 /// How long the run was, its source, and what became of its samples.
 pub fn run_facts(profile: &Profile) -> Vec<String> {
@@ -28,6 +29,28 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
     let news =
         news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
     extent.into_iter().chain([source, samples]).chain(news).collect()
+}
+
+/// The heading of a clean run, and what qualifies it.
+pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
+    /// With this share, waiting for locks costs more than any layout could.
+    const MOSTLY: f64 = 0.25;
+    let asleep = report.profile.totals.asleep_on_locks.filter(|&share| share >= MOSTLY);
+    match asleep {
+        Some(share) => (
+            "The threads sleep on a lock",
+            Some(format!(
+                "They were waiting for one about {} of the time. No cache line costs them much \
+                 while they run: hold the lock for less, or split it.",
+                percent(share)
+            )),
+        ),
+        None if report.unjudged >= LEAST_UNJUDGED => (
+            "No contention was found",
+            Some(format!("{} of the run could not be judged.", percent(report.unjudged))),
+        ),
+        None => ("Nothing is contended", None),
+    }
 }
 
 fn losses(profile: &Profile) -> String {

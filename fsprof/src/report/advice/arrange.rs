@@ -169,10 +169,11 @@ impl Arrangement {
             })
         };
         let troubled: Vec<_> = self.fields.iter().filter(|field| clashing(field)).collect();
+        let party_of = |field: &Field| (field.users.writers.clone(), field.users.parts.clone());
         let parties: std::collections::BTreeSet<_> =
-            troubled.iter().map(|field| &field.users.writers).collect();
-        let moves = parties.into_iter().flat_map(|writers| {
-            let party = troubled.iter().filter(|field| field.users.writers == *writers);
+            troubled.iter().map(|field| party_of(field)).collect();
+        let moves = parties.into_iter().flat_map(|wanted| {
+            let party = troubled.iter().filter(|field| party_of(field) == wanted);
             self.moves(party.filter_map(|field| field.member).collect())
         });
         moves
@@ -182,7 +183,11 @@ impl Arrangement {
             .min_by_key(|(change, after)| {
                 let (moved, anchor) = (&self.fields[change.members[0]], &self.fields[*after]);
                 // Best is the end of a run of fields that have the same users.
-                (change.members.len(), moved.users != anchor.users, std::cmp::Reverse(*after))
+                (
+                    change.members.len(),
+                    !moved.users.are_alike(&anchor.users),
+                    std::cmp::Reverse(*after),
+                )
             })
     }
 
@@ -221,7 +226,7 @@ mod tests {
         (prop::collection::vec(field, 1..12), 0..7_u32).prop_map(|(fields, alignment)| {
             let fields = fields.into_iter().enumerate().map(|(member, field)| {
                 let (log_size, count, writers, readers) = field;
-                let users = Users { all: &writers | &readers, writers };
+                let users = Users { all: &writers | &readers, writers, ..Users::default() };
                 let (size, alignment) = (count << log_size, 1 << log_size);
                 Field { member: Some(member), offset: 0, size, alignment, users }
             });

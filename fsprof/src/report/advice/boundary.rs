@@ -3,19 +3,19 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::clash::{Clash, Spot, clashes, passed_around};
+use super::clash::{Clash, Spot, clashes};
 use super::dialect::Syntax;
 use super::indexed::{self, Placed};
 use crate::number::real;
-use crate::profile::{Array, Language, Layout, LayoutKind, Line, Member, Profile, Variable};
+use crate::profile::{
+    Array, Fix, Language, Layout, LayoutKind, Line, Member, Profile, Variable, Verdict,
+};
 use crate::report::Finding;
 
 /// The worst lines of a finding speak for the rest.
 const MAX_LINES: usize = 8;
 /// The program can do little about the fields of a library's type, so its own come first.
 const SAY_OF_A_LIBRARY: f64 = 0.1;
-/// The least ratio of two weights that differ only by the luck of sampling.
-const COMPARABLE: f64 = 0.25;
 
 /// One value of a type.
 #[derive(Clone, Copy, Debug)]
@@ -54,49 +54,34 @@ pub enum Boundary<'a> {
     Unknown,
 }
 
-/// The boundary across which most of a finding's weight clashes, and its worst clash.
+/// The boundary of the winning layout across which most weight clashes, and its worst clash.
 pub fn worst<'a>(
     profile: &'a Profile,
     finding: &Finding<'a>,
     syntax: Option<Syntax>,
 ) -> Option<(Boundary<'a>, Clash<'a>)> {
-    let lines = finding.lines.iter().filter(|line| line.false_part() > 0.0).take(MAX_LINES);
-    let found: Vec<_> = lines.flat_map(|line| boundaries(profile, line)).collect();
+    let lines = finding.lines.iter().filter(|line| line.verdict != Verdict::TrueSharing);
+    let all = lines.take(MAX_LINES).flat_map(|line| clashes(&Spot::all(line)));
+    let found: Vec<_> = all.map(|clash| (Boundary::between(profile, &clash), clash)).collect();
     let mut votes = BTreeMap::<_, f64>::new();
     for (boundary, clash) in &found {
-        let boundary = repeated_fields(boundary, clash, &found).unwrap_or(boundary);
         let imported = matches!(boundary, Boundary::Fields(value)
             if syntax.is_some_and(|syntax| syntax.imports(value.layout)));
         let say = if imported { SAY_OF_A_LIBRARY } else { 1.0 };
         *votes.entry(boundary.key()).or_default() += say * weight(clash);
     }
+    let parts_fields = matches!(finding.problem.fix, Some(Fix::PartFields | Fix::MoveOut));
     let rank = |(boundary, clash): &(Boundary, Clash)| {
-        let votes = votes.get(&boundary.key()).copied();
-        (!matches!(boundary, Boundary::Unknown), votes, weight(clash))
+        let is_known = !matches!(boundary, Boundary::Unknown);
+        let suits = matches!(boundary, Boundary::Fields(_)) == parts_fields;
+        (is_known, suits, votes.get(&boundary.key()).copied(), weight(clash))
     };
     found.into_iter().max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal))
 }
 
-/// Where bytes change hands, each task is taken to own a whole object or element.
-fn boundaries<'a>(profile: &'a Profile, line: &'a Line) -> Vec<(Boundary<'a>, Clash<'a>)> {
-    let place = |clash| (Boundary::between(profile, &clash), clash);
-    let spots = Spot::all(line);
-    let between_threads = clashes(&spots);
-    let mut found: Vec<_> = passed_around(line, &spots).into_iter().map(place).collect();
-    found.retain(|(boundary, _)| match boundary {
-        Boundary::Objects => true,
-        // An array of numbers may well be one task's buffer.
-        Boundary::Elements(elements) => elements.layout.is_some() || between_threads.is_empty(),
-        Boundary::Fields(_) | Boundary::Unknown => false,
-    });
-    if found.is_empty() { between_threads.into_iter().map(place).collect() } else { found }
-}
-
-/// Every pair of a line that lies in different objects. Unlike [`boundaries`], it keeps those
-/// between threads where others change hands, since a fix must part them all.
+/// Every clash of a line that lies between different objects.
 pub fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a>> {
-    let spots = Spot::all(line);
-    let all = clashes(&spots).into_iter().chain(passed_around(line, &spots));
+    let all = clashes(&Spot::all(line)).into_iter();
     all.filter(|clash| matches!(Boundary::between(profile, clash), Boundary::Objects)).collect()
 }
 
@@ -104,26 +89,6 @@ pub fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a
 fn weight([low, high]: &Clash) -> f64 {
     let during = |spot: &Spot, other: &Spot| real(spot.weight) * spot.when.shared_with(other.when);
     during(low, high) + during(high, low)
-}
-
-/// Users that clash inside one element also do so from one element to the next. That is still a
-/// matter of fields: padding the element would leave them together.
-fn repeated_fields<'b, 'a>(
-    boundary: &Boundary,
-    clash: &Clash,
-    found: &'b [(Boundary<'a>, Clash<'a>)],
-) -> Option<&'b Boundary<'a>> {
-    let element = match boundary {
-        Boundary::Elements(elements) => elements.type_name,
-        Boundary::Objects => clash[0].access.name.type_name.as_deref()?,
-        _ => return None,
-    };
-    let (inner, _) = found.iter().find(|(inner, other)| {
-        matches!(inner, Boundary::Fields(value) if value.layout.name == element)
-            && clash.iter().all(|spot| other.iter().any(|it| it.users == spot.users))
-            && weight(other) >= COMPARABLE * weight(clash)
-    })?;
-    Some(inner)
 }
 
 /// Where the variable that holds `spot` starts. Code that is handed a pointer into another

@@ -1,7 +1,7 @@
 //! Who uses which bytes, and which of them would be better off in different lines.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::profile::{Access, Line, When};
 use crate::report::Threads;
@@ -14,11 +14,14 @@ pub struct Users {
     pub writers: Threads,
     /// The writers included.
     pub all: Threads,
+    /// Where the layout that won the replay puts their accesses. Empty if it has no say.
+    pub parts: BTreeSet<u16>,
 }
 
 impl Users {
     pub fn add(&mut self, access: &Access) {
         self.all.insert(access.thread);
+        self.parts.extend(access.part);
         if access.is_write() {
             self.writers.insert(access.thread);
         }
@@ -29,10 +32,23 @@ impl Users {
     }
 
     /// Whether data with these users and data with the `other` users should not share a line.
+    pub fn clash(&self, other: &Self) -> bool {
+        if self.parts.is_empty() || other.parts.is_empty() {
+            return self.differ(other);
+        }
+        let is_written = !self.writers.is_empty() || !other.writers.is_empty();
+        self.parts.is_disjoint(&other.parts) && is_written && (&self.all | &other.all).len() > 1
+    }
+
+    pub fn are_alike(&self, other: &Self) -> bool {
+        (&self.writers, &self.all) == (&other.writers, &other.all)
+    }
+
+    /// Whether the threads alone show a clash.
     ///
     /// Sampling misses some of the threads in a crowd, so two crowds of writers count as one
     /// unless they have no thread in common.
-    pub fn clash(&self, other: &Self) -> bool {
+    pub fn differ(&self, other: &Self) -> bool {
         let private = |users: &Self| users.all.len() == 1;
         if self.all.is_empty() || other.all.is_empty() {
             return false;
@@ -40,7 +56,7 @@ impl Users {
         match (self.writers.len(), other.writers.len()) {
             (0, 0) => false,
             (0, _) => !(private(self) && self.all == other.writers),
-            (_, 0) => other.clash(self),
+            (_, 0) => other.differ(self),
             (1, 1) if self.writers == other.writers => private(self) != private(other),
             (1, _) | (_, 1) => true,
             _ => self.writers.is_disjoint(&other.writers),
@@ -103,27 +119,9 @@ impl<'a> Spot<'a> {
 pub type Clash<'a> = [Spot<'a>; 2];
 
 pub fn clashes<'a>(spots: &[Spot<'a>]) -> Vec<Clash<'a>> {
-    pairs(spots, Spot::clashes_with)
-}
-
-/// Pairs that the same threads write, on a line with no true sharing at all. Their bytes must then
-/// change hands, as when a runtime moves its tasks, so the threads do not tell what belongs together.
-pub fn passed_around<'a>(line: &Line, spots: &[Spot<'a>]) -> Vec<Clash<'a>> {
-    if line.false_share < 1.0 {
-        return Vec::new();
-    }
-    pairs(spots, |low, high| {
-        low.is_beside(high) && low.users.writers.intersection(&high.users.writers).count() > 1
-    })
-}
-
-fn pairs<'a>(
-    spots: &[Spot<'a>],
-    is_wanted: impl Fn(&Spot<'a>, &Spot<'a>) -> bool,
-) -> Vec<Clash<'a>> {
     let pairs = spots.iter().flat_map(|low| spots.iter().map(move |high| (low, high)));
     let mut found: Vec<Clash> = pairs
-        .filter(|(low, high)| low.access.offset < high.access.offset && is_wanted(low, high))
+        .filter(|(low, high)| low.access.offset < high.access.offset && low.clashes_with(high))
         .map(|(low, high)| [low.clone(), high.clone()])
         .collect();
     // The line is contended, but not necessarily by all who use it in the course of a run.
@@ -140,7 +138,7 @@ mod tests {
 
     fn users(writers: &[usize], readers: &[usize]) -> Users {
         let all = writers.iter().chain(readers).copied().collect();
-        Users { writers: writers.iter().copied().collect(), all }
+        Users { writers: writers.iter().copied().collect(), all, ..Users::default() }
     }
 
     #[test]

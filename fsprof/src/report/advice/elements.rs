@@ -5,10 +5,7 @@ use super::clash::{Spot, clashes};
 use super::dialect::{Declared, Dialect};
 use super::shape::name_of;
 use super::{Advice, Case, Remedy, fields, place};
-use crate::profile::{LayoutKind, Sweep, Written};
-
-/// Padding an array with more elements than this would waste more cache than it saves.
-const MAX_PADDED_ELEMENTS: u64 = 4096;
+use crate::profile::{LayoutKind, Written};
 
 pub fn advise(case: &Case, elements: Elements) -> Advice {
     let (stride, line) = (elements.array.stride, case.line_size());
@@ -22,8 +19,6 @@ pub fn advise(case: &Case, elements: Elements) -> Advice {
         align(case, elements)
     } else if is_in_blocks(case, elements) {
         round_blocks(case, elements)
-    } else if elements.array.length.is_some_and(|length| length > MAX_PADDED_ELEMENTS) {
-        partition(line)
     } else {
         pad(case, elements)
     };
@@ -37,19 +32,20 @@ pub fn advise(case: &Case, elements: Elements) -> Advice {
     Advice { diagnosis, ..advice }
 }
 
-/// Advice for threads that take alternate elements of a large array.
-pub fn sweep(sweep: &Sweep, line_size: u64) -> Advice {
-    let diagnosis =
-        format!("The threads take alternate elements, with a stride of {} bytes.", sweep.stride);
-    Advice { diagnosis, ..partition(line_size) }
-}
-
-fn partition(line_size: u64) -> Advice {
+/// Advice for an array that padding would push out of the cache.
+pub fn regroup(line_size: u16, stride: Option<u64>) -> Advice {
+    let (diagnosis, today) = match stride {
+        Some(stride) => (
+            format!("The threads take alternate elements, with a stride of {stride} bytes."),
+            "alternate",
+        ),
+        None => ("Each thread's elements lie among those of the others.".into(), "scattered"),
+    };
     let summary = format!(
         "Give each thread a contiguous block of the array, a multiple of {line_size} bytes long, \
-         instead of alternate elements."
+         instead of {today} elements."
     );
-    Advice { bytes_added: Some(0), ..Advice::new(Remedy::Partition, summary) }
+    Advice { diagnosis, bytes_added: Some(0), ..Advice::new(Remedy::Partition, summary) }
 }
 
 /// The size of a row, if it is whole lines and only different rows clash.
@@ -80,11 +76,13 @@ fn written(elements: Elements<'_>) -> Option<&Written> {
 fn is_in_blocks(case: &Case, elements: Elements) -> bool {
     let (spots, stride) = (Spot::all(case.clash[0].line), elements.array.stride);
     let of_array = |spot: &&Spot| {
-        case.clash.iter().any(|it| it.users == spot.users) && !spot.users.writers.is_empty()
+        case.clash.iter().any(|it| it.users.are_alike(&spot.users))
+            && !spot.users.writers.is_empty()
     };
     let spans_two = |spot: &Spot| {
         let follows = |next: &Spot| {
-            next.access.bytes().start == spot.access.bytes().end && next.users == spot.users
+            next.access.bytes().start == spot.access.bytes().end
+                && next.users.are_alike(&spot.users)
         };
         spot.access.size.is_some_and(|size| u64::from(size) > stride) || spots.iter().any(follows)
     };

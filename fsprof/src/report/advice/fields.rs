@@ -55,6 +55,25 @@ pub fn advise(case: &Case, value: Value) -> Advice {
     }
 }
 
+/// Advice for a written field in an array that is scanned for another.
+pub fn move_out(case: &Case, value: Value) -> Advice {
+    let (layout, today) = (value.layout, case.survey(value));
+    let leaves = |field: &&Field| field.users.parts.iter().any(|&part| part != 0);
+    let members: Vec<_> = today.fields.iter().filter(leaves).filter_map(|it| it.member).collect();
+    let summary = format!(
+        "Move {} out of {}, into data of the thread that writes it, on a cache line of \
+         its own. Padding the elements would leave it in the way of the scan.",
+        names(layout, &members),
+        layout.name
+    );
+    let moved = members.first().and_then(|&member| layout.members[member].declaration.as_ref());
+    Advice {
+        declaration: moved.or(layout.declaration.as_ref()).map(place),
+        layout: Some(case.shape(layout, &today, value.start)),
+        ..Advice::new(Remedy::MoveOut, summary)
+    }
+}
+
 /// A library's declaration is not the program's to change.
 fn replace(case: &Case, layout: &Layout) -> Advice {
     let [low, high] = case.clash.each_ref().map(prose::name);

@@ -1,4 +1,4 @@
-//! Says what the threads of a finding do to each other, and the smallest change that stops it.
+//! Puts the layout that won a finding's replay into the program's own words.
 //!
 //! `clash` finds the bytes that should not share a line, and `boundary` what lies between them in
 //! the program's types. Each kind of boundary has its module of advice.
@@ -24,7 +24,10 @@ use self::clash::Clash;
 use self::dialect::Syntax;
 pub use self::shape::{Member, Shape};
 use super::{Cast, Finding};
-use crate::profile::{Declaration, Profile, Verdict};
+use crate::profile::{Declaration, Fix, Problem, Profile, Verdict};
+
+const TOO_LARGE: &str = "Padding will not help: the data would outgrow the cache, and lose in \
+    misses what it wins. Keep what different threads use in different arrays.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Advice {
@@ -61,6 +64,8 @@ pub enum Remedy {
     AlignAllocation,
     /// Give each thread a contiguous block of an array.
     Partition,
+    /// Move a written field out of an array that is scanned.
+    MoveOut,
     /// Padding will not help.
     ShareLess,
 }
@@ -131,9 +136,9 @@ pub fn advise<'a>(profile: &'a Profile, finding: &Finding<'a>) -> Option<Advice>
 }
 
 fn part<'a>(profile: &'a Profile, finding: &Finding<'a>, cast: Cast<'a>) -> Advice {
-    let line_size = profile.run.line_size.into();
-    if let Some(sweep) = finding.sweep {
-        return elements::sweep(sweep, line_size);
+    let Problem { fix, stride, .. } = *finding.problem;
+    if fix == Some(Fix::Regroup) {
+        return elements::regroup(profile.run.line_size, stride);
     }
     let (syntax, subject) = (Syntax::of(profile, finding), finding.subject.type_name);
     let Some((boundary, clash)) = boundary::worst(profile, finding, syntax) else {
@@ -143,6 +148,8 @@ fn part<'a>(profile: &'a Profile, finding: &Finding<'a>, cast: Cast<'a>) -> Advi
     };
     let case = Case { profile, cast, syntax, subject, clash };
     let advice = match boundary {
+        _ if fix.is_none() => Advice::new(Remedy::ShareLess, TOO_LARGE.into()),
+        Boundary::Fields(value) if fix == Some(Fix::MoveOut) => fields::move_out(&case, value),
         Boundary::Fields(value) => fields::advise(&case, value),
         Boundary::Elements(array) => elements::advise(&case, array),
         Boundary::Objects => objects::advise(&case),

@@ -30,13 +30,9 @@ pub fn name(spot: &Spot) -> String {
 
 /// `"packets" writes bytes_rx and last_ack while "lookup" only reads saddr.`
 pub fn conflict(cast: &Cast, [low, high]: &Clash) -> String {
-    if !low.clashes_with(high) {
-        let threads = cast.phrase(&(&low.users.writers | &high.users.writers));
-        return format!(
-            "{} and {} are written by tasks that move between {threads}.",
-            name(low),
-            name(high)
-        );
+    if !low.users.differ(&high.users) {
+        let threads = cast.phrase(&(&low.users.all | &high.users.all));
+        return format!("While one of {threads} uses {}, another uses {}.", name(low), name(high));
     }
     let (first, second) = if low.users.writers.is_empty() { (high, low) } else { (low, high) };
     format!("{} while {}.", side(cast, first, second), side(cast, second, first))
@@ -45,7 +41,7 @@ pub fn conflict(cast: &Cast, [low, high]: &Clash) -> String {
 /// What the users of `spot` do to it and to its like, as far as that clashes with `rival`.
 fn side(cast: &Cast, spot: &Spot, rival: &Spot) -> String {
     let mut alike = Spot::all(spot.line);
-    alike.retain(|other| other.users == spot.users && other.clashes_with(rival));
+    alike.retain(|other| other.users.are_alike(&spot.users) && other.clashes_with(rival));
     alike.retain(|other| other.access == spot.access || !other.when.is_apart_from(rival.when));
     alike.sort_by_key(|other| other.access.offset);
     let names = list(alike.iter().map(name), MAX_NAMES);

@@ -3,7 +3,7 @@
 use super::clash::Spot;
 use super::prose;
 use super::{Advice, Remedy};
-use crate::profile::{Profile, Site};
+use crate::profile::{Profile, Site, Verdict};
 use crate::report::lookup::is_atomic_helper;
 use crate::report::{Cast, Finding};
 
@@ -42,7 +42,7 @@ pub fn remainder(profile: &Profile, finding: &Finding) -> Option<String> {
 }
 
 fn hottest<'a>(finding: &Finding<'a>) -> Option<Spot<'a>> {
-    let lines = finding.lines.iter().filter(|line| line.false_part() < 1.0);
+    let lines = finding.lines.iter().filter(|line| line.verdict != Verdict::FalseSharing);
     lines.flat_map(|line| Spot::all(line)).find(Spot::is_truly_shared)
 }
 

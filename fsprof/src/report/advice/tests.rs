@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use crate::profile::{Access, Array, Language, LayoutKind, Profile, Verdict, Written};
+use crate::report::Filter;
 use crate::report::fixture::{Fixture, Object};
-use crate::report::{Filter, Report};
 
 fn advice(profile: &Profile) -> String {
-    let report = Report::new(profile, &Filter::default());
+    let report = crate::report::fixture::report(profile, &Filter::default());
     let advice = report.findings[0].advice.as_ref().unwrap();
     let (remedy, added, place) = (advice.remedy, advice.bytes_added, &advice.declaration);
     let mut text = format!(
@@ -75,17 +75,27 @@ fn fields_get_a_new_line() {
 fn tasks_that_move_between_threads_own_whole_objects() {
     let mut fixture = Fixture::new(Language::Go);
     let stats = fixture.layout("stats", &[("count", 8), ("largest", 8), ("last", 8)]);
-    for object in [0x9000, 0x9018].map(|address| Object::heap(address, stats)) {
-        for thread in ["a", "b"] {
-            fixture.write(thread, object, 0);
-            fixture.read(thread, object, 8);
+    let early = 0xffff;
+    for (address, steps) in [(0x9000, early), (0x9018, !early)] {
+        for (thread, steps) in [("a", steps), ("b", !steps)] {
+            fixture.write(thread, Object::heap(address, stats), 0).steps = steps;
+            fixture.read(thread, Object::heap(address, stats), 8).steps = steps;
         }
     }
     assert_advises(&fixture, "Give each stats cache lines of its own");
-    assert_advises(&fixture, r#"written by tasks that move between "a" and "b""#);
-    // With some true sharing, each count really is both threads', and it is in the readers' way.
-    fixture.profile.lines[0].false_share = 0.9;
-    assert_advises(&fixture, "only read");
+    assert_advises(&fixture, "They are different objects, 24 bytes apart.");
+}
+
+#[test]
+fn a_written_field_leaves_an_array_that_is_scanned() {
+    let mut fixture = Fixture::new(Language::C);
+    let slot = fixture.layout("slot", &[("id", 8), ("seen", 8)]);
+    let slots = Object::global("slots", 0x4000, slot).times(4);
+    for (thread, own) in [("a", 8), ("b", 40)] {
+        fixture.write(thread, slots, own);
+        (0..4).for_each(|element| _ = fixture.read(thread, slots, 16 * element));
+    }
+    assert_advises(&fixture, "Move seen out of slot");
 }
 
 #[test]
@@ -152,7 +162,9 @@ fn all_globals_that_change_hands_are_aligned() {
     let mut fixture = Fixture::new(Language::C);
     let number = fixture.layout("u64", &[]);
     for (name, address) in [("hits", 0x4000), ("misses", 0x4008), ("drops", 0x4010)] {
-        race(&mut fixture, Object::global(name, address, number), [0, 0]);
+        let early = 0xffff_u32.rotate_left(u32::try_from(address % 64).unwrap());
+        fixture.write("a", Object::global(name, address, number), 0).steps = early;
+        fixture.write("b", Object::global(name, address, number), 0).steps = !early;
     }
     assert_advises(&fixture, "Align hits, misses and drops to 64 bytes.");
     // Left alone, it would stay in the line of the last.
@@ -328,7 +340,7 @@ fn what_is_used_in_another_phase_is_not_blamed() {
 
     let advice = advice(&fixture.profile);
     assert!(advice.contains("new cache line at tail") && !advice.contains("setup"), "{advice}");
-    let report = Report::new(&fixture.profile, &Filter::default());
+    let report = crate::report::fixture::report(&fixture.profile, &Filter::default());
     assert_eq!(report.findings[0].subject.type_name, Some("ring"));
 }
 

@@ -1,12 +1,11 @@
-//! Simulated programs with known answers, fed through the tally as the kernel would count them.
+//! What samples alone show, where nothing can be watched.
 
-use anyhow::Context;
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
 
-use crate::profile::{Profile, Run, Verdict};
+use crate::profile::{Profile, Run, Source, Verdict};
 use crate::space::{Change, NoBinaries};
-use crate::tally::{Burst, Limits, Tally};
+use crate::tally::{Limits, Tally};
 
 const SLOT_NS: u64 = 1 << 21;
 const LINE: u64 = 0x10_0000;
@@ -66,7 +65,7 @@ impl Simulation {
     }
 
     fn profile(mut self) -> Profile {
-        super::profile(&mut self.tally, Run::default()).0
+        super::judged(&mut self.tally, Run { frequency_hz: Some(477), ..Run::default() })
     }
 }
 
@@ -102,15 +101,11 @@ fn different_bytes_are_falsely_shared_and_the_same_bytes_truly() {
 }
 
 #[test]
-fn a_read_that_leads_up_to_a_lock_is_true_sharing() {
-    let mutex = |_, cpu, random: &mut fastrand::Rng| {
-        Some(if random.u8(..3) == 0 {
-            act(cpu, 0, Usage::Atomic)
-        } else {
-            act(cpu, 16, Usage::Read)
-        })
+fn a_constant_beside_a_shared_counter_is_worth_parting() {
+    let service = |_, cpu, random: &mut fastrand::Rng| {
+        Some(if random.bool() { act(cpu, 0, Usage::Atomic) } else { act(cpu, 16, Usage::Read) })
     };
-    assert_eq!(verdict(mutex), Verdict::TrueSharing);
+    assert_eq!(verdict(service), Verdict::Mixed);
 }
 
 #[test]
@@ -160,24 +155,67 @@ fn a_line_with_two_percent_of_the_samples_shows_in_ten_seconds() {
 }
 
 #[test]
-fn alternate_elements_are_one_sweep_unless_padded_or_split() {
-    let sweep = |offset: fn(u64, u64) -> u64| {
-        let program = |_, cpu, random: &mut fastrand::Rng| {
-            Some(Act {
-                ip: 0x400,
-                ..act(cpu, offset(random.u64(..1 << 20), cpu.into()), Usage::Update)
-            })
+fn thin_sharing_is_pooled_by_its_code() {
+    let problems = |offset: fn(u64, u64) -> u64| {
+        let program = |_, cpu: u32, random: &mut fastrand::Rng| {
+            let offset = offset(random.u64(..2048), cpu.into());
+            Some(Act { ip: 0x400, ..act(cpu, offset, Usage::Update) })
         };
-        let profile = profile(1000, program);
-        assert_eq!(profile.lines[0].verdict.is_contended(), !profile.sweeps.is_empty());
-        assert_eq!(profile.notes.len(), profile.sweeps.len());
-        profile.sweeps.iter().map(|sweep| sweep.stride).collect::<Vec<_>>()
+        let profile = profile(5000, program);
+        assert!(profile.totals.unjudged.lines < 0.01, "{:?}", profile.totals.unjudged);
+        profile
+            .problems
+            .iter()
+            .map(|it| (it.verdict, it.weight * 2 > profile.totals.weight))
+            .collect::<Vec<_>>()
     };
-    assert_eq!(sweep(|index, thread| (index * 2 + thread) * 8), [16]);
-    assert_eq!(sweep(|index, thread| (index * 2 + thread) * 24), [48]);
-    assert_eq!(sweep(|index, thread| (index * 2 + thread) * 64), [0; 0]);
-    assert_eq!(sweep(|index, thread| (index + (thread << 20)) * 8), [0; 0]);
-    assert_eq!(sweep(|index, _| index * 8), [0; 0]);
+    assert_eq!(problems(|index, thread| (index * 2 + thread) * 8), [(Verdict::FalseSharing, true)]);
+    assert_eq!(problems(|index, _| index * 8), [(Verdict::TrueSharing, true)]);
+    assert_eq!(problems(|index, thread| (index * 2 + thread) * 64), []);
+    assert_eq!(problems(|index, thread| (index + (thread << 20)) * 8), []);
+}
+
+#[test]
+fn lines_that_are_each_seen_once_are_unjudged() {
+    let profile = profile(50, |_, cpu, random| {
+        Some(Act { ip: 0x400, ..act(cpu, 64 * random.u64(..8192), Usage::Update) })
+    });
+    assert!(profile.problems.is_empty() && profile.totals.unjudged.lines > 0.9, "{profile:?}");
+}
+
+#[test]
+fn blocks_that_live_for_a_moment_show_in_samples_that_meet() {
+    let mut simulation = Simulation::new(64, 2);
+    let mut samples: Vec<_> =
+        (0..4000).map(|it| (it / 2 * SLOT_NS + simulation.random.u64(..SLOT_NS), it % 2)).collect();
+    samples.sort_unstable();
+    for (time, cpu) in samples {
+        let (address, cpu) = (LINE + time / 300_000 * 256 + 8 * cpu, u32::try_from(cpu).unwrap());
+        let (task, usage) = (Task { pid: PID, tid: 100 + cpu, generation: 0 }, Usage::Atomic);
+        let sighting = Sighting { address, task, size: 8, usage, ..Sighting::default() };
+        simulation.tally.add(&Entry::single(sighting, time, cpu, SLOT_NS));
+    }
+    let [problem] = &simulation.profile().problems[..] else { panic!("not one problem") };
+    assert!(problem.saving.is_some_and(|it| it.estimate > 0.5), "{problem:?}");
+}
+
+#[test]
+fn counters_beside_a_contended_lock_are_mixed_sharing_in_a_recording() {
+    let mut simulation = Simulation::new(64, 4);
+    for time in 0..4000 {
+        let (cpu, is_lock) = (simulation.random.u32(..4), simulation.random.bool());
+        let address = LINE + if is_lock { 0 } else { 32 + 8 * u64::from(cpu) };
+        let is_transfer = simulation.random.u8(..10) < if is_lock { 2 } else { 8 };
+        let class = Class::NONE.with(Counter::Load).with_if(Counter::LocalHitm, is_transfer);
+        let task = Task { pid: PID, tid: 100 + cpu, generation: 0 };
+        let (ip, usage) = (0x400 + u64::from(is_lock), Usage::Atomic);
+        let sighting = Sighting { address, ip, task, class, size: 8, usage, ..Sighting::default() };
+        simulation.tally.add(&Entry::single(sighting, time * 1000, cpu, 200));
+    }
+    let run = Run { source: Source::Pebs, reports_hitm: true, ..Run::default() };
+    let [problem] = &super::judged(&mut simulation.tally, run).problems[..] else { panic!() };
+    let won = problem.saving.unwrap().estimate / problem.cost.unwrap().estimate;
+    assert!(problem.verdict == Verdict::Mixed && (0.7..0.9).contains(&won), "{problem:?}");
 }
 
 #[test]
@@ -205,31 +243,6 @@ fn threads_that_inherit_a_slot_do_not_share_it() {
         }
     }
     assert_eq!(simulation.profile().lines[0].verdict, Verdict::FalseSharing);
-}
-
-#[test]
-fn traps_of_threads_that_follow_each_other_are_no_contention() -> anyhow::Result<()> {
-    let burst = Burst::of(&[0, 1000, 2000, 3000], 4).context("no burst")?;
-    let is_contended = |first_ends: bool| {
-        let mut tally = Simulation::new(64, 2).tally;
-        for (round, cpu) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-            let task = Task { pid: PID, tid: 100 + 2 * round + cpu, generation: 0 };
-            tally.apply(Change::Fork { pid: PID, tid: task.tid, parent_pid: PID, parent_tid: PID });
-            let (role, usage) = (Role::Trap, Usage::Write);
-            let trap =
-                Sighting { address: LINE, task, size: 8, role, usage, ..Sighting::default() };
-            tally.add(&Entry::single(trap, u64::from(round) * 64 * SLOT_NS, cpu, 0));
-            let line = tally.line_of(PID, LINE);
-            tally.counts.watches.add_burst(line, LINE, burst);
-            tally.counts.watches.add_round(line, LINE, true);
-            if first_ends {
-                tally.apply(Change::Exit { pid: PID, tid: task.tid });
-            }
-        }
-        super::profile(&mut tally, Run::default()).0.lines[0].verdict.is_contended()
-    };
-    assert_eq!([false, true].map(is_contended), [true, false]);
-    Ok(())
 }
 
 #[test]
@@ -295,20 +308,6 @@ fn a_line_that_lost_its_accesses_keeps_its_transfers_and_traps() {
         let mut kept = simulation.tally.counts.lines.accesses.keys();
         assert!(kept.any(|key| key.line.start == LINE), "{role:?}");
     }
-}
-
-#[test]
-fn a_sweep_over_lines_that_lost_their_accesses_is_found() {
-    let sweep = |_, cpu, random: &mut fastrand::Rng| {
-        let element = 2 * random.u64(..256) + u64::from(cpu);
-        Some(Act { ip: 0x400, ..act(cpu, 8 * element, Usage::Update) })
-    };
-    let mut simulation = Simulation::new(64, 2);
-    simulation.run(250, 2, sweep);
-    crowd_out(&mut simulation);
-    simulation.run(50, 2, sweep);
-    let strides: Vec<_> = simulation.profile().sweeps.iter().map(|it| it.stride).collect();
-    assert_eq!(strides, [16]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Gathers contended lines into problems: one for each object, array or code location.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::profile::{Access, Line, Profile, Region};
@@ -20,7 +19,8 @@ enum Owner<'a> {
         module: Option<usize>,
         start: Option<u64>,
     },
-    Sweep(usize),
+    /// What a profile of schema 1 has put together.
+    Given(usize),
 }
 
 impl<'a> Owner<'a> {
@@ -49,16 +49,16 @@ impl<'a> Owner<'a> {
             Self::Code { .. } => 1,
             Self::Type(_) => 2,
             Self::Global { .. } => 3,
-            Self::Sweep(_) => 4,
+            Self::Given(_) => 4,
         }
     }
 }
 
-/// The lines of each problem, the worst first.
-pub fn problems(profile: &Profile) -> Vec<Vec<&Line>> {
+/// The lines of each problem. Lines with the same `given` number stay together.
+pub fn problems(profile: &Profile, given: impl Fn(usize) -> Option<usize>) -> Vec<Vec<usize>> {
     let contended: Vec<_> = (profile.lines.iter().enumerate())
         .filter(|(_, line)| line.verdict.is_contended())
-        .map(|(index, line)| (line, owners(line, index)))
+        .map(|(index, line)| (index, owners(line, index, given(index))))
         .collect();
 
     // A line with several owners goes to the one with most at stake in the whole profile, so that
@@ -67,24 +67,20 @@ pub fn problems(profile: &Profile) -> Vec<Vec<&Line>> {
     for (line, owners) in &contended {
         for &owner in owners {
             let (weight, lines) = stakes.entry(owner).or_default();
-            *weight += line.rank().weight;
+            *weight += profile.lines[*line].weight;
             *lines += 1;
         }
     }
 
-    let mut problems = BTreeMap::<_, Vec<&Line>>::new();
+    let mut problems = BTreeMap::<_, Vec<usize>>::new();
     for (line, owners) in contended {
         let owner = owners.into_iter().max_by_key(|owner| (owner.precision(), stakes[owner]));
         problems.entry(owner).or_default().push(line);
     }
-    let mut problems: Vec<_> = problems.into_values().collect();
-    for lines in &mut problems {
-        lines.sort_by_key(|line| Reverse(line.rank()));
-    }
-    problems
+    problems.into_values().collect()
 }
 
-fn owners(line: &Line, index: usize) -> BTreeSet<Owner<'_>> {
+fn owners(line: &Line, index: usize, given: Option<usize>) -> BTreeSet<Owner<'_>> {
     let by_access = line.accesses.iter().map(Owner::of);
-    by_access.chain(line.sweep.map(Owner::Sweep)).chain([Owner::Line(index)]).collect()
+    by_access.chain(given.map(Owner::Given)).chain([Owner::Line(index)]).collect()
 }

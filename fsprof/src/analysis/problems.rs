@@ -1,0 +1,242 @@
+//! Gives each piece of contended data its verdict, cost, saving and fix, all from one replay.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use fsprof_common::sighting::Usage;
+
+use super::layouts::{Atoms, Layout};
+use super::trial::{Effect, Exhibit, Trial};
+use super::{CONFIDENCE, Witness, grouping, loss, sampled};
+use crate::number::{gcd, ratio, real, share, whole};
+use crate::profile::{Basis, Caches, Fix, Interval, Line, Problem, Profile, Verdict};
+use crate::tally::User;
+
+/// A run cannot tell fewer samples than this from none, 19 times in 20.
+const FEWEST_SAMPLES: f64 = 3.0;
+/// The least that a report can print.
+const LEAST_COST: f64 = 0.001;
+/// The worst lines of a problem are replayed, up to about so many accesses.
+const MOST_STEPS: usize = 8192;
+
+/// `witnesses` belong to the first lines of `profile`, which has its names.
+pub fn judge(profile: &mut Profile, witnesses: &[Witness]) {
+    let witnesses: BTreeMap<_, _> = witnesses.iter().enumerate().collect();
+    let least = LEAST_COST.max(FEWEST_SAMPLES / real(profile.totals.samples));
+    for lines in grouping::problems(profile, |_| None) {
+        let (problem, verdicts) = try_fixes(profile, lines, &witnesses);
+        // A transfer that the hardware reported is a fact, however small.
+        let is_slight = problem.cost.is_some_and(|cost| cost.estimate < least);
+        if is_slight && !profile.run.reports_transfers() {
+            for &line in &problem.lines {
+                (profile.lines[line].verdict, profile.lines[line].basis) =
+                    (Verdict::Negligible, None);
+            }
+        } else {
+            problem.lines.iter().zip(verdicts).for_each(|(&at, it)| profile.lines[at].verdict = it);
+            profile.problems.push(problem);
+        }
+    }
+    rank(profile);
+}
+
+/// What a profile of schema 1 has in place of a witness.
+#[derive(Clone, Copy, Default)]
+pub struct Earlier {
+    /// The part of the line's cost that is false sharing, if it is mixed.
+    pub false_share: f64,
+    pub displaced_weight: u64,
+    /// If it is one of a sweep: its number, stride and weight, and how many lines it covers.
+    pub sweep: Option<(usize, [u64; 3])>,
+}
+
+/// Makes problems of lines that have their verdicts already, and keeps those. `earlier` has an
+/// entry for each line.
+pub fn adopt(profile: &mut Profile, earlier: &[Earlier]) {
+    let witnesses: Vec<_> = profile
+        .lines
+        .iter()
+        .zip(earlier)
+        .map(|(line, earlier)| recall(profile, line, earlier))
+        .collect();
+    let witnesses: BTreeMap<_, _> = witnesses.iter().enumerate().collect();
+    profile.problems.clear();
+    for lines in grouping::problems(profile, |line| Some(earlier[line].sweep?.0)) {
+        let (mut problem, _) = try_fixes(profile, lines, &witnesses);
+        let clear =
+            problem.lines.iter().filter(|&&it| profile.lines[it].verdict != Verdict::Unclear);
+        let (mut apart, mut all) = (0.0, 0.0);
+        for &line in clear {
+            let weight = witnesses[&line].loss.estimate.max(1.0);
+            all += weight;
+            apart += weight
+                * match profile.lines[line].verdict {
+                    Verdict::FalseSharing => 1.0,
+                    Verdict::Mixed => earlier[line].false_share,
+                    _ => 0.0,
+                };
+        }
+        let (removed, evidence) = (share(apart, all), if all > 0.0 { f64::INFINITY } else { 0.0 });
+        let effect = Effect { evidence, removed, gain: removed };
+        if let Some((_, [stride, weight, spread])) = earlier[problem.lines[0]].sweep {
+            let samples =
+                whole(ratio(weight, profile.totals.weight) * real(profile.totals.samples));
+            let at_stake = Interval::exactly(profile.share(weight));
+            let cost = Some(Interval { low: 0.0, estimate: at_stake.high / 2.0, ..at_stake });
+            let (fix, stride) = (Some(Fix::Regroup), Some(stride));
+            problem = Problem { spread, samples, weight, cost, fix, stride, ..problem };
+        }
+        problem.verdict = effect.verdict();
+        problem.saving = saving(problem.cost, effect);
+        problem.fix = problem.fix.or(Some(Fix::PartFields)).filter(|_| effect.is_worthwhile());
+        profile.problems.push(problem);
+    }
+    rank(profile);
+}
+
+fn recall(profile: &Profile, line: &Line, earlier: &Earlier) -> Witness {
+    let weight = real(line.weight) + real(earlier.displaced_weight);
+    let loss = if line.basis == Some(Basis::Transfers) {
+        let transfers = real(line.counters.transfer_weight()).min(weight);
+        Interval { high: weight, ..Interval::exactly(transfers) }
+    } else {
+        let sighting = |it: &crate::profile::Access| {
+            let thread = it.thread.try_into().unwrap_or(0);
+            (User { thread, cpu: thread }, sampled::sightings(it), it.is_write())
+        };
+        let sightings: Vec<_> = line.accesses.iter().map(sighting).collect();
+        // A writer that only watchpoints saw was fast, however rarely it trapped.
+        let hidden = if line.basis == Some(Basis::Watchpoints) { 0.5 } else { 0.0 };
+        let usage =
+            if line.accesses.iter().any(|it| it.atomic) { Usage::Atomic } else { Usage::Read };
+        let caches = profile.run.caches.unwrap_or(Caches::TYPICAL);
+        loss::sampled(loss::conflicting(&sightings).max(hidden), usage, &caches, 0.0) * weight
+    };
+    let has_owners = earlier.false_share >= 1.0;
+    Witness { weight, loss, spread: 1.0, has_owners, ..Witness::default() }
+}
+
+/// Also gives the verdict on each line, and marks each access with its part in the fix.
+fn try_fixes(
+    profile: &mut Profile,
+    mut lines: Vec<usize>,
+    witnesses: &BTreeMap<usize, &Witness>,
+) -> (Problem, Vec<Verdict>) {
+    lines.sort_by(|a, b| witnesses[b].loss.estimate.total_cmp(&witnesses[a].loss.estimate));
+    let atoms =
+        Atoms::new(profile, &lines.iter().map(|&it| &profile.lines[it]).collect::<Vec<_>>());
+    let mut steps = 0;
+    let traces: Vec<_> = (lines.iter().zip(&atoms.lines))
+        .map_while(|(line, atoms)| {
+            let traces = match &witnesses[line].traces[..] {
+                [] => Cow::Owned(vec![sampled::trace(
+                    &profile.lines[*line],
+                    atoms,
+                    witnesses[line].has_owners,
+                )]),
+                watched => Cow::Borrowed(watched),
+            };
+            let has_room = steps < MOST_STEPS;
+            steps += traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
+            has_room.then_some(traces)
+        })
+        .collect();
+    let exhibits: Vec<_> = lines
+        .iter()
+        .zip(&traces)
+        .map(|(line, traces)| Exhibit { witness: witnesses[line], traces })
+        .collect();
+    let trial = Trial::new(&exhibits, &atoms, profile.run.caches.unwrap_or(Caches::TYPICAL));
+    let winner = trial.winner();
+    let effect = trial.effect(&winner);
+    log::debug!("{winner:?} has {effect:?}");
+
+    let verdict = effect.verdict();
+    let own =
+        trial.effects(&winner).into_iter().map(Effect::verdict).chain(std::iter::repeat(verdict));
+    let verdicts = own.map(|own| if own == Verdict::Unclear { verdict } else { own });
+    let verdicts = verdicts.take(lines.len()).collect();
+    let mut problem = Problem { verdict, ..sum_up(profile, lines, witnesses) };
+    if matches!(verdict, Verdict::FalseSharing | Verdict::Mixed) {
+        mark_parts(profile, &problem.lines, &atoms, &winner);
+        problem.saving = saving(problem.cost, effect);
+        problem.fix = Some(winner.fix).filter(|_| effect.is_worthwhile());
+        problem.stride = stride(profile, &problem.lines).filter(|_| winner.fix == Fix::Regroup);
+    }
+    (problem, verdicts)
+}
+
+fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Witness>) -> Problem {
+    let sum = |part: fn(&Witness) -> f64| lines.iter().map(|it| part(witnesses[it])).sum::<f64>();
+    let own =
+        |part: fn(&Line) -> u64| lines.iter().map(|&it| part(&profile.lines[it])).sum::<u64>();
+    let (totals, weight) = (&profile.totals, sum(|it| it.weight + it.displaced));
+    let per_sample = match own(|line| line.weight) {
+        0 => ratio(totals.weight, totals.samples),
+        weight => ratio(weight, own(|line| line.samples)),
+    };
+    let samples = own(|line| line.samples).max(whole(share(weight, per_sample)));
+    let loss: Interval = lines.iter().map(|line| witnesses[line].loss).sum();
+    let of_run = share(weight, real(totals.weight)).min(1.0);
+    let by_sampling = loss.estimate.powi(2) * (1.0 - of_run) / real(samples.max(1));
+    let error = CONFIDENCE * (by_sampling + sum(|it| it.deviation).powi(2)).sqrt();
+    let cost = Interval {
+        estimate: loss.estimate,
+        low: loss.estimate - error.hypot(loss.estimate - loss.low),
+        high: loss.estimate + error.hypot(loss.high - loss.estimate),
+    };
+    let cost = cost.map(|weight| share(weight, real(totals.weight)).clamp(0.0, 1.0));
+    Problem {
+        spread: whole(sum(|it| it.spread)),
+        samples,
+        weight: whole(weight),
+        cost: (weight > 0.0 || !profile.run.source.is_hardware()).then_some(cost),
+        lines,
+        ..Problem::default()
+    }
+}
+
+fn saving(cost: Option<Interval>, effect: Effect) -> Option<Interval> {
+    let (gain, noise) = (effect.gain, effect.noise());
+    let gain = Interval { estimate: gain, low: gain - noise, high: gain + noise };
+    let cost = cost.filter(|_| matches!(effect.verdict(), Verdict::FalseSharing | Verdict::Mixed));
+    Some(cost?.join(gain, |cost, gain| cost * gain.clamp(0.0, 1.0)))
+}
+
+fn mark_parts(profile: &mut Profile, lines: &[usize], atoms: &Atoms, layout: &Layout) {
+    for (&line, bytes) in lines.iter().zip(&atoms.lines) {
+        for access in &mut profile.lines[line].accesses {
+            access.part = bytes.get(usize::from(access.offset)).map(|&atom| layout.part(atom));
+        }
+    }
+}
+
+/// The distance that all the addresses of each thread and instruction keep, if it skips elements.
+fn stride(profile: &Profile, lines: &[usize]) -> Option<u64> {
+    /// With fewer, a common divisor may be chance.
+    const ENOUGH_MOVES: usize = 6;
+    let accesses = || lines.iter().flat_map(|&line| &profile.lines[line].accesses);
+    let mut first = BTreeMap::new();
+    let moves: Vec<_> = accesses()
+        .map(|it| it.address.0.abs_diff(*first.entry((it.thread, it.site)).or_insert(it.address.0)))
+        .filter(|&distance| distance > 0)
+        .collect();
+    let element = accesses()
+        .filter_map(|it| it.name.array.map(|it| it.stride).or(it.size.map(u64::from)))
+        .max()?;
+    Some(moves.iter().copied().fold(0, gcd))
+        .filter(|&it| moves.len() >= ENOUGH_MOVES && it > element)
+}
+
+/// The worst first: by the time lost, then, for lines that are only stored to, by their misses.
+fn rank(profile: &mut Profile) {
+    let Profile { problems, lines, .. } = profile;
+    problems.sort_by_cached_key(|problem| {
+        let misses: u64 = problem.lines.iter().map(|&it| lines[it].rank().store_misses).sum();
+        std::cmp::Reverse((
+            problem.cost.map(|it| whole(it.estimate * 1e9)),
+            misses,
+            problem.samples,
+        ))
+    });
+}

@@ -1,0 +1,107 @@
+//! What one line's own evidence shows: transfers, watchpoints, or samples that coincide.
+
+use fsprof_common::counter::Counter;
+
+use super::concurrency::{self, Concurrency};
+use super::{Accesses, Seen};
+use crate::profile::{Run, Verdict};
+use crate::tally::{Round, Tally, ThreadId, User, Watched};
+
+#[derive(Clone, Debug)]
+pub enum Proof<'a> {
+    Transfers,
+    /// The rounds that speak for the line. In some, two users conflict.
+    Rounds(Vec<&'a Round>),
+    /// All its words were watched, and it did not change hands.
+    Cleared(Verdict),
+    /// It was not used at all while it was watched.
+    Gone,
+    Coincidence,
+    /// By its samples alone.
+    Harmless(Verdict),
+    /// Too little was seen to judge it alone. The verdict is by the users that were.
+    Open(Verdict),
+}
+
+impl Proof<'_> {
+    pub fn is_watched(&self) -> bool {
+        matches!(self, Self::Rounds(_) | Self::Cleared(_))
+    }
+}
+
+pub fn of<'a>(line: &Seen<'a>, tally: &Tally, run: &Run) -> Proof<'a> {
+    let by_samples = by_samples(line, tally, run);
+    let Some(watched) = line.watched.filter(|it| !it.rounds.is_empty()) else { return by_samples };
+    let conflicts = || watched.rounds.iter().filter(|round| round.has_conflict());
+    if conflicts().next().is_some() {
+        // A round that lacked the words in question is no sign of peace.
+        let could_tell = |round: &&Round| {
+            round.has_conflict()
+                || !round.steps.is_empty()
+                    && conflicts().any(|other| other.active_words() & !round.words == 0)
+        };
+        return Proof::Rounds(watched.rounds.iter().filter(could_tell).collect());
+    }
+    match by_samples {
+        Proof::Open(_) if watched.active == 0 => Proof::Gone,
+        _ if watched.active == 0 || watched.covered != Watched::all_words(tally.line_size) => {
+            by_samples
+        }
+        _ => Proof::Cleared(by_users(line.accesses).unwrap_or_else(|| why_at_peace(watched))),
+    }
+}
+
+fn why_at_peace(watched: &Watched) -> Verdict {
+    let mut steps = watched.rounds.iter().flat_map(|round| &round.steps);
+    if steps.any(|step| step.usage.writes()) { Verdict::TakesTurns } else { Verdict::RarelyWritten }
+}
+
+fn by_samples<'a>(line: &Seen<'_>, tally: &Tally, run: &Run) -> Proof<'a> {
+    /// A second user with a third of the accesses would have been seen, 19 times in 20.
+    const ENOUGH_SIGHTINGS: u64 = 8;
+    let (has, harmless) = (|it| line.count.classes.samples_with(it) > 0, by_users(line.accesses));
+    if line.count.classes.transfers() > 0 {
+        let migrates = harmless == Some(Verdict::Private) && only_migrates(line.accesses);
+        return if migrates { Proof::Harmless(Verdict::Private) } else { Proof::Transfers };
+    }
+    // A source that reports transfers reports them for loads, so only stores can hide one.
+    let is_refuted =
+        run.reports_transfers() && !has(Counter::StoreL1Miss) && !has(Counter::StoreNoLevel);
+    match (harmless, concurrency::judge(&line.count.overlap)) {
+        (Some(verdict), _) if line.count.sightings < ENOUGH_SIGHTINGS => Proof::Open(verdict),
+        (Some(verdict), _) => Proof::Harmless(verdict),
+        (None, Concurrency::InTurns) => Proof::Harmless(Verdict::TakesTurns),
+        _ if users_follow_each_other(tally, line.accesses) => Proof::Harmless(Verdict::TakesTurns),
+        (None, Concurrency::Simultaneous) if is_refuted => Proof::Harmless(Verdict::NoTransfers),
+        (None, Concurrency::Simultaneous) => Proof::Coincidence,
+        (None, Concurrency::Unknown) => Proof::Open(Verdict::TooFewSamples),
+    }
+}
+
+/// The verdict, if who uses the line rules out contention whatever the timing.
+fn by_users(accesses: Accesses<'_>) -> Option<Verdict> {
+    let mut users = accesses.iter().map(|(key, _)| User::new(key.thread.0, key.cpu));
+    let Some(first) = users.clone().next() else { return Some(Verdict::TooFewSamples) };
+    if users.clone().all(|user| user.thread == first.thread) {
+        Some(Verdict::Private)
+    } else if accesses.iter().all(|(key, _)| !key.usage.writes()) {
+        Some(Verdict::ReadOnly)
+    } else {
+        users.all(|user| user.cpu == first.cpu).then_some(Verdict::SameCpu)
+    }
+}
+
+/// A new thread may get the stack or the heap of one that ended within the same time slot.
+fn users_follow_each_other(tally: &Tally, accesses: Accesses<'_>) -> bool {
+    let mut threads: Vec<_> = accesses.iter().map(|(key, _)| key.thread).collect();
+    let life = |thread: ThreadId| &tally.roster.get(thread).life;
+    threads.sort_unstable_by_key(|&thread| (life(thread).start, thread));
+    threads.dedup();
+    threads.array_windows().all(|&[earlier, later]| life(earlier).end <= life(later).start)
+}
+
+/// Whether the one thread that was seen can have taken the line from its own last CPU.
+fn only_migrates(accesses: Accesses<'_>) -> bool {
+    accesses.iter().any(|(key, _)| key.usage.writes())
+        && accesses.iter().any(|(key, _)| key.cpu != accesses[0].0.cpu)
+}

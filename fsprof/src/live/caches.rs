@@ -1,0 +1,115 @@
+//! Times this machine's caches: a hit, an atomic, a miss, and a transfer from another core.
+//!
+//! A host can move the CPUs of a VM nearer or further apart, so transfers are timed again and again.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::machine;
+use crate::number::real;
+use crate::profile::{Caches, Interval};
+
+const LINKS: usize = 128;
+/// In words. Prefetchers fetch neighbouring lines, so the links keep their distance.
+const SPACING: usize = 64;
+const MOST_TIMINGS: usize = 64;
+
+/// A ring of links in random order, so that each load waits for the one before.
+struct Chain(Vec<AtomicUsize>);
+
+impl Chain {
+    fn new() -> Self {
+        let mut order: Vec<_> = (0..LINKS).map(|link| link * SPACING).collect();
+        fastrand::shuffle(&mut order);
+        let words: Vec<_> = (0..LINKS * SPACING).map(|_| AtomicUsize::new(0)).collect();
+        for (&from, &to) in order.iter().zip(order.iter().cycle().skip(1)) {
+            words[from].store(to, Ordering::Relaxed);
+        }
+        Self(words)
+    }
+
+    /// The time that each step takes, once around.
+    fn walk(&self, step: fn(&AtomicUsize) -> usize) -> f64 {
+        // Other lines of the same pages, so that no step waits for the page tables.
+        for word in self.0.iter().skip(SPACING / 2).step_by(4 * SPACING) {
+            black_box(word.load(Ordering::Relaxed));
+        }
+        let start = Instant::now();
+        black_box((0..LINKS).fold(0, |link, _| step(&self.0[link])));
+        start.elapsed().as_secs_f64() * 1e9 / real(LINKS as u64)
+    }
+
+    fn read(&self) -> f64 {
+        self.walk(|link| link.load(Ordering::Relaxed))
+    }
+
+    fn write(&self) -> f64 {
+        self.walk(|link| link.fetch_add(black_box(0), Ordering::SeqCst))
+    }
+}
+
+pub struct Stopwatch {
+    chain: Chain,
+    own: Caches,
+    transfers_ns: Vec<f64>,
+}
+
+impl Stopwatch {
+    /// Times all that takes only one core.
+    pub fn new() -> Self {
+        let private_bytes = machine::private_cache().unwrap_or(Caches::TYPICAL.private_bytes);
+        let chain = Chain::new();
+        // Interruptions only ever add time.
+        let least = |time: &mut dyn FnMut() -> f64| time().min(time()).min(time());
+        let mut crowd = vec![0_u8; usize::try_from(2 * private_bytes.min(4 << 20)).unwrap_or(0)];
+        let miss_ns = least(&mut || {
+            crowd.iter_mut().step_by(64).for_each(|byte| *byte += 1);
+            black_box(&crowd);
+            chain.read()
+        });
+        let one_link = Chain((0..1).map(AtomicUsize::new).collect());
+        let (hit_ns, atomic_ns) = (least(&mut || one_link.read()), least(&mut || one_link.write()));
+        let own = Caches { hit_ns, atomic_ns, miss_ns, private_bytes, ..Caches::TYPICAL };
+        Self { chain, own, transfers_ns: Vec::new() }
+    }
+
+    /// Writes the chain on one of `cpus`, and walks it on another. One thread does both, so that
+    /// nothing spins while it waits for a busy CPU.
+    pub fn time_transfer(&mut self, cpus: &[u32]) {
+        let [from, to] = fastrand::choose_multiple(cpus.iter().copied(), 2)[..] else { return };
+        let move_to = |cpu: u32| {
+            let mut set = CpuSet::new();
+            set.set(Some(cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)?);
+            sched_setaffinity(None, &set).ok()
+        };
+        let time = || {
+            move_to(from)?;
+            self.chain.write();
+            move_to(to)?;
+            Some(self.chain.read())
+        };
+        let timed = thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, time).ok()?.join().ok()?
+        });
+        log::debug!("a transfer from CPU {from} to CPU {to} takes {timed:.0?} ns");
+        if self.transfers_ns.len() >= MOST_TIMINGS {
+            self.transfers_ns.swap_remove(fastrand::usize(..MOST_TIMINGS));
+        }
+        self.transfers_ns.extend(timed);
+    }
+
+    /// `None` if fsprof may not run on two of the CPUs.
+    pub fn caches(&self) -> Option<Caches> {
+        // A line that is crowded out on the way comes from the shared cache, which is no slower.
+        let mut times: Vec<_> =
+            self.transfers_ns.iter().map(|time| time.max(self.own.miss_ns)).collect();
+        times.sort_by(f64::total_cmp);
+        let last = times.len().checked_sub(1)?;
+        let [low, estimate, high] = [last / 4, last / 2, last - last / 4].map(|rank| times[rank]);
+        Some(Caches { transfer_ns: Interval { estimate, low, high }, ..self.own })
+    }
+}

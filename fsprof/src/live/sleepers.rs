@@ -1,0 +1,64 @@
+//! Counts how often the sampled threads are found asleep on a lock, where no sample sees them.
+
+use std::fs;
+
+use crate::number::ratio;
+use crate::tally::ThreadRecord;
+
+/// Threads to look at in each drain.
+const LOOKS: usize = 4;
+const ENOUGH_LOOKS: u64 = 20;
+/// What the mutexes of glibc and Rust hold while someone waits. A condition variable, a barrier
+/// or an idle pool waits on other values.
+const CONTENDED: u64 = 2;
+
+#[derive(Default)]
+pub struct Sleepers {
+    looks: u64,
+    asleep: u64,
+}
+
+impl Sleepers {
+    pub fn look_at(&mut self, threads: &[ThreadRecord]) {
+        // The newest are the likeliest to be alive.
+        let living = threads.iter().rev().take(1024).filter(|it| it.life.end == u64::MAX);
+        for ThreadRecord { pid, tid, .. } in fastrand::choose_multiple(living, LOOKS) {
+            if let Ok(call) = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")) {
+                self.looks += 1;
+                self.asleep += u64::from(waits_for_a_lock(&call) == Some(true));
+            }
+        }
+    }
+
+    pub fn share(&self) -> Option<f64> {
+        (self.looks >= ENOUGH_LOOKS).then(|| ratio(self.asleep, self.looks))
+    }
+}
+
+/// `call` has the number of a system call, and then its arguments in hexadecimal.
+fn waits_for_a_lock(call: &str) -> Option<bool> {
+    let [number, _, operation, value, ..] = call.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let argument = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let operation = i32::try_from(argument(operation)?).ok()? & libc::FUTEX_CMD_MASK;
+    let waits = [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].contains(&operation);
+    let is_lock = operation == libc::FUTEX_LOCK_PI || waits && argument(value)? == CONTENDED;
+    Some(number.parse() == Ok(libc::SYS_futex) && is_lock)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mutex_is_a_lock_and_a_condition_variable_is_not() {
+        let futex =
+            |arguments| waits_for_a_lock(&format!("{} 0x55d0 {arguments}", libc::SYS_futex));
+        assert_eq!(futex("0x80 0x2 0x0"), Some(true));
+        assert_eq!(futex("0x89 0x2 0x0"), Some(true));
+        assert_eq!(futex("0x189 0x0 0x0"), Some(false));
+        assert_eq!(waits_for_a_lock("1 0x3 0x80 0x2 0x0"), Some(false));
+        assert_eq!(waits_for_a_lock("running\n"), None);
+    }
+}
