@@ -38,7 +38,7 @@ const fn case(build: &'static str, check: fn(&Report, &str) -> Result<()>) -> Ca
     Case { build, options: SAMPLING, seconds: 0.5, before: "", check }
 }
 
-/// Rounds follow drains, which are up to 250 ms apart, and a line gets its second look after 2 s.
+/// Rounds follow drains, which are up to 250 ms apart.
 const fn watched(build: &'static str, check: fn(&Report, &str) -> Result<()>) -> Case {
     Case { options: WATCHING, seconds: 2.7, ..case(build, check) }
 }

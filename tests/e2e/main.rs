@@ -7,6 +7,7 @@ mod cgroups;
 mod connection;
 mod debug_info;
 mod doctor;
+mod handoffs;
 mod hardware;
 mod harness;
 mod keeps_going;

@@ -55,6 +55,22 @@ fn a_profile_of_the_first_release_opens() -> Result<()> {
 }
 
 #[test]
+fn a_sweep_of_the_first_release_keeps_its_stride_and_says_what_it_rests_on() -> Result<()> {
+    let sweep = edited(|json| {
+        let (profile, span) = (&mut json["profile"], 1 << 20);
+        let weight = profile["totals"]["weight"].clone();
+        profile["sweeps"] = json!([{"stride": 16, "span": span, "samples": 9, "weight": weight}]);
+        profile["lines"][0]["sweep"] = json!(0);
+    })?;
+    let json = Report::parse(&report(&["--format", "json"])?.arg(sweep.path()).read()?)?.json;
+    let finding = &json["findings"][0];
+    assert_eq!((&finding["stride"], &finding["spread"]), (&json!(16), &json!(1 << 14)));
+    assert_eq!(finding["advice"]["remedy"], "partition");
+    assert!(json["notes"].to_string().contains("rest on its samples alone"), "{json}");
+    Ok(())
+}
+
+#[test]
 fn every_member_that_was_published_still_is() -> Result<()> {
     fn assert_covers(new: &Value, old: &Value, path: &str) {
         for (key, old) in old.as_object().into_iter().flatten().filter(|(key, _)| *key != "profile")
@@ -89,8 +105,21 @@ fn fail_on_gates_on_the_saving_and_on_doubt() -> Result<()> {
         json["profile"]["lines"] = json!([]);
         json["profile"]["totals"]["never_parallel"] = json!(true);
     })?;
+    let beside_true_sharing = |samples: u64, unexplained: u64| {
+        edited(|json| {
+            let profile = &mut json["profile"];
+            profile["lines"][0]["verdict"] = json!("true-sharing");
+            let weight = profile["totals"]["weight"].as_u64().unwrap_or(0);
+            profile["totals"]["unexplained_weight"] = json!(weight * unexplained / 100);
+            profile["totals"]["samples"] = json!(samples);
+        })
+    };
+    let (unjudged, brief) = (beside_true_sharing(2000, 10)?, beside_true_sharing(20, 0)?);
     for (file, options, status) in [
         (connection(), &["--fail-on", "5"][..], 3),
+        (unjudged.path().into(), &["--fail-on", "5"], 4),
+        (unjudged.path().into(), &["--fail-on", "15"], 0),
+        (brief.path().into(), &["--fail-on", "5"], 4),
         (connection(), &["--fail-on", "100"], 0),
         (connection(), &["--fail-on", "5", "--symbol", "another"], 0),
         (clean.path().into(), &["--fail-on", "0"], 0),

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::profile::{Access, Fix, Line, Profile, without_indexes};
 
+const RUNTIMES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-musl", "libstdc++", "libgomp"];
+
 /// A field of any object of one type. Without a name, all that one instruction reaches.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Field<'a> {
@@ -12,8 +14,8 @@ enum Field<'a> {
         path: String,
     },
     Code(usize),
-    /// All that a library reaches in an object is its own type, such as a mutex.
-    Library(usize),
+    /// All that a runtime's library reaches in an object is its own type, such as a mutex.
+    Runtime(usize),
 }
 
 /// Bytes that no layout parts.
@@ -117,7 +119,9 @@ fn atoms<'a>(
             element: number(&mut elements, element),
             field: *fields.entry(field).or_insert(next),
         };
-        own.iter_mut().for_each(|byte| *byte = byte.or(Some(atom)));
+        for byte in own {
+            *byte = byte.or(Some(atom));
+        }
     }
     // Nothing was seen to use the others, so they may as well go with a neighbour.
     let mut last = bytes.iter().flatten().next().copied().unwrap_or_default();
@@ -134,9 +138,12 @@ fn place_in_type(access: &Access) -> Option<(&str, u64)> {
 }
 
 fn unnamed<'a>(profile: &Profile, access: &Access) -> Field<'a> {
-    let module = profile.sites[access.site].module;
-    let library = module.filter(|&module| profile.modules[module].path.contains(".so"));
-    library.map_or(Field::Code(access.site), Field::Library)
+    let has_locks = |&module: &usize| {
+        let name = profile.modules[module].path.rsplit('/').next().unwrap_or_default();
+        RUNTIMES.iter().any(|runtime| name.starts_with(runtime))
+    };
+    let runtime = profile.sites[access.site].module.filter(has_locks);
+    runtime.map_or(Field::Code(access.site), Field::Runtime)
 }
 
 fn number<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {

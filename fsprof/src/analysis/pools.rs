@@ -70,7 +70,9 @@ impl Pools {
             }
         }
         let mut kept = FxHashMap::<_, f64>::default();
-        ids.iter().for_each(|(code, &id)| *kept.entry(code.0).or_default() += all[id].on_lines());
+        for (code, &id) in &ids {
+            *kept.entry(code.0).or_default() += all[id].on_lines();
+        }
         let mut of_line = vec![Vec::new(); lines.len()];
         for (code, &id) in &ids {
             // The lines that the tally had no room for.

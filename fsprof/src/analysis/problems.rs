@@ -16,8 +16,10 @@ use crate::tally::User;
 const FEWEST_SAMPLES: f64 = 3.0;
 /// The least that a report can print.
 const LEAST_COST: f64 = 0.001;
-/// The worst lines of a problem are replayed, up to about so many accesses.
+/// About how many of a problem's samples are replayed.
 const MOST_STEPS: usize = 8192;
+/// The layout is chosen on the worst lines, and then tried on all.
+const SEARCHED_LINES: usize = 32;
 
 /// `witnesses` belong to the first lines of `profile`, which has its names.
 pub fn judge(profile: &mut Profile, witnesses: &[Witness]) {
@@ -28,6 +30,9 @@ pub fn judge(profile: &mut Profile, witnesses: &[Witness]) {
         // A transfer that the hardware reported is a fact, however small.
         let is_slight = problem.cost.is_some_and(|cost| cost.estimate < least);
         if is_slight && !profile.run.reports_transfers() {
+            // Many that are each too slight to tell may add up.
+            let unjudged = &mut profile.totals.unjudged.lines;
+            *unjudged = (*unjudged + problem.saving.map_or(0.0, |it| it.estimate)).min(1.0);
             for &line in &problem.lines {
                 (profile.lines[line].verdict, profile.lines[line].basis) =
                     (Verdict::Negligible, None);
@@ -125,42 +130,37 @@ fn try_fixes(
     lines.sort_by(|a, b| witnesses[b].loss.estimate.total_cmp(&witnesses[a].loss.estimate));
     let atoms =
         Atoms::new(profile, &lines.iter().map(|&it| &profile.lines[it]).collect::<Vec<_>>());
-    let mut steps = 0;
-    let traces: Vec<_> = (lines.iter().zip(&atoms.lines))
-        .map_while(|(line, atoms)| {
-            let traces = match &witnesses[line].traces[..] {
-                [] => Cow::Owned(vec![sampled::trace(
-                    &profile.lines[*line],
-                    atoms,
-                    witnesses[line].has_owners,
-                )]),
-                watched => Cow::Borrowed(watched),
-            };
-            let has_room = steps < MOST_STEPS;
-            steps += traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
-            has_room.then_some(traces)
-        })
-        .collect();
+    let most_steps = (MOST_STEPS / lines.len()).clamp(32, 512);
+    let traces = lines.iter().zip(&atoms.lines).map(|(&line, atoms)| {
+        let Witness { traces, has_owners, .. } = witnesses[&line];
+        if traces.is_empty() {
+            vec![sampled::trace(&profile.lines[line], atoms, *has_owners, most_steps)].into()
+        } else {
+            Cow::Borrowed(&traces[..])
+        }
+    });
+    let traces: Vec<_> = traces.collect();
     let exhibits: Vec<_> = lines
         .iter()
         .zip(&traces)
         .map(|(line, traces)| Exhibit { witness: witnesses[line], traces })
         .collect();
-    let trial = Trial::new(&exhibits, &atoms, profile.run.caches.unwrap_or(Caches::TYPICAL));
-    let winner = trial.winner();
+    let caches = profile.run.caches.unwrap_or(Caches::TYPICAL);
+    let winner =
+        Trial::new(&exhibits[..exhibits.len().min(SEARCHED_LINES)], &atoms, caches).winner();
+    let trial = Trial::new(&exhibits, &atoms, caches);
     let effect = trial.effect(&winner);
     log::debug!("{winner:?} has {effect:?}");
 
     let verdict = effect.verdict();
-    let own =
-        trial.effects(&winner).into_iter().map(Effect::verdict).chain(std::iter::repeat(verdict));
-    let verdicts = own.map(|own| if own == Verdict::Unclear { verdict } else { own });
-    let verdicts = verdicts.take(lines.len()).collect();
+    let own = trial.effects(&winner).into_iter().map(Effect::verdict);
+    let verdicts = own.map(|own| if own == Verdict::Unclear { verdict } else { own }).collect();
     let mut problem = Problem { verdict, ..sum_up(profile, lines, witnesses) };
     if matches!(verdict, Verdict::FalseSharing | Verdict::Mixed) {
         mark_parts(profile, &problem.lines, &atoms, &winner);
         problem.saving = saving(problem.cost, effect);
         problem.fix = Some(winner.fix).filter(|_| effect.is_worthwhile());
+        problem.parts_elements = winner.parts_elements;
         problem.stride = stride(profile, &problem.lines).filter(|_| winner.fix == Fix::Regroup);
     }
     (problem, verdicts)
@@ -199,7 +199,7 @@ fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Wit
 fn saving(cost: Option<Interval>, effect: Effect) -> Option<Interval> {
     let (gain, noise) = (effect.gain, effect.noise());
     let gain = Interval { estimate: gain, low: gain - noise, high: gain + noise };
-    let cost = cost.filter(|_| matches!(effect.verdict(), Verdict::FalseSharing | Verdict::Mixed));
+    let cost = cost.filter(|_| effect.is_worthwhile());
     Some(cost?.join(gain, |cost, gain| cost * gain.clamp(0.0, 1.0)))
 }
 

@@ -17,6 +17,7 @@ pub struct Trace {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_field_names, reason = "the suffix is the unit")]
 pub struct Timing {
     pub length_ns: f64,
     /// Accesses that are no further apart are one visit to the line.

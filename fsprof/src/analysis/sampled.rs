@@ -8,14 +8,12 @@ use crate::number::{ratio, real, whole};
 use crate::profile::{Access, Line};
 use crate::tally::{Step, User};
 
-const MOST_STEPS: u64 = 256;
-
 /// Each sighting is used at most once, so that what was seen once proves nothing.
 /// `has_owners` says that whoever writes a byte at one time has it to itself.
-pub fn trace(line: &Line, atoms: &[Atom], has_owners: bool) -> Trace {
+pub fn trace(line: &Line, atoms: &[Atom], has_owners: bool, most_steps: usize) -> Trace {
     let owners = (has_owners && has_several_writers(line)).then(|| owners(atoms));
     let mut random = fastrand::Rng::with_seed(line.accesses.len() as u64);
-    let kept = ratio(MOST_STEPS, line.accesses.iter().map(sightings).sum()).min(1.0);
+    let kept = ratio(most_steps as u64, line.accesses.iter().map(sightings).sum()).min(1.0);
     let is_weighed = line.accesses.iter().any(|access| access.counters.transfer_weight() > 0);
     let mut steps = Vec::new();
     for access in &line.accesses {

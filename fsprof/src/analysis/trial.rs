@@ -49,7 +49,7 @@ impl Effect {
             _ if self.evidence < 1.0 => Verdict::Unclear,
             part if part >= 1.0 - REAL_PART => Verdict::FalseSharing,
             part if part >= REAL_PART.max(self.noise()) => Verdict::Mixed,
-            _ if self.noise() < 0.5 => Verdict::TrueSharing,
+            part if part < 2.0 * REAL_PART && part + self.noise() < 0.5 => Verdict::TrueSharing,
             _ => Verdict::Unclear,
         }
     }

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use super::sink::Sink;
 use crate::profile::Profile;
 use crate::render;
-use crate::report::{Filter, LEAST_UNJUDGED, Mode, Report, Status};
+use crate::report::{Doubt, Filter, LEAST_UNJUDGED, Mode, Report, Status};
 
 const EXIT_FALSE_SHARING: u8 = 3;
 const EXIT_INCONCLUSIVE: u8 = 4;
@@ -155,6 +155,8 @@ impl Destination {
 }
 
 fn gate(report: &Report, limit: f64) -> ExitCode {
+    // One finding does not show that there is no other.
+    let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_));
     if let Some(saving) = report.saving.filter(|&saving| saving >= limit) {
         log::error!(
             "fixing false sharing would save about {:.1}%, and --fail-on is {:.1}%",
@@ -162,7 +164,7 @@ fn gate(report: &Report, limit: f64) -> ExitCode {
             limit * 100.0
         );
         ExitCode::from(EXIT_FALSE_SHARING)
-    } else if report.status == Status::Inconclusive {
+    } else if report.status == Status::Inconclusive || report.doubts.iter().any(is_blind) {
         let reasons: Vec<_> = report.doubts.iter().map(ToString::to_string).collect();
         log::error!("an inconclusive run does not pass --fail-on. {}", reasons.join(" "));
         ExitCode::from(EXIT_INCONCLUSIVE)

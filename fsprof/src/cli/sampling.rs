@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=50_000))]
     frequency: Option<u32>,
 
-    /// Set no watchpoints; writers that the timer never samples then go unseen
+    /// Set no watchpoints; verdicts then rest on samples alone, which are weaker
     #[arg(long, help_heading = "Sampling")]
     no_watch: bool,
 }

@@ -65,7 +65,8 @@ pub fn judge(before: &Evidence, after: &Evidence) -> Outcome {
     // The cheaper run is charged with all that it may have overlooked.
     let missed = ratio(MISSED_BY_CHANCE, cheap.report.profile.totals.samples);
     let room = dear.share(scale).low - cheap.share(scale).high - missed;
-    let is_apart = room > cheap.undecided_share(scale);
+    let is_apart =
+        room > cheap.undecided_share(scale).max(cheap.report.profile.totals.unjudged.lines);
 
     if cheap.findings.is_empty() {
         match cheap.report.doubts.first() {

@@ -4,9 +4,11 @@
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::machine;
@@ -17,6 +19,8 @@ const LINKS: usize = 128;
 /// In words. Prefetchers fetch neighbouring lines, so the links keep their distance.
 const SPACING: usize = 64;
 const MOST_TIMINGS: usize = 64;
+/// A few turns of the scheduler.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 /// A ring of links in random order, so that each load waits for the one before.
 struct Chain(Vec<AtomicUsize>);
@@ -53,7 +57,8 @@ impl Chain {
 }
 
 pub struct Stopwatch {
-    chain: Chain,
+    chain: Arc<Chain>,
+    samples: FxHashMap<u32, u64>,
     own: Caches,
     transfers_ns: Vec<f64>,
 }
@@ -74,27 +79,29 @@ impl Stopwatch {
         let one_link = Chain((0..1).map(AtomicUsize::new).collect());
         let (hit_ns, atomic_ns) = (least(&mut || one_link.read()), least(&mut || one_link.write()));
         let own = Caches { hit_ns, atomic_ns, miss_ns, private_bytes, ..Caches::TYPICAL };
-        Self { chain, own, transfers_ns: Vec::new() }
+        Self { chain: chain.into(), samples: FxHashMap::default(), own, transfers_ns: Vec::new() }
     }
 
-    /// Writes the chain on one of `cpus`, and walks it on another. One thread does both, so that
-    /// nothing spins while it waits for a busy CPU.
-    pub fn time_transfer(&mut self, cpus: &[u32]) {
-        let [from, to] = fastrand::choose_multiple(cpus.iter().copied(), 2)[..] else { return };
-        let move_to = |cpu: u32| {
-            let mut set = CpuSet::new();
-            set.set(Some(cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)?);
-            sched_setaffinity(None, &set).ok()
+    /// Writes the chain on one of the CPUs that were sampled since the last call, and walks it on
+    /// another. One thread does both, so that nothing spins while it waits for a busy CPU.
+    pub fn time_transfer(&mut self, samples_by_cpu: impl Iterator<Item = (u32, u64)>) {
+        let is_busy = |&(cpu, now): &(u32, u64)| self.samples.insert(cpu, now).unwrap_or(0) < now;
+        let [(from, _), (to, _)] = fastrand::choose_multiple(samples_by_cpu.filter(is_busy), 2)[..]
+        else {
+            return;
         };
-        let time = || {
+        // The last thread may still be waiting behind one of real-time priority.
+        if Arc::strong_count(&self.chain) > 1 {
+            return;
+        }
+        let (chain, (sender, receiver)) = (Arc::clone(&self.chain), mpsc::channel());
+        _ = thread::Builder::new().spawn(move || {
             move_to(from)?;
-            self.chain.write();
+            chain.write();
             move_to(to)?;
-            Some(self.chain.read())
-        };
-        let timed = thread::scope(|scope| {
-            thread::Builder::new().spawn_scoped(scope, time).ok()?.join().ok()?
+            sender.send(chain.read()).ok()
         });
+        let timed = receiver.recv_timeout(PATIENCE).ok();
         log::debug!("a transfer from CPU {from} to CPU {to} takes {timed:.0?} ns");
         if self.transfers_ns.len() >= MOST_TIMINGS {
             self.transfers_ns.swap_remove(fastrand::usize(..MOST_TIMINGS));
@@ -112,4 +119,10 @@ impl Stopwatch {
         let [low, estimate, high] = [last / 4, last / 2, last - last / 4].map(|rank| times[rank]);
         Some(Caches { transfer_ns: Interval { estimate, low, high }, ..self.own })
     }
+}
+
+fn move_to(cpu: u32) -> Option<()> {
+    let mut set = CpuSet::new();
+    set.set(Some(cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)?);
+    sched_setaffinity(None, &set).ok()
 }

@@ -21,6 +21,8 @@ pub struct Problem {
     pub saving: Option<Interval>,
     /// The layout that won the replay. `None` if none beat today's.
     pub fix: Option<Fix>,
+    /// Whether that layout also parts the elements of arrays within an object.
+    pub parts_elements: bool,
     /// If threads take alternate elements, the bytes between those of one thread.
     pub stride: Option<u64>,
 }

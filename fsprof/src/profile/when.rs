@@ -13,9 +13,13 @@ pub struct When {
 }
 
 impl When {
+    pub fn new(steps: u32, sightings: u64) -> Self {
+        Self { steps, sightings }
+    }
+
     /// Traps come in bursts, so they add steps but do not vouch for the gaps.
     pub fn of(access: &Access) -> Self {
-        Self { steps: access.steps, sightings: access.reads.max(access.writes) }
+        Self::new(access.steps, access.reads.max(access.writes))
     }
 
     pub fn add(&mut self, other: Self) {

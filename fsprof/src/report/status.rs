@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Finding, Mode};
 use crate::number::ratio;
-use crate::profile::{Profile, Totals, Unjudged, Verdict};
+use crate::profile::{Basis, Profile, Totals, Unjudged, Verdict};
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
 const MIN_SAMPLES: u64 = 100;
@@ -43,10 +43,14 @@ pub(super) fn unjudged(profile: &Profile, findings: &[Finding], mode: Option<Mod
         Some(Mode::User) => (lines + without_address - kernel).max(0.0),
         Some(Mode::Kernel) => kernel,
     };
+    let by_samples = |finding: &Finding| ratio(finding.samples, profile.totals.samples);
     let at_stake = |finding: &Finding| match finding.cost {
         _ if finding.verdict == Verdict::TrueSharing => 0.0,
         // Hardware gives stores no latency, so only their samples say how much they matter.
-        None => ratio(finding.samples, profile.totals.samples),
+        None => by_samples(finding),
+        _ if profile.run.reports_transfers() && !finding.basis.contains(&Basis::Transfers) => {
+            by_samples(finding)
+        }
         Some(cost) if finding.verdict == Verdict::Unclear => cost,
         Some(_) => 0.0,
     };

@@ -40,7 +40,7 @@ fn add_contention(page: &mut Page, history: &History) {
     }
     page.family(
         "fsprof_contention_cpu_seconds_total",
-        "CPU time spent on contended cache lines.",
+        "CPU time lost to contended cache lines.",
         Labels::NAMES,
         rows(|account| account.cpu_seconds),
     );

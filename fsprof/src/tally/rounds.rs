@@ -91,8 +91,8 @@ pub struct Watched {
 #[derive(Default)]
 pub struct Rounds {
     pub lines: FxHashMap<LineKey, Watched>,
-    /// The shortest time between two traps of one CPU, which is what a trap takes.
-    pub trap_ns: Option<u64>,
+    /// Between two traps of one CPU.
+    shortest_gap_ns: Option<u64>,
 }
 
 /// One arming of the watchpoints, and all that came of it.
@@ -149,7 +149,9 @@ impl Tally {
         watched.time_writes(&steps);
         watched.was_drawn |= watch.was_drawn;
         let round = watch.round(&steps);
-        round.iter().for_each(|round| watched.keep(round));
+        if let Some(round) = &round {
+            watched.keep(round);
+        }
         self.make_room_for_a_watched_line();
         self.counts.rounds.lines.insert(watch.line, watched);
         round
@@ -181,11 +183,17 @@ impl Tally {
 }
 
 impl Rounds {
+    /// What a trap takes. The shortest gap shows that only once some line traps without pause.
+    pub fn trap_ns(&self) -> u64 {
+        const IN_A_SLOW_VM: u64 = 12_000;
+        self.shortest_gap_ns.map_or(IN_A_SLOW_VM, |gap| gap.min(IN_A_SLOW_VM))
+    }
+
     fn time_traps(&mut self, steps: &[Step]) {
         let mut last = FxHashMap::default();
         let gaps =
             steps.iter().filter_map(|it| Some(it.at_ns - last.insert(it.user.cpu, it.at_ns)?));
-        self.trap_ns = gaps.chain(self.trap_ns).min();
+        self.shortest_gap_ns = gaps.chain(self.shortest_gap_ns).min();
     }
 }
 

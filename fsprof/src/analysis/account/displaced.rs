@@ -1,5 +1,5 @@
 //! A plain store waits in the store buffer, and its stall lands on a later write. So a thread's
-//! time on writes that are not contended is at stake on the contended lines that it stores to.
+//! time on uncontended writes is at stake on the contended lines that it stores to meanwhile.
 
 use fsprof_common::sighting::Usage;
 use rustc_hash::FxHashMap;
@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Account, Stall};
 use crate::analysis::proof::Proof;
 use crate::number::real;
+use crate::profile::When;
 
 impl Account<'_> {
     /// For each line that was watched, and that a plain store trapped on.
@@ -19,30 +20,47 @@ impl Account<'_> {
             .iter()
             .map(|pool| pool.uses.iter().any(|it| is_contended(it.line)))
             .collect();
-        let mut threads = FxHashMap::<u32, (f64, Vec<usize>)>::default();
-        for (line, seen) in self.lines.iter().enumerate() {
+        // For each thread: its stalls by their steps of the run, and the lines that it stores to.
+        let mut threads = FxHashMap::<u32, (FxHashMap<u32, f64>, Vec<(usize, When)>)>::default();
+        let last_slot = self.tally.counts.lines.last_slot;
+        for (line, seen) in self.lines.iter().enumerate().filter(|(_, seen)| !seen.is_kernel()) {
             let is_spoken_for = matches!(self.proofs[line], Proof::Open(_) | Proof::Gone)
                 && self.pools.of_line[line].first().is_some_and(|it| has_contention[it.0]);
             for (key, access) in seen.accesses.iter().filter(|(key, _)| key.usage.writes()) {
                 let (stalls, suspects) = threads.entry(key.thread.0).or_default();
                 if !is_contended(line) && !is_spoken_for {
-                    *stalls += real(access.amounts.weight);
+                    let steps = access.activity.steps(last_slot);
+                    *stalls.entry(steps).or_default() += real(access.amounts.weight);
                 } else if matches!(self.proofs[line], Proof::Rounds(_))
                     && key.usage != Usage::Atomic
                     && access.amounts.traps > 0
-                    && suspects.last() != Some(&line)
+                    && suspects.last().is_none_or(|last| last.0 != line)
                 {
-                    suspects.push(line);
+                    let mut when = When::default();
+                    for (_, it) in seen.accesses {
+                        when.add(When::new(
+                            it.activity.steps(last_slot),
+                            it.amounts.sightings.into(),
+                        ));
+                    }
+                    suspects.push((line, when));
                 }
             }
         }
         let mut displaced = FxHashMap::<_, Vec<_>>::default();
         for (thread, (stalls, suspects)) in threads {
-            for &line in &suspects {
-                displaced
-                    .entry(line)
-                    .or_default()
-                    .push((thread, stalls / real(suspects.len() as u64)));
+            let mut weights = vec![0.0; suspects.len()];
+            for (steps, weight) in stalls {
+                let stall = When::new(steps, 0);
+                let meanwhile =
+                    |it: &(usize, When)| stall.shared_with(it.1) * f64::from(stall.meets(it.1));
+                let claims: f64 = suspects.iter().map(meanwhile).sum();
+                for (sum, suspect) in weights.iter_mut().zip(&suspects) {
+                    *sum += weight * meanwhile(suspect) / claims.max(1.0);
+                }
+            }
+            for ((line, _), weight) in suspects.into_iter().zip(weights) {
+                displaced.entry(line).or_default().push((thread, weight));
             }
         }
         displaced

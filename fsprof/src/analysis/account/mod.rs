@@ -68,7 +68,9 @@ impl<'a> Account<'a> {
             let witness = account.testify(line, displaced.get(&line).map_or(&[], Vec::as_slice));
             account.witnesses.extend(witness.map(|witness| (line, witness)));
         }
-        if !run.reports_transfers() {
+        if run.reports_transfers() {
+            account.settle_stores();
+        } else {
             account.settle_pools();
         }
         account

@@ -1,12 +1,14 @@
 //! The time that each pool spends on lines without evidence of their own.
 
+use fsprof_common::counter::Counter;
+
 use super::{Account, Spread};
 use crate::analysis::concurrency::{self, Concurrency};
 use crate::analysis::pools::{Pool, Use};
 use crate::analysis::proof::Proof;
-use crate::analysis::{CONFIDENCE, Witness, loss};
+use crate::analysis::{CONFIDENCE, Seen, Witness, loss};
 use crate::number::{ratio, real, share};
-use crate::profile::{Basis, Interval, Unjudged};
+use crate::profile::{Basis, Interval, Unjudged, Verdict};
 use crate::tally::{MEETING_NS, Overlap};
 
 /// Fewer meetings than this may be the handover of an object from one thread to the next.
@@ -35,9 +37,10 @@ impl Account<'_> {
                 let lasting = ratio(watched.len() as u64, (watched.len() + gone) as u64);
                 let unlike =
                     self.extrapolate(pool, &watched, &rest, (weight + pool.loose) * lasting);
-                self.count_meetings(pool, &rest, weight * (1.0 - lasting));
+                let fleeting = weight * (1.0 - lasting);
+                let unmet = if self.count_meetings(pool, &rest, fleeting) { 0.0 } else { fleeting };
                 (open, explained) =
-                    (open + unlike * residence, explained + pool.unexplained * lasting);
+                    (open + (unlike + unmet) * residence, explained + pool.unexplained * lasting);
                 tried += 1.0;
                 contended += f64::from(watched.iter().any(|it| self.lost.contains_key(&it.line)));
             } else if !self.pool_samples(pool, &rest, weight) {
@@ -46,7 +49,7 @@ impl Account<'_> {
                     _ if weight < SMALL_POOL * all => &mut tail,
                     _ => &mut open,
                 };
-                *sum += weight * residence;
+                *sum += (weight + pool.loose - pool.unexplained) * residence;
             }
         }
         self.pools.all = pools;
@@ -79,7 +82,8 @@ impl Account<'_> {
     }
 
     /// For objects that are gone before they can be watched. Each sample has a known chance to be
-    /// met by one of the other CPU, so the meetings tell how many had company.
+    /// met by one of the other CPU, so the meetings tell how many had company. Gives whether
+    /// enough were due to tell.
     fn count_meetings(&mut self, pool: &Pool, rest: &[Use], weight: f64) -> bool {
         let meetings = |used: &Use| self.lines[used.line].count.meetings;
         let met: Vec<_> = rest.iter().filter(|used| meetings(used) > 0).map(|it| it.line).collect();
@@ -98,7 +102,7 @@ impl Account<'_> {
         if is_enough {
             self.appoint(&met, pool, weight, lost, 0.0);
         }
-        is_enough
+        is_enough || real(samples) * chance >= f64::from(2 * ENOUGH_MEETINGS)
     }
 
     /// Judges the `rest` of a pool by all its samples together, if they suffice.
@@ -106,7 +110,9 @@ impl Account<'_> {
         /// So many repeats without a conflict rule out one in ten, 19 times in 20.
         const ENOUGH_REPEATS: f64 = 30.0;
         let mut overlap = Overlap::default();
-        rest.iter().for_each(|used| overlap.add(self.lines[used.line].count.overlap));
+        for used in rest {
+            overlap.add(self.lines[used.line].count.overlap);
+        }
         let lines: Vec<_> = rest.iter().map(|used| used.line).collect();
         let mut shared = lines.clone();
         shared.retain(|&line| self.lines[line].count.overlap != Overlap::default());
@@ -119,7 +125,8 @@ impl Account<'_> {
             Concurrency::InTurns => true,
             Concurrency::Unknown => {
                 let repeats: f64 = rest.iter().map(|used| (used.sightings - 1.0).max(0.0)).sum();
-                self.count_meetings(pool, rest, weight)
+                let meetings: u32 = rest.iter().map(|it| self.lines[it.line].count.meetings).sum();
+                meetings >= ENOUGH_MEETINGS && self.count_meetings(pool, rest, weight)
                     || repeats >= ENOUGH_REPEATS && self.by_samples(&lines, 0.0).estimate <= 0.0
             }
         }
@@ -142,6 +149,15 @@ impl Account<'_> {
             witness.stand_for(weight * part, lost * (weight * part));
             witness.spread = witness.spread.max(pool.spread * part);
         }
+    }
+
+    /// Hardware tells of transfers for loads alone, and gives stores no latency. So on lines with
+    /// too few samples to judge, stores that missed count by their share of the samples.
+    pub(super) fn settle_stores(&mut self) {
+        let is_open = |it: &(&Seen, &Proof)| matches!(it.1, Proof::Open(Verdict::TooFewSamples));
+        let open = self.lines.iter().zip(&self.proofs).filter(is_open);
+        let misses = open.map(|(seen, _)| seen.count.classes.samples_with(Counter::StoreL1Miss));
+        self.unjudged.lines = ratio(misses.sum(), self.tally.counts.classes.samples());
     }
 
     /// All three are weights. `explained` had no address, but was found under watchpoints.

@@ -23,7 +23,7 @@ impl Account<'_> {
             stalls.iter().map(|&(thread, weight)| (thread, weight / spread)).collect();
         let weight = self.pools.expected_weight(line) + stalls.iter().map(|it| it.1).sum::<f64>();
         let balance = self.balance(line, &stalls, weight);
-        let trap_ns = real(self.tally.counts.rounds.trap_ns.unwrap_or(0));
+        let trap_ns = real(self.tally.counts.rounds.trap_ns());
         let in_use = watched
             .map_or(0, |it| it.active | !it.covered & Watched::all_words(self.tally.line_size));
         let judge = |round: &&Round| {

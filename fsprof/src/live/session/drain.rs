@@ -66,7 +66,9 @@ impl Session {
         }
         self.sleepers.look_at(threads);
         if let Some(stopwatch) = &mut self.stopwatch {
-            stopwatch.time_transfer(&self.scope.cpus);
+            stopwatch.time_transfer(
+                self.scope.cpus.iter().map(|&cpu| (cpu, self.bpf.ledgers.samples(cpu))),
+            );
         }
         self.next_look = (now + pause, pause.mul_f64(1.25).min(LOOK_PAUSES[1]));
     }

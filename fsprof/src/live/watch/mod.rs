@@ -21,14 +21,12 @@ use super::bpf::Bpf;
 use super::recipes::Recipes;
 use super::scope::Scope;
 use crate::perf;
-use crate::tally::{Code, Tally};
+use crate::tally::{Code, Round, Tally};
 
 /// Of the overhead. Sampling has half, and draining the rest.
 const WATCH_SHARE: f64 = 0.2;
 /// A run starts with the budget of this much CPU time, and never saves up more.
 const ADVANCE: Duration = Duration::from_secs(8);
-/// What a trap is charged as until one has been timed.
-const TRAP_NS: u64 = 5000;
 /// Before there are so many, a draw would be of what a program does while it starts.
 const FIRST_SAMPLES: u64 = 48;
 /// How long a busy line takes to spend its traps.
@@ -130,13 +128,10 @@ impl Watcher {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
         let (start, traps) = (own_time(), armed.traps.len() as u64);
         let round = tally.add_watch(&traps::decode(armed, recipes, tally));
-        let summary =
-            round.as_ref().map(|it| (it.words, it.steps.len(), it.length_ns, it.has_conflict()));
-        log::debug!("a round of {traps} traps gave words, steps, time and conflict {summary:?}");
+        let has_conflict = round.as_ref().map(Round::has_conflict);
+        log::debug!("a round took {traps} traps; whether it shows a conflict: {has_conflict:?}");
         self.planner.conclude(round.as_ref(), tally);
-        let trap_ns = tally.counts.rounds.trap_ns.filter(|_| traps > 1).unwrap_or(TRAP_NS);
-        // Until some line traps without pause, the shortest gap says little.
-        self.budget.spend(Duration::from_nanos(traps * trap_ns.min(4 * TRAP_NS)));
+        self.budget.spend(Duration::from_nanos(traps * tally.counts.rounds.trap_ns()));
         self.budget.spend(own_time().saturating_sub(start));
     }
 

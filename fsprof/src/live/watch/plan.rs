@@ -180,7 +180,9 @@ impl Planner {
     /// Those that were seen on the line, then those that run its code, then any that are busy.
     fn cpus(&mut self, draw: Draw, uses: &Uses, busy: Vec<u32>, tally: &Tally) -> Vec<(u32, u64)> {
         let mut others = [self.supplies.get_mut(draw.origin).cpus.clone(), busy];
-        others.iter_mut().for_each(|cpus| self.random.shuffle(cpus));
+        for cpus in &mut others {
+            self.random.shuffle(cpus);
+        }
         let mut cpus: Vec<_> = uses.by_cpu.iter().map(|it| it.0).collect();
         for cpu in others.concat() {
             if cpus.len() < MOST_CPUS && !cpus.contains(&cpu) {

@@ -55,6 +55,15 @@ pub fn advise(case: &Case, value: Value) -> Advice {
     }
 }
 
+/// What to add if the elements of some members must be parted too.
+pub fn pad_arrays(case: &Case, value: Value) -> Option<String> {
+    let written = case.survey(value).fields.into_iter().filter(|it| it.users.writers.len() > 1);
+    let is_array = |&member: &usize| value.layout.members[member].array.is_some();
+    let arrays: Vec<_> = written.filter_map(|field| field.member.filter(is_array)).collect();
+    let names = names(value.layout, &arrays);
+    (!arrays.is_empty()).then(|| format!(" Also pad each element of {names} to a cache line."))
+}
+
 /// Advice for a written field in an array that is scanned for another.
 pub fn move_out(case: &Case, value: Value) -> Advice {
     let (layout, today) = (value.layout, case.survey(value));

@@ -136,21 +136,31 @@ pub fn advise<'a>(profile: &'a Profile, finding: &Finding<'a>) -> Option<Advice>
 }
 
 fn part<'a>(profile: &'a Profile, finding: &Finding<'a>, cast: Cast<'a>) -> Advice {
-    let Problem { fix, stride, .. } = *finding.problem;
+    let Problem { fix, stride, parts_elements, .. } = *finding.problem;
     if fix == Some(Fix::Regroup) {
         return elements::regroup(profile.run.line_size, stride);
     }
     let (syntax, subject) = (Syntax::of(profile, finding), finding.subject.type_name);
     let Some((boundary, clash)) = boundary::worst(profile, finding, syntax) else {
-        let summary = "Put the bytes that different threads use in different cache lines.";
+        let (remedy, summary) = match fix {
+            Some(_) => (
+                Remedy::Split,
+                "Put the bytes that different threads use in different cache lines.",
+            ),
+            None => (Remedy::ShareLess, TOO_LARGE),
+        };
         let diagnosis = "The threads use different bytes of one line.".into();
-        return Advice { diagnosis, ..Advice::new(Remedy::Split, summary.into()) };
+        return Advice { diagnosis, ..Advice::new(remedy, summary.into()) };
     };
     let case = Case { profile, cast, syntax, subject, clash };
     let advice = match boundary {
         _ if fix.is_none() => Advice::new(Remedy::ShareLess, TOO_LARGE.into()),
         Boundary::Fields(value) if fix == Some(Fix::MoveOut) => fields::move_out(&case, value),
-        Boundary::Fields(value) => fields::advise(&case, value),
+        Boundary::Fields(value) => {
+            let mut advice = fields::advise(&case, value);
+            advice.summary.extend(fields::pad_arrays(&case, value).filter(|_| parts_elements));
+            advice
+        }
         Boundary::Elements(array) => elements::advise(&case, array),
         Boundary::Objects => objects::advise(&case),
         Boundary::Unknown => objects::unnamed(&case),

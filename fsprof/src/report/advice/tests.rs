@@ -99,6 +99,19 @@ fn a_written_field_leaves_an_array_that_is_scanned() {
 }
 
 #[test]
+fn a_plugin_without_names_is_not_taken_for_a_lock() {
+    let is_parted = |path: &str| {
+        let mut fixture = Fixture::new(Language::C);
+        fixture.profile.modules[0].path = path.into();
+        fixture.write("a", Object { address: 0x9000, ..Object::default() }, 0);
+        fixture.read("b", Object { address: 0x9000, ..Object::default() }, 8);
+        let accesses = crate::report::fixture::judged(&fixture.profile).lines.remove(0).accesses;
+        accesses[0].part != accesses[1].part
+    };
+    assert_eq!(["/opt/plugin.so", "/lib/libc.so.6"].map(is_parted), [true, false]);
+}
+
+#[test]
 fn fields_move_if_that_is_free() {
     insta::assert_snapshot!(in_each_language(|fixture| {
         let table =
