@@ -196,9 +196,10 @@ fn finds_the_hidden_writer(report: &Report, _: &str) -> Result<()> {
 }
 
 fn lets_the_exclusive_loop_go(report: &Report, most_failures: &str) -> Result<()> {
-    // One store spent a budget of eight traps, and no second one. An interrupt fails it too.
-    assert!((8..16).contains(&most_failures.parse::<u32>()?), "{most_failures}: {report}");
-    assert_eq!(trapped_store(report)?.writes_per_second, None, "{report}");
+    // One store spent the traps of a round, and not of a second one. An interrupt fails it too.
+    assert!((8..112).contains(&most_failures.parse::<u32>()?), "{most_failures}: {report}");
+    assert!(report.accesses().all(|it| it.writes_per_second.is_none()), "{report}");
+    assert!(report.findings.iter().all(|it| it.cost < Some(0.05)), "{report}");
     Ok(())
 }
 

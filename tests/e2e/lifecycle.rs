@@ -79,7 +79,7 @@ fn a_command_that_fails_gets_its_report_and_gives_its_status() -> Result<()> {
         let outcome =
             sandbox.fsprof()?.args(["--format=json", "--", "sh", "-c", script]).finish()?;
         assert_eq!(outcome.status.code(), Some(status), "{outcome}");
-        assert_eq!(Report::parse(&outcome.stdout)?.schema, 1);
+        assert_eq!(Report::parse(&outcome.stdout)?.schema, 2);
     }
     Ok(())
 }

@@ -147,7 +147,7 @@ fn colour_is_for_those_who_ask() -> Result<()> {
 
 #[test]
 fn bad_input_gets_one_message() -> Result<()> {
-    let newer = edited(|json| *json = json!({"profile": "of another shape", "schema": 2}))?;
+    let newer = edited(|json| *json = json!({"profile": "of another shape", "schema": 3}))?;
     assert_refused(&report(&[])?.arg(newer.path()).finish()?, 1, "newer fsprof");
     assert_refused(&report(&["/no/such/\x1b[2J"])?.finish()?, 1, r"/no/such/\u{1b}[2J");
     assert_refused(&report(&["/"])?.finish()?, 1, "is a directory");

@@ -5,7 +5,7 @@ use fsprof_common::counter::Counter;
 use super::concurrency::{self, Concurrency};
 use super::{Accesses, Seen};
 use crate::profile::{Run, Verdict};
-use crate::tally::{Round, Tally, ThreadId, User, Watched};
+use crate::tally::{Amounts, Round, Tally, ThreadId, User, Watched};
 
 #[derive(Clone, Debug)]
 pub enum Proof<'a> {
@@ -32,6 +32,10 @@ impl Proof<'_> {
 pub fn of<'a>(line: &Seen<'a>, tally: &Tally, run: &Run) -> Proof<'a> {
     let by_samples = by_samples(line, tally, run);
     let Some(watched) = line.watched.filter(|it| !it.rounds.is_empty()) else { return by_samples };
+    // An emulator's CPUs may not even run at once.
+    if matches!(by_samples, Proof::Coincidence) && run.emulated {
+        return by_samples;
+    }
     let conflicts = || watched.rounds.iter().filter(|round| round.has_conflict());
     if conflicts().next().is_some() {
         // A round that lacked the words in question is no sign of peace.
@@ -47,8 +51,24 @@ pub fn of<'a>(line: &Seen<'a>, tally: &Tally, run: &Run) -> Proof<'a> {
         _ if watched.active == 0 || watched.covered != Watched::all_words(tally.line_size) => {
             by_samples
         }
+        _ if run.emulated || hides_its_stores(line.accesses) => by_samples,
         _ => Proof::Cleared(by_users(line.accesses).unwrap_or_else(|| why_at_peace(watched))),
     }
+}
+
+/// Whether a word that is often seen written trapped only for reads. A trap on a load-exclusive
+/// makes the store after it fail, so such a loop writes nothing while it is watched.
+fn hides_its_stores(accesses: Accesses<'_>) -> bool {
+    accesses.chunk_by(|a, b| a.0.offset == b.0.offset).any(|word| {
+        let [reads, writes] = [false, true].map(|writes| {
+            let mut sum = Amounts::default();
+            for (_, it) in word.iter().filter(|(key, _)| key.usage.writes() == writes) {
+                sum.add(&it.amounts);
+            }
+            sum
+        });
+        writes.sightings > reads.sightings / 4 && reads.traps > 0 && writes.traps == 0
+    })
 }
 
 fn why_at_peace(watched: &Watched) -> Verdict {

@@ -14,6 +14,7 @@ use crate::report::{Doubt, Filter, LEAST_UNJUDGED, Mode, Report, Status};
 
 const EXIT_FALSE_SHARING: u8 = 3;
 const EXIT_INCONCLUSIVE: u8 = 4;
+const ROOM_AT_ZERO: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -157,6 +158,8 @@ impl Destination {
 fn gate(report: &Report, limit: f64) -> ExitCode {
     // One finding does not show that there is no other.
     let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_));
+    // No run could pass a limit of 0, so that one asks only whether anything was found.
+    let room = if limit > 0.0 { limit - report.saving.unwrap_or(0.0) } else { ROOM_AT_ZERO };
     if let Some(saving) = report.saving.filter(|&saving| saving >= limit) {
         log::error!(
             "fixing false sharing would save about {:.1}%, and --fail-on is {:.1}%",
@@ -168,7 +171,7 @@ fn gate(report: &Report, limit: f64) -> ExitCode {
         let reasons: Vec<_> = report.doubts.iter().map(ToString::to_string).collect();
         log::error!("an inconclusive run does not pass --fail-on. {}", reasons.join(" "));
         ExitCode::from(EXIT_INCONCLUSIVE)
-    } else if report.unjudged >= (limit - report.saving.unwrap_or(0.0)).max(LEAST_UNJUDGED) {
+    } else if report.unjudged >= room.max(LEAST_UNJUDGED) {
         log::error!(
             "{:.1}% of the run could not be judged, which may hide a saving above --fail-on. \
              Profile for longer, or leave the kernel out with --user-only",

@@ -38,6 +38,17 @@ fn line_size_of_processor() -> Option<u32> {
     cache_type.map(|value| 4 << (value >> 16 & 0xf))
 }
 
+/// Whether QEMU says that it translates this code. On arm64 it does not say.
+pub fn is_emulated() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => {{
+            let name = std::arch::x86_64::__cpuid(0x4000_0000);
+            [name.ebx, name.ecx, name.edx].map(u32::to_le_bytes).as_flattened() == b"TCGTCGTCGTCG"
+        }}
+        _ => false,
+    }
+}
+
 /// The size of the largest cache that a core has to itself: the second level, on nearly all.
 pub fn private_cache() -> Option<u64> {
     let caches = fs::read_dir(directory(0).join("cache")).ok()?.flatten().map(|it| it.path());

@@ -47,6 +47,9 @@ pub struct Run {
     pub frequency_hz: Option<u32>,
     pub line_size: u16,
     pub cpus: Vec<Cpu>,
+    /// Whether the CPUs are known to be emulated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
     /// As timed during the run. `None` if they were not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caches: Option<Caches>,

@@ -106,6 +106,8 @@ pub struct Watch {
     pub own_cpu: u32,
     /// The words whose budget of traps was spent, each with the CPU and the time of the last.
     pub spent: Vec<(Words, u32, u64)>,
+    /// Whether one store may have trapped again and again, so that the order means nothing.
+    pub has_retries: bool,
     /// In order of time.
     pub traps: Vec<Trap>,
 }
@@ -146,9 +148,11 @@ impl Tally {
         let steps: Vec<_> =
             watch.traps.iter().map(|trap| self.add_trap(trap, watch.line, &mut watched)).collect();
         self.counts.rounds.time_traps(&steps);
-        watched.time_writes(&steps);
+        if !watch.has_retries {
+            watched.time_writes(&steps);
+        }
         watched.was_drawn |= watch.was_drawn;
-        let round = watch.round(&steps);
+        let round = watch.round(&steps).filter(|_| !watch.has_retries);
         if let Some(round) = &round {
             watched.keep(round);
         }

@@ -130,7 +130,11 @@ impl<'a> Account<'a> {
         Some(match &self.proofs[line] {
             Proof::Transfers => own(Basis::Transfers, loss::transferred(&seen.count.classes)),
             Proof::Coincidence => {
-                own(Basis::ConcurrentSamples, self.by_samples(&[line], crowding) * weight)
+                // An emulator takes interrupts only between stretches of code, never at an access.
+                let around = if self.run.emulated { self.weight_around(line) } else { 0.0 };
+                let weight = weight.max(around);
+                let loss = self.by_samples(&[line], crowding) * weight;
+                Witness { weight, ..own(Basis::ConcurrentSamples, loss) }
             }
             Proof::Rounds(rounds) => {
                 let (traces, lost) = self.by_rounds(line, rounds, stalls, crowding);

@@ -215,7 +215,17 @@ impl<'a> Machine<'a> {
         traps.sort_by_key(|trap| trap.time_ns);
         let (line, was_drawn, cpus) = (plan.line, plan.was_drawn, plan.cpus.len());
         let armed_ns = start..start + ROUND_NS;
-        Watch { line, was_drawn, words, cpus, armed_ns, own_cpu: u32::MAX, spent, traps }
+        Watch {
+            line,
+            was_drawn,
+            words,
+            cpus,
+            armed_ns,
+            own_cpu: u32::MAX,
+            spent,
+            has_retries: false,
+            traps,
+        }
     }
 }
 

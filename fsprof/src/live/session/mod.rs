@@ -33,6 +33,8 @@ use crate::space::{Change, KERNEL_PID, Mapping};
 use crate::tally::{Limits, Tally};
 
 const SHORTEST_SLOT_NS: u64 = 1 << 21;
+const EMULATED: &str =
+    "The CPUs are emulated and have no caches, so costs and savings say nothing of a real machine.";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -82,9 +84,11 @@ impl Session {
         let (mut sampler, fallback_reason) = source::open(options.source, &scope, options.rate)?;
         let (line_size, note_on_lines) = machine::line_size();
         let mut run = Run { fallback_reason, line_size, cpus: scope.topology(), ..Run::default() };
+        run.emulated = machine::is_emulated();
         sampler.describe(&mut run);
         let mut notes = sampler.notes();
         notes.extend([note_on_children, note_on_hidden, note_on_lines].into_iter().flatten());
+        notes.extend(run.emulated.then(|| EMULATED.into()));
         // A slot is about one period, so that two busy CPUs are both sampled in most.
         let slot_ns = (750_000_000 / u64::from(sampler.rate_hz().max(1)))
             .next_power_of_two()

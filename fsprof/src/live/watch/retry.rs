@@ -7,15 +7,20 @@
 use fsprof_common::sighting::{Sighting, Usage};
 use fsprof_common::snapshot::Snapshot;
 
-/// Keeps the first of each run of traps, in order of time, that may all be one store.
-pub fn merge(stores: &mut Vec<(&Snapshot, Sighting)>) {
-    stores.dedup_by(|(next, store), (first, _)| {
+/// A store that is tried again traps within this time.
+const AT_ONCE_NS: u64 = 50_000;
+
+/// Whether some of the traps of one word and CPU, in order of time, may be the same store.
+pub fn is_among(accesses: &[(&Snapshot, Sighting)]) -> bool {
+    let stores: Vec<_> = accesses.iter().filter(|(_, access)| access.usage.writes()).collect();
+    stores.array_windows().any(|[(first, _), (next, store)]| {
         let stands_still = next.registers == first.registers
             && (next.stack.bytes, next.frame.bytes) == (first.stack.bytes, first.frame.bytes);
         // A loop may count its attempts, so an atomic's registers prove no progress.
         (next.task, next.ip()) == (first.task, first.ip())
+            && next.time_ns - first.time_ns < AT_ONCE_NS
             && (stands_still || store.usage == Usage::Atomic)
-    });
+    })
 }
 
 #[cfg(test)]
@@ -27,23 +32,22 @@ mod tests {
 
     #[test]
     fn only_traps_that_show_progress_are_separate_stores() {
-        let stores = |usage, change: fn(&mut Snapshot, u8)| {
+        let is_retry = |usage, change: fn(&mut Snapshot, u8)| {
             let mut traps = [Snapshot::zeroed(); 8];
             (0..).zip(&mut traps).for_each(|(round, trap)| change(trap, round));
             let store = Sighting { usage, ..Sighting::default() };
-            let mut stores = traps.iter().map(|trap| (trap, store)).collect();
-            merge(&mut stores);
-            stores.len()
+            is_among(&traps.each_ref().map(|trap| (trap, store)))
         };
         let count: fn(&mut Snapshot, u8) = |trap, round| trap.registers[3] = round.into();
-        assert_eq!(stores(Usage::Write, |trap, round| trap.time_ns = round.into()), 1);
-        assert_eq!(stores(Usage::Write, count), 8);
-        assert_eq!(stores(Usage::Write, |trap, round| trap.stack.bytes[80] = round), 8);
-        assert_eq!(stores(Usage::Atomic, count), 1);
-        assert_eq!(stores(Usage::Atomic, |trap, round| trap.task.tid = round.into()), 8);
+        assert!(is_retry(Usage::Write, |trap, round| trap.time_ns = round.into()));
+        assert!(!is_retry(Usage::Write, |trap, round| trap.time_ns = AT_ONCE_NS << round));
+        assert!(!is_retry(Usage::Write, count));
+        assert!(!is_retry(Usage::Write, |trap, round| trap.stack.bytes[80] = round));
+        assert!(is_retry(Usage::Atomic, count));
+        assert!(!is_retry(Usage::Atomic, |trap, round| trap.task.tid = round.into()));
         let ip = |trap: &mut Snapshot, round: u8| {
             trap.registers[usize::from(slot::IP)] = round.into();
         };
-        assert_eq!(stores(Usage::Atomic, ip), 8);
+        assert!(!is_retry(Usage::Atomic, ip));
     }
 }

@@ -15,17 +15,16 @@ pub fn decode(mut armed: Armed, recipes: &mut Recipes, tally: &Tally) -> Watch {
         1 << (trap.watched % u64::from(tally.line_size) / u64::from(WORD_BYTES))
     };
     armed.traps.sort_by_key(|trap| (trap.cpu, trap.watched, trap.time_ns));
-    let (mut spent, mut accesses) = (Vec::new(), Vec::new());
+    let (mut spent, mut accesses, mut has_retries) = (Vec::new(), Vec::new(), false);
     for stream in armed.traps.chunk_by(|a, b| (a.cpu, a.watched) == (b.cpu, b.watched)) {
         let last = stream.get(usize::from(armed.plan.traps) - 1);
         spent.extend(last.map(|last| (word(last), last.cpu, last.time_ns)));
         // Another process can have other data at the same address.
         let ours =
             stream.iter().filter(|it| tally.line_of(it.task.pid, it.watched) == armed.plan.line);
-        let mut seen: Vec<_> = ours.map(|trap| (trap, sighting(trap, recipes, tally))).collect();
-        if Architecture::HOST.convention().traps_before_access {
-            retry::merge(&mut seen);
-        }
+        let seen: Vec<_> = ours.map(|trap| (trap, sighting(trap, recipes, tally))).collect();
+        has_retries |=
+            Architecture::HOST.convention().traps_before_access && retry::is_among(&seen);
         accesses.extend(seen.into_iter().map(|(trap, sighting)| {
             (trap, Trap { sighting, time_ns: trap.time_ns, cpu: trap.cpu, words: word(trap) })
         }));
@@ -47,6 +46,7 @@ pub fn decode(mut armed: Armed, recipes: &mut Recipes, tally: &Tally) -> Watch {
         armed_ns: armed.since_ns..armed.until_ns.unwrap_or(armed.since_ns),
         own_cpu: armed.own_cpu,
         spent,
+        has_retries,
         traps,
     }
 }
