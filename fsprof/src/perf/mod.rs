@@ -6,6 +6,7 @@ mod ring;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
 pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
@@ -52,6 +53,12 @@ pub fn keep_scheduler_time(attributes: &mut Attributes) {
 pub fn now_ns() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
+}
+
+/// The CPU time of this thread.
+pub fn own_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
 }
 
 /// The kernel removes the event, and lets go of its program, when the descriptor closes.

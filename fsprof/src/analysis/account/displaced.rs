@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Account, Stall};
 use crate::analysis::proof::Proof;
-use crate::number::real;
+use crate::number::{ratio, real};
 use crate::profile::When;
 
 impl Account<'_> {
@@ -60,9 +60,23 @@ impl Account<'_> {
                 }
             }
             for ((line, _), weight) in suspects.into_iter().zip(weights) {
-                displaced.entry(line).or_default().push((thread, weight));
+                displaced
+                    .entry(line)
+                    .or_default()
+                    .push((thread, weight * self.part_of_its_stores(line)));
             }
         }
         displaced
+    }
+
+    /// How many of the stores of its code go to this line, or to the lines that it stands for.
+    fn part_of_its_stores(&self, line: usize) -> f64 {
+        let own = self.pools.reuse_distance(line).max(1.0).recip();
+        let Some(pool) = self.pools.typical(line).filter(|it| self.speaks_for(it, line)) else {
+            return own;
+        };
+        let drawn = || pool.uses.iter().filter(|used| self.speaks_for(pool, used.line));
+        let contended = drawn().filter(|used| matches!(self.proofs[used.line], Proof::Rounds(_)));
+        own.max(ratio(contended.count() as u64, drawn().count() as u64))
     }
 }

@@ -49,24 +49,28 @@ impl Rate {
 fn interrupt_cost() -> Result<Duration> {
     const PERIOD_NS: u64 = 400_000;
     const PERIOD: Duration = Duration::from_nanos(PERIOD_NS);
-    const INTERRUPTS: u32 = 15;
+    const IN_A_VM: Duration = Duration::from_micros(10);
+    const INTERRUPTS: usize = 15;
     let event = Event::open(&perf::cpu_clock(PERIOD_NS), Subject::ThisThread, None)
         .map_err(scope::explain)?;
     event.enable()?;
-    let mut last = Instant::now();
-    let mut longest_gap_of_a_period = || {
-        let (mut longest, mut running) = (Duration::ZERO, Duration::ZERO);
-        while running < PERIOD {
+    let longest_gap_of_a_period = |_| {
+        let (mut longest, start) = (Duration::ZERO, (Instant::now(), perf::own_time()));
+        let mut last = Instant::now();
+        while last - start.0 < PERIOD {
             let now = Instant::now();
-            let gap = now - std::mem::replace(&mut last, now);
-            (longest, running) = (longest.max(gap), running + gap);
+            longest = longest.max(now - std::mem::replace(&mut last, now));
         }
-        longest
+        // On a busy CPU, the longest gap is often the turn of another thread.
+        let away = start.0.elapsed().saturating_sub(perf::own_time().saturating_sub(start.1));
+        (away < longest / 2).then_some(longest)
     };
-    let mut gaps: Vec<_> = (0..INTERRUPTS).map(|_| longest_gap_of_a_period()).collect();
+    let undisturbed = (0..8 * INTERRUPTS).filter_map(longest_gap_of_a_period);
+    let mut gaps: Vec<_> = undisturbed.take(INTERRUPTS).collect();
     gaps.sort_unstable();
-    log::debug!("a timer interrupt takes {:?}", gaps[gaps.len() / 2]);
-    Ok(gaps[gaps.len() / 2])
+    let cost = gaps.get(gaps.len() / 2).copied().unwrap_or(IN_A_VM);
+    log::debug!("a timer interrupt takes {cost:?}");
+    Ok(cost)
 }
 
 #[cfg(test)]

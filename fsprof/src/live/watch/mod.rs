@@ -20,7 +20,7 @@ pub use self::round::watchpoint;
 use super::bpf::Bpf;
 use super::recipes::Recipes;
 use super::scope::Scope;
-use crate::perf;
+use crate::perf::{self, own_time};
 use crate::tally::{Code, Round, Tally};
 
 /// Of the overhead. Sampling has half, and draining the rest.
@@ -182,12 +182,6 @@ impl Watcher {
     fn charge_calls(&mut self, start: Duration) {
         self.budget.spend(own_time().saturating_sub(start).mul_f64(1.5));
     }
-}
-
-/// The CPU time of this thread.
-fn own_time() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    time.try_into().unwrap_or_default()
 }
 
 fn explain(error: &anyhow::Error) -> String {
