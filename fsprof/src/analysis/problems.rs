@@ -9,7 +9,7 @@ use super::layouts::{Atoms, Layout};
 use super::trial::{Effect, Exhibit, Trial};
 use super::{CONFIDENCE, Witness, grouping, loss, sampled};
 use crate::number::{gcd, ratio, real, share, whole};
-use crate::profile::{Basis, Caches, Fix, Interval, Line, Problem, Profile, Verdict};
+use crate::profile::{Access, Basis, Caches, Fix, Interval, Line, Problem, Profile, Verdict};
 use crate::tally::User;
 
 /// A run cannot tell fewer samples than this from none, 19 times in 20.
@@ -105,13 +105,15 @@ fn recall(profile: &Profile, line: &Line, earlier: &Earlier) -> Witness {
         let transfers = real(line.counters.transfer_weight()).min(weight);
         Interval { high: weight, ..Interval::exactly(transfers) }
     } else {
-        let sighting = |it: &crate::profile::Access| {
+        // Its verdict vouches for the writes, which leaves how evenly the threads share the time.
+        let sighting = |it: &Access| {
             let thread = it.thread.try_into().unwrap_or(0);
-            (User { thread, cpu: thread }, sampled::sightings(it), it.is_write())
+            (User { thread, cpu: thread }, it.samples, true)
         };
         let sightings: Vec<_> = line.accesses.iter().map(sighting).collect();
-        // A writer that only watchpoints saw was fast, however rarely it trapped.
-        let hidden = if line.basis == Some(Basis::Watchpoints) { 0.5 } else { 0.0 };
+        // A plain store can be frequent, and still have no time of its own.
+        let is_plain = |it: &Access| it.is_write() && !it.atomic;
+        let hidden = if line.accesses.iter().any(is_plain) { 0.5 } else { 0.0 };
         let usage =
             if line.accesses.iter().any(|it| it.atomic) { Usage::Atomic } else { Usage::Read };
         let caches = profile.run.caches.unwrap_or(Caches::TYPICAL);

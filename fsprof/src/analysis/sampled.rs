@@ -1,5 +1,7 @@
 //! Makes a trace of a line that only samples have seen, as if its users acted independently.
 
+use std::collections::BTreeMap;
+
 use fsprof_common::sighting::{Entry, Usage};
 
 use super::layouts::Atom;
@@ -14,11 +16,20 @@ pub fn trace(line: &Line, atoms: &[Atom], has_owners: bool, most_steps: usize) -
     let owners = (has_owners && has_several_writers(line)).then(|| owners(atoms));
     let mut random = fastrand::Rng::with_seed(line.accesses.len() as u64);
     let kept = ratio(most_steps as u64, line.accesses.iter().map(sightings).sum()).min(1.0);
-    let is_weighed = line.accesses.iter().any(|access| access.counters.transfer_weight() > 0);
+    // Few of the transfers are sampled, so all the accesses to the same bytes share their latency.
+    let mut latencies = BTreeMap::<u16, (u64, u64)>::new();
+    for access in &line.accesses {
+        let (weight, count) = latencies.entry(access.offset).or_default();
+        *weight = weight.saturating_add(access.counters.transfer_weight());
+        *count += sightings(access);
+    }
+    let is_weighed = latencies.values().any(|&(weight, _)| weight > 0);
     let mut steps = Vec::new();
     for access in &line.accesses {
         let count = whole((real(sightings(access)) * kept).ceil());
-        let worth = if is_weighed { ratio(access.counters.transfer_weight(), count) } else { 1.0 };
+        let (weight, alike) = latencies[&access.offset];
+        let worth =
+            if is_weighed { ratio(weight, alike) * ratio(sightings(access), count) } else { 1.0 };
         let phases: Vec<_> = (0..u32::BITS).filter(|bit| access.steps >> bit & 1 != 0).collect();
         let writes = if access.atomic { sightings(access) } else { access.writes + access.traps };
         for nth in 0..count {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use fsprof_tests::{Launch, Result, need, paths};
+use fsprof_tests::{Launch, Result, Verdict, need, paths};
 
 use super::oracle::{Display, Oracle};
 use super::{fsprof_report, report};
@@ -15,6 +15,13 @@ fn real_recordings_equal_perf() -> Result<()> {
         assert_eq!(Oracle { text, display: Display::Hitm }.assert_agrees(&report)?, lines);
         assert_eq!(report.source, source);
     }
+    Ok(())
+}
+
+#[test]
+fn two_transfers_among_many_stores_to_one_word_are_true_sharing() -> Result<()> {
+    let report = report(&need!(paths::recording("amd-ibs.data")))?;
+    assert_eq!(report.findings[0].verdict, Verdict::TrueSharing, "{report}");
     Ok(())
 }
 
