@@ -88,6 +88,9 @@ fn a_nearly_private_atomic_costs_little() -> Result<()> {
 #[test]
 fn threads_that_sleep_on_a_lock_are_said_to() -> Result<()> {
     let (report, text) = need!(profile("sleeping_mutex.c"));
-    assert!(text.contains("sleep on a lock"), "{report}");
+    assert!(
+        text.split_whitespace().collect::<Vec<_>>().join(" ").contains("sleep on a lock"),
+        "{report}"
+    );
     Ok(())
 }

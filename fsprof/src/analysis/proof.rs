@@ -17,6 +17,8 @@ pub enum Proof<'a> {
     /// It was not used at all while it was watched.
     Gone,
     Coincidence,
+    /// Samples coincide, and no round agrees. But a user may have been kept from its CPU in each.
+    Disputed,
     /// By its samples alone.
     Harmless(Verdict),
     /// Too little was seen to judge it alone. The verdict is by the users that were.
@@ -52,6 +54,7 @@ pub fn of<'a>(line: &Seen<'a>, tally: &Tally, run: &Run) -> Proof<'a> {
             by_samples
         }
         _ if run.emulated || hides_its_stores(line.accesses) => by_samples,
+        Proof::Coincidence if run.crowded => Proof::Disputed,
         _ => Proof::Cleared(by_users(line.accesses).unwrap_or_else(|| why_at_peace(watched))),
     }
 }

@@ -1,6 +1,8 @@
-//! Counts how often the sampled threads are found asleep on a lock, where no sample sees them.
+//! Measures how the sampled threads wait, which no sample sees: asleep on a lock, or for a CPU.
 
 use std::fs;
+
+use rustc_hash::FxHashMap;
 
 use crate::number::ratio;
 use crate::tally::ThreadRecord;
@@ -16,6 +18,10 @@ const CONTENDED: u64 = 2;
 pub struct Sleepers {
     looks: u64,
     asleep: u64,
+    /// The nanoseconds that threads have run and have waited for a CPU: at the last look at each,
+    /// and in all between looks.
+    last_times: FxHashMap<u32, [u64; 2]>,
+    times: [u64; 2],
 }
 
 impl Sleepers {
@@ -27,7 +33,23 @@ impl Sleepers {
                 self.looks += 1;
                 self.asleep += u64::from(waits_for_a_lock(&call) == Some(true));
             }
+            self.add_times(*pid, *tid);
         }
+    }
+
+    fn add_times(&mut self, pid: u32, tid: u32) -> Option<()> {
+        let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+        let mut numbers = text.split(' ').map(|number| number.parse::<u64>().ok());
+        let now = [numbers.next()??, numbers.next()??];
+        let last = self.last_times.insert(tid, now)?;
+        self.times = [0, 1].map(|it| self.times[it] + now[it].saturating_sub(last[it]));
+        Some(())
+    }
+
+    /// Whether the threads were so often kept from a CPU that a round may miss their company.
+    pub fn are_crowded(&self) -> bool {
+        let [running, waiting] = self.times;
+        waiting > running / 8
     }
 
     pub fn share(&self) -> Option<f64> {

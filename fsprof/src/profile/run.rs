@@ -50,6 +50,9 @@ pub struct Run {
     /// Whether the CPUs are known to be emulated.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
+    /// Whether the threads often waited for a CPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub crowded: bool,
     /// As timed during the run. `None` if they were not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caches: Option<Caches>,

@@ -124,8 +124,8 @@ impl fmt::Display for Doubt {
             ),
             Self::Undecided(share) => write!(
                 formatter,
-                "{:.0}% of the cost is on lines that were not watched, and have too few samples \
-                 to judge. Profile for longer, or raise --frequency.",
+                "{:.0}% of the cost is on lines of which too little was seen to judge. Profile \
+                 for longer, on CPUs that are otherwise idle.",
                 share * 100.0
             ),
             Self::Dropped(share) => write!(

@@ -53,6 +53,13 @@ impl Account<'_> {
             }
         }
         self.pools.all = pools;
+        for (line, seen) in self.lines.iter().enumerate() {
+            if matches!(self.proofs[line], Proof::Disputed) {
+                // On a machine that is not crowded, both sides would lose.
+                let lost = self.by_samples(&[line], 0.0);
+                open += (2.0 * lost.estimate).min(lost.high) * real(seen.count.classes.weight());
+            }
+        }
         self.sum_up_unjudged(open + tail * contended / tried + kernel, kernel, explained);
     }
 

@@ -154,7 +154,8 @@ impl Session {
     pub fn snapshot(&mut self) -> Unnamed {
         let caches = self.stopwatch.as_ref().and_then(Stopwatch::caches);
         let duration_s = self.window_start.elapsed().as_secs_f64();
-        let run = Run { duration_s, caches, ..self.run.clone() };
+        let crowded = self.sleepers.are_crowded();
+        let run = Run { duration_s, crowded, caches, ..self.run.clone() };
         self.take_in();
         let (mut profile, images, witnesses) = analysis::measure(&mut self.tally, run);
         profile.totals.bytes_drained = self.bytes_drained;

@@ -13,7 +13,7 @@ mod tests;
 use self::page::{CAUTION, FAINT, GOOD, PLAIN, Page, STRONG};
 use self::table::{Cell, Column, Table};
 use super::terminal::Screen;
-use super::words::{cost, counted, counter_facts, no_findings, percent, run_facts};
+use super::words::{cost, counted, counter_facts, no_findings, percent, run_facts, sleep};
 use crate::profile::Profile;
 use crate::report::{Cast, HotFunction, Report, Status, Subject};
 
@@ -36,6 +36,10 @@ pub fn report(report: &Report, screen: Screen) -> String {
         Status::Inconclusive => {
             page.paragraph(0, CAUTION, "Could not tell whether anything is contended.");
         }
+    }
+    if let Some(sleep) = sleep(profile).filter(|_| report.status != Status::Clean) {
+        page.skip();
+        page.paragraph(0, CAUTION, &sleep);
     }
     doubts(&mut page, report);
     other_lines(&mut page, report);

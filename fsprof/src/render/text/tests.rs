@@ -101,7 +101,7 @@ fn a_clean_run_claims_only_what_was_measured() {
         text(&profile, Screen::PLAIN).contains("No contention was found. 10% of the run could")
     );
     profile.totals.asleep_on_locks = Some(0.6);
-    assert!(text(&profile, Screen::PLAIN).contains("The threads sleep on a lock."));
+    assert!(text(&profile, Screen::PLAIN).contains("The threads sleep on a lock for about 60%"));
 }
 
 #[test]

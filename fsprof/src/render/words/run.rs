@@ -33,24 +33,24 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
 
 /// The heading of a clean run, and what qualifies it.
 pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
-    /// With this share, waiting for locks costs more than any layout could.
-    const MOSTLY: f64 = 0.25;
-    let asleep = report.profile.totals.asleep_on_locks.filter(|&share| share >= MOSTLY);
-    match asleep {
-        Some(share) => (
-            "The threads sleep on a lock",
-            Some(format!(
-                "They were waiting for one about {} of the time. No cache line costs them much \
-                 while they run: hold the lock for less, or split it.",
-                percent(share)
-            )),
-        ),
+    match sleep(report.profile) {
+        Some(sleep) => ("No cache line costs much", Some(sleep)),
         None if report.unjudged >= LEAST_UNJUDGED => (
             "No contention was found",
             Some(format!("{} of the run could not be judged.", percent(report.unjudged))),
         ),
         None => ("Nothing is contended", None),
     }
+}
+
+/// What to say if the threads spend much of their time asleep on a lock, which is in no cost.
+pub fn sleep(profile: &Profile) -> Option<String> {
+    const MUCH: f64 = 0.25;
+    let share = profile.totals.asleep_on_locks.filter(|&share| share >= MUCH)?;
+    Some(format!(
+        "The threads sleep on a lock for about {} of the time: hold it for less, or split it.",
+        percent(share)
+    ))
 }
 
 fn losses(profile: &Profile) -> String {
