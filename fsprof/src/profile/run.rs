@@ -34,6 +34,7 @@ impl Source {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Run {
     pub source: Source,
     /// Why no better source was used.
