@@ -1,0 +1,1 @@
+//! Mappings that change, repeat or are many, and the files behind them.

@@ -1,0 +1,1 @@
+//! Binaries from compilers newer than the distribution has.
