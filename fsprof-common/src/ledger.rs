@@ -20,6 +20,10 @@ pub struct Control {
     pub busy: u64,
     /// The entries in each ledger.
     pub lengths: [u64; 2],
+    /// Where among all entries the first ledger starts. The second follows it.
+    pub first: u64,
+    /// The entries that each ledger has room for.
+    pub capacity: u64,
     /// The weight of a timer sample.
     pub period_ns: u64,
     /// Timer samples go up as snapshots while `samples` is below this.
@@ -29,7 +33,7 @@ pub struct Control {
     pub lost_map_full: u64,
     pub lost_busy: u64,
     pub lost_ring_full: u64,
-    pub padding: [u64; 6],
+    pub padding: [u64; 4],
 }
 
 /// Finds entries by the hash of their sighting.

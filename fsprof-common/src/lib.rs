@@ -12,6 +12,9 @@ pub mod settings;
 pub mod sighting;
 pub mod snapshot;
 
+/// How many bytes of the kernel's memory one run of the program `read_kernel` can copy.
+pub const KERNEL_BUFFER_BYTES: usize = 4096;
+
 /// Whether `address` lies in the half that every process shares with the kernel.
 #[must_use]
 pub const fn is_kernel(address: u64) -> bool {

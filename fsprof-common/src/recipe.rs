@@ -22,7 +22,7 @@ pub mod slot {
     pub const NOTHING: u8 = 63;
 }
 
-/// What a sample holds: the slots up to [`slot::IP`].
+/// What a sample holds: the slots up to [`slot::IP`], with 0 where the processor has no register.
 pub type Registers = [u64; slot::ZERO as usize];
 
 #[repr(u8)]
@@ -83,12 +83,11 @@ pub struct Operand {
     pub displacement: i32,
     /// From the sampled instruction to the one that has the operand.
     pub distance: i32,
-    pub block_offset: u16,
     pub size: u16,
     pub slot: u8,
     pub role: Role,
     pub usage: Usage,
-    pub padding: u8,
+    pub padding: [u8; 3],
 }
 
 /// Some of the code that a recipe was made from, to tell when other code has taken its place.
@@ -208,11 +207,11 @@ impl RegisterFile {
             ip: self.values[usize::from(slot::IP)].wrapping_add_signed(operand.distance.into()),
             caller: self.get(recipe.caller).unwrap_or(0),
             task,
-            block_offset: operand.block_offset.into(),
             size: operand.size,
             role,
             usage: operand.usage,
             class: crate::counter::Class::NONE,
+            padding: 0,
         })
     }
 

@@ -9,10 +9,9 @@ pub struct Settings {
     pub listed_before_ns: u64,
     /// A time slot is `1 << slot_shift` nanoseconds long.
     pub slot_shift: u32,
-    /// The entries in each of a CPU's two ledgers.
-    pub capacity: u32,
     /// The inode of fsprof's pid namespace, or 0 if that is the machine's.
     pub pid_namespace: u32,
+    pub padding: u32,
     pub offsets: Offsets,
 }
 

@@ -1,12 +1,14 @@
 //! The unit that every source produces: one thread seen using one address from one instruction.
 
-use bytemuck::{NoUninit, Pod, Zeroable};
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use crate::counter::Class;
 
 /// How a sighting relates to the sample that it came from.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, NoUninit, Zeroable)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, NoUninit, CheckedBitPattern, Zeroable,
+)]
 pub enum Role {
     /// The access that the sample's time or latency is charged to.
     #[default]
@@ -42,7 +44,20 @@ impl Role {
 
 /// What an instruction does to the bytes that it addresses.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, NoUninit, Zeroable)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    NoUninit,
+    CheckedBitPattern,
+    Zeroable,
+)]
 pub enum Usage {
     #[default]
     Read,
@@ -77,7 +92,7 @@ pub struct Task {
 
 /// The key under which sightings are counted.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern, Zeroable)]
 pub struct Sighting {
     /// Meaningful only if the role has an address.
     pub address: u64,
@@ -87,12 +102,11 @@ pub struct Sighting {
     pub caller: u64,
     pub task: Task,
     pub class: Class,
-    /// How far `ip` lies into its basic block.
-    pub block_offset: u32,
     /// Bytes accessed, or 0 if unknown.
     pub size: u16,
     pub role: Role,
     pub usage: Usage,
+    pub padding: u32,
 }
 
 /// How many time slots one [`Entry`] spans.
@@ -100,7 +114,7 @@ pub const SLOTS_PER_ENTRY: u64 = 128;
 
 /// Equal sightings on one CPU, counted.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern, Zeroable)]
 pub struct Entry {
     pub sighting: Sighting,
     /// When the first was made, in nanoseconds.

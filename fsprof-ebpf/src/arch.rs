@@ -15,6 +15,7 @@ macro_rules! register {
 }
 
 /// Copies the integer registers to the slots of their DWARF numbers, and the instruction pointer.
+/// It writes every slot but the thread's, since `to` may hold the bytes of an older record.
 pub fn copy_registers(context: &PerfEventContext, to: &mut Registers) {
     layout::copy_integers(context, to);
     to[usize::from(slot::IP)] = ip(context);
@@ -22,7 +23,7 @@ pub fn copy_registers(context: &PerfEventContext, to: &mut Registers) {
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod layout {
-    use super::{PerfEventContext, Registers};
+    use super::{PerfEventContext, Registers, slot};
 
     pub fn copy_integers(context: &PerfEventContext, to: &mut Registers) {
         macro_rules! copy {
@@ -30,6 +31,7 @@ mod layout {
         }
         copy!(0 => rax, 1 => rdx, 2 => rcx, 3 => rbx, 4 => rsi, 5 => rdi, 6 => rbp, 7 => rsp);
         copy!(8 => r8, 9 => r9, 10 => r10, 11 => r11, 12 => r12, 13 => r13, 14 => r14, 15 => r15);
+        to[16..slot::THREAD.into()].fill(0);
     }
 
     pub fn ip(context: &PerfEventContext) -> u64 {

@@ -2,11 +2,13 @@
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
-#![expect(internal_features, reason = "this target has no other atomic exchange")]
+#![expect(internal_features, reason = "this target has no other atomic operations")]
 #![expect(clippy::needless_pass_by_value, reason = "aya fixes the signature of a program")]
 
 mod arch;
+mod control;
 mod hardware;
+mod kernel_memory;
 mod ledger;
 mod maps;
 mod memory;

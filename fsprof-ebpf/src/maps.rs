@@ -4,6 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use fsprof_common::KERNEL_BUFFER_BYTES;
 use fsprof_common::ledger::{Control, Index};
 use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile};
 use fsprof_common::settings::{Incarnation, Settings};
@@ -21,7 +22,7 @@ pub static CGROUP: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// Two ledgers for each CPU, one after the other.
+/// Two ledgers for each CPU that is sampled, where its control says.
 #[map]
 pub static ENTRIES: Array<Entry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
@@ -36,6 +37,11 @@ pub static RECIPES: LruHashMap<RecipeKey, Recipe> = LruHashMap::with_max_entries
 
 #[map]
 pub static SNAPSHOTS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+/// Where `read_kernel` puts what it has read.
+#[map]
+pub static KERNEL_BUFFER: Array<[u8; KERNEL_BUFFER_BYTES]> =
+    Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The targets among the processes that were there at the start, by pid.
 #[map]

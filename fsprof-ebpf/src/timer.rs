@@ -27,10 +27,10 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     arch::copy_registers(context, registers);
     let ip = registers[usize::from(slot::IP)];
 
-    let wanted_whole = pen.control().samples <= pen.control().snapshots_until;
+    let wanted_whole = pen.control.samples().get() <= pen.control.snapshots_until().get();
     let Some(recipe) = recipe(task, ip).filter(|_| !wanted_whole) else {
         if snapshot::send(context, &settings, task, pen.moment.weight, 0).is_none() {
-            pen.control().lost_ring_full += 1;
+            pen.control.lost_ring_full().increment();
             debug!(context, "no room for a snapshot on CPU {}", pen.moment.cpu);
         }
         return None;

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU64;
 
-use bytemuck::NoUninit;
 use memmap2::{MmapOptions, MmapRaw};
 
 /// Offsets out of range or out of alignment are bugs, and panic.
@@ -26,14 +25,6 @@ impl SharedMemory {
             self.pointer::<u8>(offset, bytes.len())
                 .copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len());
         }
-    }
-
-    /// # Safety
-    ///
-    /// The kernel must have written a valid `T` there, and must not be writing to it.
-    pub unsafe fn read<T: NoUninit>(&self, offset: usize) -> T {
-        // SAFETY: the value is mapped and aligned, and the caller vouches for its content.
-        unsafe { self.pointer::<T>(offset, 1).read() }
     }
 
     fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {

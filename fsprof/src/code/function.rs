@@ -99,16 +99,6 @@ impl Function {
         (!arrivals.unknown && !found.is_empty()).then_some(found)
     }
 
-    /// The index of the first instruction of the basic block that holds `position`.
-    pub fn block_start(&self, position: usize) -> usize {
-        (1..=position)
-            .rev()
-            .find(|&at| {
-                self.arrivals.contains_key(&at) || self.instructions[at - 1].flow != Flow::Next
-            })
-            .unwrap_or(0)
-    }
-
     fn falls_into(&self, position: usize) -> bool {
         // Alignment padding after a jump or a return never runs.
         for at in (0..position).rev() {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Check;
 use crate::image::{Image, Root};
-use crate::live::{SHARE_PIDS, probe};
+use crate::live::{SHARE_PIDS, kernel_memory, probe};
 
 const READ_OTHERS: &str =
     "run fsprof with sudo, or grant it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
@@ -36,7 +36,7 @@ pub fn check_roots() -> Check {
 
 pub fn check_kernel() -> Check {
     const NAME: &str = "kernel code";
-    match Image::kernel().code_trouble() {
+    match Image::kernel(kernel_memory).code_trouble() {
         None => Check::works(NAME, "readable, so contention in the kernel is found too"),
         Some(trouble) => from_note(NAME, trouble),
     }

@@ -40,6 +40,7 @@ pub use self::dwarf::Dwarf;
 use self::elf::{Elf, ThreadLocals};
 pub use self::frames::{FrameRule, ReturnAddress};
 use self::kernel::Kernel;
+pub use self::kernel::KernelMemory;
 pub use self::links::{Link, ThreadLink};
 pub use self::mapped::release;
 use self::perf_map::PerfMap;
@@ -80,9 +81,9 @@ impl Image {
         Ok(Self::of_elf(Elf::parse(&vdso::read()?.into())?, Path::new("[vdso]")))
     }
 
-    /// The running kernel and its modules.
-    pub fn kernel() -> Self {
-        Self(Contents::Kernel(Box::default()))
+    /// The running kernel and its modules. `memory` is called when their code is first needed.
+    pub fn kernel(memory: impl FnOnce() -> Result<Arc<KernelMemory>> + Send + 'static) -> Self {
+        Self(Contents::Kernel(Box::new(Kernel::new(memory))))
     }
 
     /// The code that the running process `pid` generates. It has names, and nothing else.

@@ -9,7 +9,8 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::image::{Image, Root, WeakRoot};
+use super::bpf::kernel_memory;
+use crate::image::{Image, KernelMemory, Root, WeakRoot};
 use crate::space::{Binaries, KERNEL_PID, Mapping};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -46,12 +47,15 @@ pub struct Files {
     images: FxHashMap<Identity, Weak<Image>>,
     /// A process that has gone most likely had the root of the one before it.
     last_root: WeakRoot,
+    kernel_memory: Option<Arc<KernelMemory>>,
 }
 
 impl Binaries for Files {
     fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>> {
         if pid == KERNEL_PID {
-            return self.image(Identity::Kernel, || Ok(Image::kernel()));
+            let loaded = self.kernel_memory.clone();
+            let memory = || loaded.map_or_else(kernel_memory, Ok);
+            return self.image(Identity::Kernel, || Ok(Image::kernel(memory)));
         }
         if mapping.path == Path::new("[vdso]") {
             // Only a 32-bit process has it this low, and that is another library than fsprof's own.
@@ -75,6 +79,11 @@ impl Binaries for Files {
 }
 
 impl Files {
+    /// Without `kernel_memory`, the BPF object is loaded once more to read the kernel's code.
+    pub fn new(kernel_memory: Option<Arc<KernelMemory>>) -> Self {
+        Self { kernel_memory, ..Self::default() }
+    }
+
     fn image(
         &mut self,
         identity: Identity,

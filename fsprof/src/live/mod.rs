@@ -20,6 +20,7 @@ mod truth;
 mod wake;
 pub(crate) mod watch;
 
+pub use self::bpf::kernel_memory;
 pub use self::scope::{Denied, check_descriptors};
 pub use self::session::{Options, Session, Unnamed};
 pub use self::source::Rate;

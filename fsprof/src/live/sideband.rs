@@ -9,6 +9,7 @@ use bytes::Buf;
 use perf_event_open_sys::bindings as abi;
 use tokio::io::unix::AsyncFd;
 
+use super::bpf::ring_bytes;
 use super::scope::Scope;
 use super::wake;
 use crate::perf::{self, Event, Ring};
@@ -34,10 +35,11 @@ pub struct Sideband {
 
 impl Sideband {
     pub fn open(scope: &Scope) -> io::Result<Self> {
+        let bytes = ring_bytes(RING_BYTES, scope.cpus.len());
         // Another profiler of the same user may have taken most of the allowance.
-        match Self::with_rings_of(RING_BYTES, scope) {
+        match Self::with_rings_of(bytes, scope) {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                Self::with_rings_of(RING_BYTES / 8, scope)
+                Self::with_rings_of(bytes.min(RING_BYTES / 8), scope)
             }
             outcome => outcome,
         }

@@ -115,7 +115,7 @@ pub enum Loss {
     Sideband,
     /// SPE skipped samples because it was still following another. Each report of that counts once.
     Collision,
-    /// An SPE record was cut short, or could not be decoded.
+    /// An SPE record was cut short, or it or a ledger's entry could not be decoded.
     Damaged,
     /// Nothing tells which thread an SPE record is of.
     NoThread,
@@ -156,6 +156,9 @@ pub struct Totals {
     pub without_operand: u64,
     pub losses: BTreeMap<Loss, u64>,
     pub bytes_drained: u64,
+    /// How often the kernel refused to install or withdraw a recipe.
+    #[serde(default)]
+    pub recipe_failures: u64,
     pub counters: Counters,
     /// The whole of which every cost is a share.
     pub weight: u64,

@@ -124,7 +124,8 @@ fn as_recorded(id: &[u8]) -> [u8; RECORDED_ID_SIZE] {
 /// The kernel moves at every boot, and its mapping gives the address of one symbol.
 fn kernel(mapping: &Mapping) -> Result<Image> {
     ensure!(is_kernel_name(&mapping.path), "kernel modules are named only in a live run");
-    let running = mapping.build_id.as_ref().and_then(|id| check(Image::kernel(), id).ok());
+    let running = Image::kernel(crate::live::kernel_memory);
+    let running = mapping.build_id.as_ref().and_then(|id| check(running, id).ok());
     let is_unmoved = |kernel: &Image| {
         let start = mapping.file_offset;
         kernel.symbol_at(start).is_some_and(|symbol| symbol.addresses.start == start)

@@ -16,6 +16,7 @@ pub struct History {
     pub windows: BTreeMap<&'static str, u64>,
     pub samples: u64,
     pub resolved: u64,
+    pub recipe_failures: u64,
     pub cpu_seconds: f64,
     pub losses: BTreeMap<Loss, u64>,
 }
@@ -30,6 +31,7 @@ impl History {
             windows: statuses.map(|status| (status_name(status), 0)).into(),
             samples: 0,
             resolved: 0,
+            recipe_failures: 0,
             cpu_seconds: 0.0,
             losses: Loss::ALL.map(|loss| (loss, 0)).into(),
         }
@@ -44,6 +46,7 @@ impl History {
         *self.windows.entry(status_name(report.status)).or_default() += 1;
         self.samples += totals.samples;
         self.resolved += totals.resolved;
+        self.recipe_failures += totals.recipe_failures;
         self.cpu_seconds += cpu_seconds;
         for (&loss, count) in &totals.losses {
             *self.losses.entry(loss).or_default() += count;

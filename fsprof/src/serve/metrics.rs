@@ -62,6 +62,11 @@ fn add_samples(page: &mut Page, history: &History) {
         ["reason"],
         history.losses.iter().map(|(loss, &count)| ([loss.name()], real(count))),
     );
+    page.single(
+        "fsprof_recipe_failures_total",
+        "Recipes that the kernel refused to install or withdraw.",
+        real(history.recipe_failures),
+    );
     page.family(
         "fsprof_windows_total",
         "Windows finished.",

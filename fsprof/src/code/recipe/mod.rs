@@ -191,19 +191,17 @@ impl<'a> Writer<'a> {
     fn operand(&mut self, trace: &Trace, used: &Use, role: Role) -> recipe::Operand {
         let function = self.context.function;
         let ip = function.instructions[used.position].address;
-        let block = function.instructions[function.block_start(used.position)].address;
         let located = trace.solver.locate(used.address, &mut self.steps);
         let (slot, displacement) =
             located.and_then(|it| self.displaced(it)).unwrap_or((slot::NOTHING, 0));
         recipe::Operand {
             displacement,
             distance: ip.wrapping_sub(self.context.ip()).cast_signed().try_into().unwrap_or(0),
-            block_offset: ip.wrapping_sub(block).try_into().unwrap_or(0),
             size: used.operand.size,
             slot,
             role,
             usage: used.operand.usage,
-            padding: 0,
+            padding: [0; _],
         }
     }
 

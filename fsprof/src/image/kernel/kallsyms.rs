@@ -86,6 +86,11 @@ impl Kallsyms {
         self.landmarks.get(name).copied()
     }
 
+    /// What follows them is written at boot, and holds the kernel's secret keys.
+    pub fn constants(&self) -> Option<Range<u64>> {
+        self.between("__start_rodata", "__start_ro_after_init")
+    }
+
     pub fn between(&self, start: &str, end: &str) -> Option<Range<u64>> {
         Some(self.landmark(start)?..self.landmark(end)?)
     }

@@ -2,13 +2,13 @@
 //! is asked for.
 
 mod kallsyms;
-mod kcore;
+mod memory;
 mod orc;
 mod vmlinux;
 
 use std::fs;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use fsprof_common::is_kernel;
 use object::LittleEndian;
@@ -17,7 +17,7 @@ use object::read::elf::NoteIterator;
 use rustc_hash::FxHashMap;
 
 use self::kallsyms::Kallsyms;
-use self::kcore::Kcore;
+pub use self::memory::KernelMemory;
 use self::orc::Orc;
 use self::vmlinux::Vmlinux;
 use super::build_id::BuildId;
@@ -26,11 +26,13 @@ use super::frames::FrameRule;
 use super::symbol_table::Symbol;
 use crate::btf::{Btf, TypeId};
 
-#[derive(Debug, Default)]
+type Memory = Result<Arc<KernelMemory>, String>;
+
+#[derive(Debug)]
 pub struct Kernel {
     build_id: OnceLock<Option<BuildId>>,
     kallsyms: OnceLock<Result<Kallsyms, String>>,
-    kcore: OnceLock<Result<Kcore, String>>,
+    memory: LazyLock<Memory, Box<dyn FnOnce() -> Memory + Send>>,
     orc: OnceLock<Option<Orc>>,
     per_cpu_offsets: OnceLock<Option<Vec<u64>>>,
     vmlinux: OnceLock<Option<Vmlinux>>,
@@ -39,6 +41,20 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    pub fn new(open: impl FnOnce() -> anyhow::Result<Arc<KernelMemory>> + Send + 'static) -> Self {
+        let explain = |error| format!("the kernel's code cannot be read: {error:#}");
+        Self {
+            build_id: OnceLock::new(),
+            kallsyms: OnceLock::new(),
+            memory: LazyLock::new(Box::new(move || open().map_err(explain))),
+            orc: OnceLock::new(),
+            per_cpu_offsets: OnceLock::new(),
+            vmlinux: OnceLock::new(),
+            btf: OnceLock::new(),
+            module_btf: Mutex::default(),
+        }
+    }
+
     pub fn build_id(&self) -> Option<&BuildId> {
         let read = || {
             let notes = fs::read("/sys/kernel/notes").ok()?;
@@ -58,19 +74,15 @@ impl Kernel {
 
     /// Gives code and constants only: the rest of the kernel's memory is none of fsprof's business.
     pub fn bytes_at(&self, address: u64, up_to: usize) -> Option<Vec<u8>> {
-        let constants = self.kallsyms().ok()?.between("__start_rodata", "__end_rodata");
-        let within = self.function_at(address).or(constants.filter(|it| it.contains(&address)))?;
-        let length = up_to.min(usize::try_from(within.end - address).ok()?);
-        match self.kcore() {
-            Ok(kcore) => kcore.array(address, length),
-            Err(_) => self.unmoved_vmlinux()?.binary.file.elf.constant_bytes(address, length),
-        }
+        let constants = || self.kallsyms().ok()?.constants().filter(|it| it.contains(&address));
+        let within = self.function_at(address).or_else(constants)?;
+        self.memory().ok()?.array(address, up_to.min(usize::try_from(within.end - address).ok()?))
     }
 
     pub fn frame_at(&self, address: u64) -> Option<FrameRule> {
-        let (kallsyms, kcore) = (self.kallsyms().ok()?, self.kcore().ok()?);
+        let (kallsyms, memory) = (self.kallsyms().ok()?, self.memory().ok()?);
         kallsyms.between("_stext", "_etext").filter(|text| text.contains(&address))?;
-        self.orc.get_or_init(|| Orc::find(kallsyms, kcore)).as_ref()?.rule_at(address, kcore)
+        self.orc.get_or_init(|| Orc::find(kallsyms, memory)).as_ref()?.rule_at(address, memory)
     }
 
     /// Each CPU's copy of a per-CPU variable has that variable's name.
@@ -119,8 +131,7 @@ impl Kernel {
     /// Why the kernel's code cannot be read. Listing the symbols takes a tenth of a second, so it
     /// comes last.
     pub fn code_trouble(&self) -> Option<&str> {
-        let unreadable = self.kcore().err().filter(|_| self.unmoved_vmlinux().is_none());
-        unreadable.or_else(|| self.kallsyms().err())
+        self.memory().err().or_else(|| self.kallsyms().err())
     }
 
     fn kallsyms(&self) -> Result<&Kallsyms, &str> {
@@ -134,10 +145,8 @@ impl Kernel {
         self.kallsyms.get_or_init(|| read().map_err(explain)).as_ref().map_err(String::as_str)
     }
 
-    fn kcore(&self) -> Result<&Kcore, &str> {
-        let explain =
-            |error| format!("kernel code cannot be read to find what it accesses: {error}");
-        self.kcore.get_or_init(|| Kcore::open().map_err(explain)).as_ref().map_err(String::as_str)
+    fn memory(&self) -> Result<&KernelMemory, &str> {
+        self.memory.as_deref().map_err(String::as_str)
     }
 
     fn vmlinux(&self) -> Option<&Vmlinux> {
@@ -146,19 +155,14 @@ impl Kernel {
         self.vmlinux.get_or_init(find).as_ref()
     }
 
-    /// A kernel that moves itself rewrites the addresses in its code, and the file no longer fits.
-    fn unmoved_vmlinux(&self) -> Option<&Vmlinux> {
-        self.vmlinux().filter(|vmlinux| vmlinux.slide == 0)
-    }
-
     /// How far from the per-CPU variables lies the copy of them that holds `address`.
     fn per_cpu_offset(&self, address: u64) -> Option<u64> {
         let kallsyms = self.kallsyms().ok()?;
         let variables = kallsyms.between("__per_cpu_start", "__per_cpu_end")?;
         let read = || {
-            let kcore = self.kcore().ok()?;
-            let cpus: u32 = kcore.value(kallsyms.landmark("nr_cpu_ids")?)?;
-            kcore.array(kallsyms.landmark("__per_cpu_offset")?, cpus as usize)
+            let memory = self.memory().ok()?;
+            let cpus: u32 = memory.value(kallsyms.landmark("nr_cpu_ids")?)?;
+            memory.array(kallsyms.landmark("__per_cpu_offset")?, cpus as usize)
         };
         let offsets = self.per_cpu_offsets.get_or_init(read).as_ref()?;
         offsets.iter().copied().find(|&offset| variables.contains(&address.wrapping_sub(offset)))

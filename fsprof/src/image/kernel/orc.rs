@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::kallsyms::Kallsyms;
-use super::kcore::Kcore;
+use super::memory::KernelMemory;
 use crate::code::Architecture;
 use crate::code::instruction::Sum;
 use crate::image::frames::{FrameRule, ReturnAddress};
@@ -33,7 +33,7 @@ pub struct Orc {
 }
 
 impl Orc {
-    pub fn find(kallsyms: &Kallsyms, kcore: &Kcore) -> Option<Self> {
+    pub fn find(kallsyms: &Kallsyms, memory: &KernelMemory) -> Option<Self> {
         let addresses = kallsyms.between("__start_orc_unwind_ip", "__stop_orc_unwind_ip")?;
         let rows = kallsyms.between("__start_orc_unwind", "__stop_orc_unwind")?;
         let count = addresses.end.checked_sub(addresses.start)? / 4;
@@ -42,30 +42,30 @@ impl Orc {
         }
         let orc =
             Self { addresses: addresses.start, rows: rows.start, count, on_entry: Row::zeroed() };
-        let on_entry = orc.row_at(kallsyms.landmark("schedule")?, kcore)?;
+        let on_entry = orc.row_at(kallsyms.landmark("schedule")?, memory)?;
         (on_entry.stack_offset == RETURN_ADDRESS).then_some(Self { on_entry, ..orc })
     }
 
-    pub fn rule_at(&self, address: u64, kcore: &Kcore) -> Option<FrameRule> {
+    pub fn rule_at(&self, address: u64, memory: &KernelMemory) -> Option<FrameRule> {
         let form = |row: Row| (row.registers & 0xf, row.kind);
-        let row = self.row_at(address, kcore).filter(|&row| form(row) == form(self.on_entry))?;
+        let row = self.row_at(address, memory).filter(|&row| form(row) == form(self.on_entry))?;
         Some(FrameRule {
             cfa: Sum::offset(Architecture::X86_64.stack_pointer(), row.stack_offset.into()),
             return_address: ReturnAddress::AtCfa((-RETURN_ADDRESS).into()),
         })
     }
 
-    fn row_at(&self, address: u64, kcore: &Kcore) -> Option<Row> {
+    fn row_at(&self, address: u64, memory: &KernelMemory) -> Option<Row> {
         let (mut low, mut high) = (0, self.count);
         while low < high {
             let middle = low.midpoint(high);
             let place = self.addresses + 4 * middle;
-            if place.wrapping_add_signed(kcore.value::<i32>(place)?.into()) <= address {
+            if place.wrapping_add_signed(memory.value::<i32>(place)?.into()) <= address {
                 low = middle + 1;
             } else {
                 high = middle;
             }
         }
-        kcore.value(self.rows + low.checked_sub(1)? * size_of::<Row>() as u64)
+        memory.value(self.rows + low.checked_sub(1)? * size_of::<Row>() as u64)
     }
 }

@@ -2,26 +2,33 @@
 
 mod ledgers;
 mod offsets;
+mod recipe_map;
 #[cfg(test)]
 mod scale;
+mod sizes;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
-use aya::programs::PerfEvent;
+use aya::programs::{PerfEvent, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use bytemuck::NoUninit;
 use fsprof_common::recipe::{Recipe, RecipeKey};
 use fsprof_common::settings::{Incarnation, Settings};
 use fsprof_common::snapshot::Snapshot;
 
 use self::ledgers::Ledgers;
+use self::recipe_map::RecipeMap;
+pub use self::sizes::{Sizes, ring_bytes};
 use super::scope::Denied;
 use super::{machine, procfs};
 use crate::btf::Btf;
+use crate::image::KernelMemory;
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
@@ -30,48 +37,14 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 const MOST_IGNORED: u32 = 4096;
 
-/// A value that crosses into a map.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Plain<T>(T);
-
-// SAFETY: it has no padding, and values of this type are only ever written to the kernel.
-unsafe impl<T: NoUninit> aya::Pod for Plain<T> {}
-
-/// What the maps must have room for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sizes {
-    /// The entries in each of a CPU's two ledgers.
-    pub ledger: u32,
-    pub recipes: u32,
-    pub snapshot_bytes: u32,
-}
-
-impl Sizes {
-    /// Room for a drain that comes about a second late.
-    pub fn new(cpus: usize, rate_hz: u32) -> Self {
-        let cpus = u32::try_from(cpus).unwrap_or(u32::MAX);
-        let snapshot = u32::try_from(size_of::<Snapshot>()).unwrap_or(u32::MAX);
-        Self {
-            ledger: rate_hz.saturating_mul(6).clamp(2048, u16::MAX.into()),
-            recipes: cpus.saturating_mul(512).clamp(8192, 65_536),
-            snapshot_bytes: cpus
-                .saturating_mul(rate_hz)
-                .saturating_mul(snapshot)
-                .clamp(1 << 20, 1 << 25)
-                .next_power_of_two(),
-        }
-    }
-}
-
 pub struct Bpf {
     pub ledgers: Ledgers,
     pub sizes: Sizes,
     object: Ebpf,
     /// Programs that are loaded later refer to the ledgers by these descriptors.
     _ledger_maps: [MapData; 2],
-    recipes: HashMap<MapData, Plain<RecipeKey>, Plain<Recipe>>,
-    ignored: HashMap<MapData, Plain<Incarnation>, u8>,
+    recipes: RecipeMap,
+    ignored: HashMap<MapData, u64, u8>,
     snapshots: RingBuf<MapData>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -82,16 +55,17 @@ impl Bpf {
         let settings = Settings {
             listed_before_ns: listed.map_or(0, |(_, before_ns)| before_ns),
             slot_shift,
-            capacity: sizes.ledger,
+            padding: 0,
             pid_namespace: procfs::own_pid_namespace()?,
             offsets: offsets::find(&Btf::running()?)?,
         };
         let (cpus, listed) = (machine::possible_cpus()?, listed.unwrap_or_default().0);
+        let entry_count = sizes.entries(cpus);
         let mut object = EbpfLoader::new()
             .btf(None)
-            .override_global("SETTINGS", &Plain(settings), true)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .map_max_entries("CONTROLS", cpus)
-            .map_max_entries("ENTRIES", cpus * 2 * sizes.ledger)
+            .map_max_entries("ENTRIES", entry_count)
             .map_max_entries("RECIPES", sizes.recipes)
             .map_max_entries("SNAPSHOTS", sizes.snapshot_bytes)
             .map_max_entries("LISTED", u32::try_from(listed.len())?.max(1))
@@ -110,9 +84,9 @@ impl Bpf {
             anyhow::bail!("the BPF object's ledgers are not arrays");
         };
         Ok(Self {
-            ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, sizes.ledger)?,
+            ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, entry_count)?,
             sizes,
-            recipes: take("RECIPES")?.try_into()?,
+            recipes: RecipeMap::new(take("RECIPES")?)?,
             ignored: take("IGNORED")?.try_into()?,
             snapshots: take("SNAPSHOTS")?.try_into()?,
             logger: logger.flatten(),
@@ -134,25 +108,43 @@ impl Bpf {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
+    /// Gives the reader of the kernel's code, once. It does not keep the other maps alive.
+    pub fn kernel_memory(&mut self) -> Result<Arc<KernelMemory>> {
+        let Some(Map::Array(buffer)) = self.object.take_map("KERNEL_BUFFER") else {
+            anyhow::bail!("the BPF object has no KERNEL_BUFFER");
+        };
+        let program =
+            self.object.program_mut("read_kernel").context("the BPF object has no read_kernel")?;
+        let program: &mut RawTracePoint = program.try_into()?;
+        program.load().map_err(explain)?;
+        let program = program.fd()?.as_fd().try_clone_to_owned()?;
+        KernelMemory::new(program, buffer.fd().as_fd()).map(Arc::new).map_err(explain)
+    }
+
     /// Has the hardware program keep only the samples of a v2 cgroup and those below it.
     pub fn confine(&mut self, cgroup_id: u64) -> Result<()> {
         let map = self.object.map_mut("CGROUP").context("the BPF object has no CGROUP")?;
         Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
     }
 
-    /// If this fails, the samples keep coming as snapshots, and none is lost.
+    /// If this fails, the samples keep coming as snapshots, which costs time and room in the ring.
     pub fn install(&mut self, key: RecipeKey, recipe: &Recipe) {
-        let _ = self.recipes.insert(Plain(key), Plain(*recipe), 0);
+        self.recipes.install(key, recipe);
     }
 
-    /// The kernel may have dropped the recipe already, to make room.
     pub fn withdraw(&mut self, key: RecipeKey) {
-        let _ = self.recipes.remove(&Plain(key));
+        self.recipes.withdraw(key);
+    }
+
+    /// How many recipes could not be installed or withdrawn since the last call.
+    pub fn new_recipe_failures(&mut self) -> u64 {
+        self.recipes.new_failures()
     }
 
     /// Spares the kernel the counting of a process whose samples user space would discard.
     pub fn ignore(&mut self, process: Incarnation) {
-        let _ = self.ignored.insert(Plain(process), 1, 0);
+        // If this fails, user space goes on discarding them.
+        let _ = self.ignored.insert(bytemuck::cast::<_, u64>(process), 1, 0);
     }
 
     /// Visits the snapshots that have arrived, and gives their size in bytes.
@@ -167,6 +159,11 @@ impl Bpf {
         }
         bytes
     }
+}
+
+/// The reader of the kernel's code, where no live run has loaded the programs.
+pub fn kernel_memory() -> Result<Arc<KernelMemory>> {
+    Bpf::load(Sizes::new(1, 1), 0, None)?.kernel_memory()
 }
 
 /// Leaves the verifier's log, which can be megabytes, to `-v`.

@@ -13,7 +13,7 @@ use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
 use super::Sizes;
 use super::ledgers::Ledgers;
 use crate::analysis;
-use crate::profile::{Cpu, Profile, Run, Verdict};
+use crate::profile::{Cpu, Loss, Profile, Run, Verdict};
 use crate::render::terminal::Screen;
 use crate::render::{html, json, pprof, text};
 use crate::report::{Filter, Report};
@@ -61,13 +61,14 @@ struct Machine {
 }
 
 impl Machine {
-    fn new(cpus: u32) -> Result<Self> {
-        let capacity = Sizes::new(cpus as usize, 400).ledger;
+    fn new(cpus: u32) -> Result<(Self, Ledgers)> {
+        let entry_count = Sizes::new(cpus as usize, 400).entries(cpus);
         let (controls, entries) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let machine = Self { cpus, capacity, controls, entries };
-        machine.controls.set_len(Self::control_start(cpus))?;
-        machine.entries.set_len(machine.ledger_start(cpus, 0))?;
-        Ok(machine)
+        controls.set_len(Self::control_start(cpus))?;
+        entries.set_len(u64::from(entry_count) * size_of::<Entry>() as u64)?;
+        let mut ledgers = Ledgers::map(controls.as_fd(), entries.as_fd(), cpus, entry_count)?;
+        ledgers.share_among(&(0..cpus).collect::<Vec<_>>());
+        Ok((Self { cpus, capacity: ledgers.capacity(), controls, entries }, ledgers))
     }
 
     fn control_start(cpu: u32) -> u64 {
@@ -109,9 +110,7 @@ impl Machine {
 
 /// Checks the result, and gives the times of draining, judging and reporting.
 fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
-    let machine = Machine::new(cpus)?;
-    let (controls, entries) = (machine.controls.as_fd(), machine.entries.as_fd());
-    let mut ledgers = Ledgers::map(controls, entries, cpus, machine.capacity)?;
+    let (machine, mut ledgers) = Machine::new(cpus)?;
     let mut tally = Tally::new(64, SLOT_NS, Limits::live(cpus as usize), Box::new(NoBinaries));
 
     let mut draining = Duration::ZERO;
@@ -167,12 +166,19 @@ fn the_maps_of_256_cpus_and_10_000_threads_give_one_finding() -> Result<()> {
 }
 
 #[test]
-fn maps_grow_with_cpus_and_rate() {
-    let [small, many, fast] =
-        [(2, 400), (256, 400), (2, 4000)].map(|(cpus, hz)| Sizes::new(cpus, hz));
-    assert_eq!((many.ledger, fast.ledger), (small.ledger, 10 * small.ledger));
-    assert!(many.recipes > small.recipes);
-    assert!(many.snapshot_bytes.min(fast.snapshot_bytes) > small.snapshot_bytes);
+fn an_entry_with_an_unknown_role_or_usage_is_counted_and_not_visited() -> Result<()> {
+    let (machine, mut ledgers) = Machine::new(1)?;
+    machine.sample(Pattern::OneWord, 0)?;
+    let members = [offset_of!(Entry, sighting.role), offset_of!(Entry, sighting.usage)];
+    for (index, member) in members.into_iter().enumerate() {
+        machine.entries.write_all_at(&[0xff], (index * size_of::<Entry>() + member) as u64)?;
+    }
+    let mut tids = Vec::new();
+    ledgers.drain(|entry| tids.push(entry.sighting.task.tid));
+    assert_eq!(tids, (3..=THREADS_PER_CPU).collect::<Vec<_>>());
+    let mut losses = || ledgers.new_losses().filter(|&(_, count)| count > 0).collect::<Vec<_>>();
+    assert_eq!([losses(), losses()], [vec![(Loss::Damaged, 2)], vec![]]);
+    Ok(())
 }
 
 #[test]

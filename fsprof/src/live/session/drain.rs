@@ -104,7 +104,7 @@ impl Session {
         if let Some(sampler) = &mut self.sampler {
             sampler.adjust(&self.bpf);
             // At a high rate, a ledger holds less than a second.
-            let ledger_lasts = Duration::from_secs(1) * self.bpf.sizes.ledger
+            let ledger_lasts = Duration::from_secs(1) * self.bpf.ledgers.capacity()
                 / (sampler.bpf_rate_hz().max(1) * 24);
             let lasts = ledger_lasts.min(sampler.lasts());
             self.interval = (self.interval * 2).min(LONGEST_INTERVAL).min(lasts);

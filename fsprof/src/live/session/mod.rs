@@ -70,6 +70,7 @@ pub struct Session {
     /// What came after the last drain began, and may yet be preceded by something.
     waiting: Vec<(u64, Arrival)>,
     bytes_drained: u64,
+    recipe_failures: u64,
     window_start: Instant,
     last_drain: Instant,
     interval: Duration,
@@ -97,9 +98,11 @@ impl Session {
         let sizes = Sizes::new(scope.cpus.len(), sampler.bpf_rate_hz());
         let mut bpf =
             Bpf::load(sizes, slot_ns.ilog2(), listed.map(|pids| (pids, sideband.since_ns())))?;
+        bpf.ledgers.share_among(&scope.cpus);
 
         let limits = Limits::live(scope.cpus.len());
-        let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(Files::default()));
+        let files = Files::new(bpf.kernel_memory().ok());
+        let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
         tally.apply(Change::Map { pid: KERNEL_PID, mapping: kernel_mapping() });
         let mut members = Members::new(listed);
         for &pid in listed.unwrap_or_default() {
@@ -128,6 +131,7 @@ impl Session {
             notes,
             waiting: Vec::new(),
             bytes_drained: 0,
+            recipe_failures: 0,
             window_start: Instant::now(),
             last_drain: Instant::now(),
             interval: FIRST_INTERVAL,
@@ -159,6 +163,8 @@ impl Session {
         self.take_in();
         let (mut profile, images, witnesses) = analysis::measure(&mut self.tally, run);
         profile.totals.bytes_drained = self.bytes_drained;
+        self.recipe_failures += self.bpf.new_recipe_failures();
+        profile.totals.recipe_failures = self.recipe_failures;
         profile.totals.asleep_on_locks = self.sleepers.share();
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.footing.notes().chain(self.notes.clone()));
@@ -178,7 +184,7 @@ impl Session {
         self.bury_the_missing();
         self.tally.spaces.forget_ended();
         self.recipes.prune(&self.tally.spaces, &mut self.bpf);
-        (self.window_start, self.bytes_drained) = (next_start, 0);
+        (self.window_start, self.bytes_drained, self.recipe_failures) = (next_start, 0, 0);
         profile
     }
 

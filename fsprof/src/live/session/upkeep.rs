@@ -30,6 +30,7 @@ impl Session {
         self.collect();
 
         self.scope = Scope::new(self.footing.cgroup())?;
+        self.bpf.ledgers.share_among(&self.scope.cpus);
         self.sideband.reopen(&self.scope).map_err(scope::explain)?;
         self.waiting.push((crate::perf::now_ns(), Arrival::Gap));
         let rate = Rate { fixed_hz: self.run.frequency_hz, ..self.rate };

@@ -32,7 +32,9 @@ pub fn decode(mut armed: Armed, recipes: &mut Recipes, tally: &Tally) -> Watch {
     accesses.sort_by_key(|(_, trap)| (trap.cpu, trap.time_ns));
     // A wide access hits several words in one trap.
     accesses.dedup_by(|(next, more), (first, trap)| {
-        let is_same = next.registers == first.registers && trap.words & more.words == 0;
+        let is_same = (next.cpu, next.task, next.registers)
+            == (first.cpu, first.task, first.registers)
+            && trap.words & more.words == 0;
         trap.words |= if is_same { more.words } else { 0 };
         is_same
     });

@@ -60,6 +60,7 @@ impl Totals {
             samples: totals.samples,
             resolved: totals.resolved,
             dropped: totals.dropped(),
+            recipe_failures: totals.recipe_failures,
             // Samples that came without a drain came from a recording.
             bytes_drained: Some(totals.bytes_drained)
                 .filter(|&bytes| bytes > 0 || totals.samples == 0),

@@ -152,3 +152,11 @@ fn lost_news_is_shown_apart_from_dropped_samples() {
     let facts = run_facts(&profile).join("; ");
     assert!(facts.ends_with("2 dropped (no thread: 2); 7 records of mappings and threads lost"));
 }
+
+#[test]
+fn refused_recipes_are_shown_and_are_no_dropped_samples() {
+    let mut profile = Fixture::connection(Language::C).profile;
+    profile.totals.recipe_failures = 3;
+    let facts = run_facts(&profile).join("; ");
+    assert!(facts.ends_with(" 0 dropped; 3 recipes refused by the kernel"), "{facts}");
+}

@@ -28,7 +28,9 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
     let news = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
     let news =
         news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
-    extent.into_iter().chain([source, samples]).chain(news).collect()
+    let recipes = (totals.recipe_failures > 0)
+        .then(|| format!("{} refused by the kernel", counted(totals.recipe_failures, "recipe")));
+    extent.into_iter().chain([source, samples]).chain(news).chain(recipes).collect()
 }
 
 /// The heading of a clean run, and what qualifies it.

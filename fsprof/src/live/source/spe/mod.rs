@@ -16,7 +16,7 @@ use self::batch::Setting;
 use self::pace::Pace;
 use super::pmu::Pmu;
 use super::{Rate, Sampler, Traced};
-use crate::live::bpf::Bpf;
+use crate::live::bpf::{Bpf, ring_bytes};
 use crate::live::scope::Scope;
 use crate::live::sideband::Sideband;
 use crate::live::{machine, procfs};
@@ -98,13 +98,15 @@ fn code(error: &anyhow::Error) -> Option<i32> {
 fn open_units(pmus: &[Pmu], scope: &Scope, pace: &Pace, thrift: usize) -> Result<Vec<Unit>> {
     let two_seconds = (pace.rate_hz as usize).saturating_mul(2 * USUAL_RECORD_BYTES);
     let trace_bytes = two_seconds.clamp(64 << 10, 4 << 20).next_power_of_two();
+    let [record_bytes, trace_bytes] =
+        [RING_BYTES, trace_bytes].map(|wanted| ring_bytes(wanted, scope.cpus.len()));
     let mut units = Vec::new();
     for pmu in pmus {
         let attributes = attributes(pmu, pace.period)?;
         for cpu in pmu.cpus_among(&scope.cpus)? {
             let event = Event::open(&attributes, scope.on(cpu), None)
                 .with_context(|| format!("CPU {cpu}"))?;
-            let rings = TraceRings::map(&event, RING_BYTES / thrift, trace_bytes / thrift)
+            let rings = TraceRings::map(&event, record_bytes / thrift, trace_bytes / thrift)
                 .context("cannot map its buffers (see `ulimit -l`)")?;
             units.push(Unit { cpu, core: core_of(cpu), event, rings });
         }

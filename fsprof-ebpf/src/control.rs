@@ -1,0 +1,62 @@
+//! A CPU's `Control`, word by word. User space writes it at any time, and so does a program that
+//! interrupts this one, so no reference to it may exist.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
+
+use fsprof_common::ledger::Control;
+
+use crate::maps::CONTROLS;
+
+#[derive(Clone, Copy)]
+pub struct SharedControl(*mut Control);
+
+/// Points into a map, which outlives the program.
+#[derive(Clone, Copy)]
+pub struct Word(*mut u64);
+
+macro_rules! words {
+    ($($name:ident)*) => {$(
+        pub fn $name(self) -> Word {
+            // SAFETY: the control is in a map, which outlives the program.
+            Word(unsafe { &raw mut (*self.0).$name })
+        }
+    )*};
+}
+
+impl SharedControl {
+    pub fn of(cpu: u32) -> Option<Self> {
+        CONTROLS.get_ptr_mut(cpu).map(Self)
+    }
+
+    words!(epoch busy first capacity period_ns snapshots_until);
+    words!(samples lost_map_full lost_busy lost_ring_full);
+
+    /// Of the ledger that is filled in this epoch.
+    pub fn length(self, epoch: u16) -> Word {
+        // SAFETY: as for the other words.
+        Word(unsafe { &raw mut (*self.0).lengths[usize::from(epoch & 1)] })
+    }
+}
+
+impl Word {
+    pub fn get(self) -> u64 {
+        // SAFETY: the word is valid and aligned, so this is one load.
+        unsafe { self.0.read_volatile() }
+    }
+
+    pub fn set(self, value: u64) {
+        // SAFETY: the word is valid and aligned, so this is one store.
+        unsafe { self.0.write_volatile(value) }
+    }
+
+    pub fn increment(self) {
+        // SAFETY: the word is valid and aligned.
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(self.0, 1) };
+    }
+
+    /// A full barrier on every architecture, which the handshake with user space needs.
+    pub fn exchange(self, value: u64) -> u64 {
+        // SAFETY: the word is valid and aligned.
+        unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(self.0, value) }
+    }
+}
