@@ -25,16 +25,26 @@ fn assert_reports_on_conn(json: &str) -> Result<()> {
 }
 
 #[test]
-fn an_interrupt_or_termination_gives_the_report_so_far() -> Result<()> {
+fn an_interrupt_termination_or_hangup_gives_the_report_so_far() -> Result<()> {
     let program = need!(connection::build(&["-O2"]));
     let sandbox = need!(Sandbox::with_two_cpus());
     let mut target = sandbox.start(program)?;
-    for signal in [Signal::INT, Signal::TERM] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let fsprof = attach(&sandbox, &["--all", "-p", &target.pid().to_string()])?;
         fsprof.signal(signal)?;
         assert_reports_on_conn(&fsprof.finish()?.success()?.stdout)?;
         assert!(target.is_running()?);
     }
+    Ok(())
+}
+
+#[test]
+fn under_nohup_a_hangup_ends_nothing() -> Result<()> {
+    let sandbox = need!(Sandbox::new());
+    let script = "kill -HUP $PPID $$; sleep 0.5; exit 9";
+    let mut nohup = sandbox.command("nohup");
+    let outcome = nohup.arg(paths::fsprof()?).args(["--", "sh", "-c", script]).finish()?;
+    assert_eq!(outcome.status.code(), Some(9), "{outcome}");
     Ok(())
 }
 

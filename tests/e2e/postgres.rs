@@ -11,11 +11,12 @@ fn postgresql_under_pgbench_gets_a_report_with_nothing_dropped() -> Result<()> {
     let sandbox = need!(Sandbox::with_two_cpus());
     let postgres = need!(Postgres::start(&sandbox));
 
-    // The backends that serve the clients are later children of the server.
+    // The backends that serve the clients are children that the server already has.
+    let clients = Postgres::load(&sandbox)?;
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(1))?;
     let target = ["--all", "--format=json", "--pid", &postgres.server.pid().to_string()];
     let mut fsprof = sandbox.fsprof()?.args(target).start()?;
     fsprof.wait_for_events()?;
-    let clients = Postgres::load(&sandbox)?;
     sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(6))?;
     fsprof.signal(Signal::INT)?;
 

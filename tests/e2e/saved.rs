@@ -125,6 +125,11 @@ fn fail_on_gates_on_the_saving_and_on_doubt() -> Result<()> {
         (clean.path().into(), &["--fail-on", "0"], 0),
         (inconclusive.path().into(), &["--fail-on", "5"], 4),
         (inconclusive.path().into(), &[], 0),
+        (unjudged.path().into(), &["--fail-on-cost", "5"], 3),
+        (unjudged.path().into(), &["--fail-on", "5", "--fail-on-cost", "5"], 3),
+        (connection(), &["--fail-on-cost", "5", "--symbol", "another"], 0),
+        (clean.path().into(), &["--fail-on-cost", "0"], 0),
+        (inconclusive.path().into(), &["--fail-on-cost", "5"], 4),
     ] {
         let outcome = report(options)?.arg(file).finish()?;
         assert_eq!(outcome.status.code(), Some(status), "{outcome}");

@@ -51,9 +51,7 @@ fn profile_until(source: &str, flags: &[&str], is_enough: fn(&Report) -> bool) -
     let program = Workload::new(source).flags(flags).build()?;
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    // A workload may have forked by now, and `--pid` follows only later children.
-    let pids = sandbox.cgroup().pids()?.into_iter().map(|pid| format!("--pid={pid}"));
-    let report = sandbox.profile(&target).args(pids).args(["--all"]).until(is_enough).run()?;
+    let report = sandbox.profile(&target).args(["--all"]).until(is_enough).run()?;
     assert_eq!(report.totals.dropped, 0, "{report}");
     Ok(report)
 }

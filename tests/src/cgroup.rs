@@ -92,7 +92,8 @@ impl Cgroup {
         let mut command = Command::new(program);
         // SAFETY: `join` makes two system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(join) };
-        command.stdin(Stdio::null());
+        // fsprof would run its command as whoever started the tests.
+        command.stdin(Stdio::null()).env_remove("SUDO_UID");
         command
     }
 }

@@ -61,7 +61,11 @@ impl Hierarchy {
     pub fn enclosing(&self, pids: impl IntoIterator<Item = u32>) -> Option<Cgroup> {
         let mut cgroups = Vec::new();
         for pid in pids {
-            cgroups.push(self.of(pid).ok()?);
+            match self.of(pid) {
+                Ok(cgroup) => cgroups.push(cgroup),
+                Err(_) if Path::new(&format!("/proc/{pid}")).exists() => return None,
+                Err(_) => continue,
+            }
             // Threads can be placed apart from their process, and can end while they are listed.
             cgroups.extend(tids_of(pid).filter_map(|tid| self.of(tid).ok()));
         }

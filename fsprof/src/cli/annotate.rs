@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::input;
 use super::sink::Sink;
+use super::{caller, input};
 use crate::render;
 use crate::report::HotFunction;
 
@@ -30,12 +30,15 @@ pub struct Args {
     /// Write to FILE, whole or not at all [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+
+    #[command(flatten)]
+    user: caller::Options,
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let sink = Sink::open(self.output.as_deref())?;
-        let profile = self.input.load(&self.file)?;
+        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
+        let profile = self.input.load(&self.file, &sink)?;
         let mut functions = HotFunction::all(&profile);
         if let Some(text) = &self.function {
             functions.retain(|function| function.name.is_some_and(|name| name.contains(text)));

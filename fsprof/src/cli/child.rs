@@ -1,16 +1,26 @@
-//! The command that fsprof starts and profiles.
+//! The command that fsprof starts and profiles, with all the processes that it starts in turn.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait,
+};
+use tokio::signal::unix::{self, SignalKind};
+use tokio::time::{sleep, timeout};
+
+use super::caller::Caller;
+use crate::live::{Tree, procfs};
+use crate::render::words::counted;
 
 /// How long a command gets to end by itself after SIGTERM.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(5);
+/// What is still there this long after its launcher, or after SIGKILL, is worth a message.
+const MOMENT: Duration = Duration::from_millis(500);
 
 /// What a command gets for its standard streams.
 #[derive(Clone, Copy)]
@@ -22,17 +32,24 @@ pub enum Streams {
 }
 
 pub struct Child {
-    process: tokio::process::Child,
     pid: u32,
+    status: Option<WaitStatus>,
+    /// The children that fsprof had before.
+    strangers: Vec<u32>,
+    exits: unix::Signal,
 }
 
 impl Child {
     /// `None` if there are no words.
-    pub fn start(words: &[OsString], streams: Streams) -> Result<Option<Self>> {
+    pub fn start(
+        words: &[OsString],
+        streams: Streams,
+        caller: Option<Caller>,
+    ) -> Result<Option<Self>> {
         let Some((program, arguments)) = words.split_first() else {
             return Ok(None);
         };
-        let mut command = tokio::process::Command::new(program);
+        let mut command = Command::new(program);
         match streams {
             Streams::Inherited => &mut command,
             Streams::SparingStdout => command.stdout(io::stderr()),
@@ -40,44 +57,139 @@ impl Child {
                 command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())
             }
         };
+        if let Some(caller) = caller {
+            caller.own(&mut command)?;
+        }
+        // Orphans come to fsprof, so a daemon stays in the tree.
+        set_child_subreaper(Some(getpid()))?;
+        let (strangers, exits) = (Tree::read().own_children(), unix::signal(SignalKind::child())?);
         let process = command.args(arguments).spawn().map_err(|error| {
             let name = program.display();
-            match error.kind() {
-                ErrorKind::NotFound => anyhow!("cannot run {name}: command not found; give its path, since sudo has a PATH of its own"),
+            match (error.kind(), caller) {
+                (ErrorKind::NotFound, _) => anyhow!(
+                    "cannot run {name}: command not found; give its path, since sudo has a PATH \
+                     of its own"
+                ),
+                (ErrorKind::PermissionDenied, Some(Caller { uid, .. })) => anyhow!(
+                    "cannot run {name} as user {uid}, who called sudo: {error}; give the path of \
+                     a file that this user may execute, or add --as-root"
+                ),
                 _ => anyhow!("cannot run {name}: {error}; check that it is an executable file"),
             }
         })?;
-        Ok(process.id().map(|pid| Self { process, pid }))
+        Ok(Some(Self { pid: process.id(), status: None, strangers, exits }))
     }
 
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
+    /// Waits until the command and all that it started have ended.
     pub async fn ended(&mut self) {
-        let _ = self.process.wait().await;
+        while !self.reap() {
+            self.exits.recv().await;
+        }
     }
 
-    /// Ends the command if it still runs. Gives its status if it failed by itself.
-    pub async fn stop(mut self) -> Option<ExitCode> {
-        if let Ok(Some(status)) = self.process.try_wait() {
-            return failure(status);
+    /// The same, but says so if the command leaves processes to wait for.
+    pub async fn ended_aloud(&mut self) {
+        while !self.reap() && self.status.is_none() {
+            self.exits.recv().await;
         }
-        // It is not yet reaped, so the pid is still its own.
-        let _ = kill_process(Pid::from_raw(self.pid.cast_signed())?, Signal::TERM);
-        if tokio::time::timeout(GRACE, self.ended()).await.is_err() {
-            log::warn!(
-                "the command (pid {}) did not end on SIGTERM, and is left running",
-                self.pid
+        if timeout(MOMENT, self.ended()).await.is_err() {
+            log::info!(
+                "the command has exited and left {} running; profiling goes on until Ctrl-C, \
+                 --duration or their end",
+                list(&self.running())
             );
+            self.ended().await;
         }
-        None
+    }
+
+    /// Ends all that still runs, for this `reason`. Gives the command's status, as a shell would,
+    /// if it failed by itself.
+    pub async fn stop(mut self, reason: &str) -> Option<u8> {
+        let is_over = self.reap();
+        let failure = self.status.and_then(failure);
+        if !is_over {
+            self.end_all(reason).await;
+        }
+        failure
+    }
+
+    async fn end_all(&mut self, reason: &str) {
+        let running = self.running();
+        if !running.is_empty() {
+            log::info!("{reason}, so the command is ended: SIGTERM to {}", list(&running));
+        }
+        send(Signal::TERM, &running);
+        send(Signal::CONT, &running);
+        if timeout(GRACE, self.ended()).await.is_ok() {
+            return;
+        }
+        log::warn!(
+            "still running after {} s: SIGKILL to {}",
+            GRACE.as_secs(),
+            list(&self.running())
+        );
+        let kill_all = async {
+            // A process can fork between the listing and the signal.
+            while !self.reap() {
+                send(Signal::KILL, &self.running());
+                sleep(MOMENT / 50).await;
+            }
+        };
+        if timeout(GRACE, kill_all).await.is_err() {
+            log::warn!("could not end {}; use `sudo kill -9`", list(&self.running()));
+        }
+    }
+
+    /// Collects the children that have ended, and tells whether the command has none left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let pid = pid.as_raw_pid().cast_unsigned();
+                    self.status = self.status.or((pid == self.pid).then_some(status));
+                    self.strangers.retain(|&stranger| stranger != pid);
+                }
+                Err(Errno::INTR) => {}
+                Err(_) => return true,
+                Ok(None) if self.status.is_none() || self.strangers.is_empty() => return false,
+                Ok(None) => return Tree::read().own_children() == self.strangers,
+            }
+        }
+    }
+
+    fn running(&self) -> Vec<u32> {
+        let mut pids = Tree::read().below([std::process::id()], &self.strangers);
+        pids.retain(|&pid| procfs::is_running(pid));
+        pids
     }
 }
 
-/// As a shell gives it. Ctrl-C reaches the command too, and is no failure of its own.
-fn failure(status: ExitStatus) -> Option<ExitCode> {
-    let signal = status.signal().filter(|&signal| signal != libc::SIGINT);
-    let code = status.code().or(signal.map(|signal| 128 + signal))?;
-    u8::try_from(code).ok().filter(|&code| code != 0).map(ExitCode::from)
+fn send(signal: Signal, pids: &[u32]) {
+    for pid in pids.iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
+        // What survives is reported at the end.
+        _ = kill_process(pid, signal);
+    }
+}
+
+/// `server[41], worker[42] and 3 others`.
+fn list(pids: &[u32]) -> String {
+    const MOST_NAMED: usize = 3;
+    let name = |&pid: &u32| format!("{}[{pid}]", procfs::name(pid).unwrap_or_default());
+    let named = pids.iter().take(MOST_NAMED).map(name).collect::<Vec<_>>().join(", ");
+    match pids.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        rest => format!("{named} and {}", counted(rest, "other")),
+    }
+}
+
+/// What comes from the terminal reaches the command too, and is no failure of its own.
+fn failure(status: WaitStatus) -> Option<u8> {
+    let is_own = |signal: &i32| ![libc::SIGINT, libc::SIGHUP].contains(signal);
+    let signal = status.terminating_signal().filter(is_own);
+    let code = status.exit_status().or(signal.map(|signal| 128 + signal))?;
+    u8::try_from(code).ok().filter(|&code| code != 0)
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use super::sink::Sink;
-use super::{input, output};
+use super::{caller, input, output};
 use crate::diff::{self, Diff};
 use crate::report::{Filter, Report};
 
@@ -38,6 +38,9 @@ pub struct Args {
     format: Option<Format>,
 
     #[command(flatten)]
+    user: caller::Options,
+
+    #[command(flatten)]
     filter: output::FilterOptions,
 }
 
@@ -47,8 +50,10 @@ impl Args {
             self.before != *"-" || self.after != *"-",
             "standard input holds one profile: name a file for the other"
         );
-        let (format, sink) = (self.format()?, Sink::open(self.output.as_deref())?);
-        let profiles = [self.input.load(&self.before)?, self.input.load(&self.after)?];
+        let format = self.format()?;
+        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
+        let profiles =
+            [self.input.load(&self.before, &sink)?, self.input.load(&self.after, &sink)?];
         let [before, after] = profiles.each_ref().map(|it| Report::new(it, &Filter::default()));
         let diff = Diff::new(&before, &after, &self.filter.into());
         let bytes = match format {

@@ -34,7 +34,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let processes = Target::processes(&self.pid)?;
         let diagnosis = doctor::examine(processes.listed().unwrap_or_default());
-        let sink = Sink::open(None)?;
+        let sink = Sink::open(None, None)?;
         let output = match self.format {
             Format::Text => text(&diagnosis, sink.screen().width),
             Format::Json => serde_json::to_string_pretty(&diagnosis)? + "\n",

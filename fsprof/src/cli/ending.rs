@@ -3,10 +3,23 @@
 use std::future::pending;
 
 use anyhow::Result;
+use procfs::process::Process;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Catches Ctrl-C and SIGTERM from now on, and waits for the first.
+/// Catches Ctrl-C, SIGTERM and SIGHUP from now on, and waits for the first.
 pub fn interruption() -> Result<impl Future<Output = ()>> {
+    let request = request_to_end()?;
+    let hangup = (!is_under_nohup()).then(|| signal(SignalKind::hangup())).transpose()?;
+    Ok(async move {
+        tokio::select! {
+            () = request => {}
+            () = or_never(hangup.map(async |mut hangup| _ = hangup.recv().await)) => {}
+        }
+    })
+}
+
+/// The same for Ctrl-C and SIGTERM alone.
+pub fn request_to_end() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
@@ -15,6 +28,11 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+fn is_under_nohup() -> bool {
+    let status = Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign & 1 << (libc::SIGHUP - 1) != 0)
 }
 
 pub async fn or_never(future: Option<impl Future<Output = ()>>) {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::sink::Sink;
 use crate::image::Root;
 use crate::profile::Profile;
-use crate::recording;
 use crate::report::saved;
+use crate::{line_size, recording};
 
 #[derive(clap::Args)]
 #[group(id = "input")]
@@ -18,29 +19,42 @@ pub struct Options {
     /// For a perf.data: look for its binaries and their debug files under this directory
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
+
+    /// For a perf.data: judge aligned pairs of cache lines as one
+    #[arg(long)]
+    double_cl: bool,
 }
 
 impl Options {
-    /// Reads the profile or recording at `path`, or on standard input if that is `-`.
-    pub fn load(&self, path: &Path) -> Result<Profile> {
+    /// Reads the profile or recording at `path`, or on standard input if that is `-`, unless writing
+    /// to `sink` would destroy it.
+    pub fn load(&self, path: &Path, sink: &Sink) -> Result<Profile> {
         let symfs = self.symfs.as_deref().map(open_symfs).transpose()?;
         let (name, file) = if path == "-" {
             ("standard input".into(), standard_input()?)
         } else {
             (path.to_string_lossy(), open(path)?)
         };
-        read(file, symfs).with_context(|| format!("cannot read {name}"))
+        ensure!(
+            !file.metadata().is_ok_and(|file| sink.overwrites(&file)),
+            "the output would overwrite its own input, {name}: give -o another path"
+        );
+        read(file, symfs, self.double_cl).with_context(|| format!("cannot read {name}"))
     }
 }
 
-fn read(file: File, symfs: Option<Root>) -> Result<Profile> {
+fn read(file: File, symfs: Option<Root>, in_pairs: bool) -> Result<Profile> {
     let mut head = Vec::new();
     (&file).take(recording::MAGIC_SIZE).read_to_end(&mut head)?;
     if recording::is_recording(&head) {
-        recording::read(head, file, symfs)
-    } else {
-        saved::read(BufReader::new(head.chain(file)))
+        return recording::read(head, file, symfs, in_pairs);
     }
+    let profile = saved::read(BufReader::new(head.chain(file)))?;
+    ensure!(
+        !in_pairs || profile.run.line_size == line_size::LONGEST,
+        "its lines were judged singly when it was saved; profile again with --double-cl"
+    );
+    Ok(profile)
 }
 
 fn open_symfs(directory: &Path) -> Result<Root> {

@@ -1,4 +1,4 @@
-//! Errors, warnings and `-v` diagnostics, on standard error.
+//! Errors, warnings, news of the run and `-v` diagnostics, on standard error.
 
 use std::io::Write;
 
@@ -8,7 +8,7 @@ use crate::render::terminal::safe;
 
 pub fn start(verbosity: u8) {
     let level = match verbosity {
-        0 => LevelFilter::Warn,
+        0 => LevelFilter::Info,
         1 => LevelFilter::Debug,
         _ => LevelFilter::Trace,
     };
@@ -19,9 +19,9 @@ pub fn start(verbosity: u8) {
         .filter_module("fsprof", level)
         .format(|out, record| {
             let label = match record.level() {
-                Level::Error => "",
+                Level::Error | Level::Info => "",
                 Level::Warn => "warning: ",
-                Level::Info | Level::Debug | Level::Trace => "debug: ",
+                Level::Debug | Level::Trace => "debug: ",
             };
             // Messages quote file and thread names. Later lines are indented, so that a name with
             // a newline in it cannot pose as another message.

@@ -3,10 +3,13 @@
 //! An error that reaches [`main`] is printed as one message, so it should give cause and cure.
 
 mod annotate;
+mod caller;
 mod child;
 mod diff;
 mod doctor;
 mod ending;
+mod gate;
+mod hint;
 mod input;
 mod logging;
 mod manuals;
@@ -36,7 +39,8 @@ Exit status:
   1  could not do the job
   2  wrong usage
   3  --fail-on: fixing false sharing would save at least that share
-  4  --fail-on: the run was inconclusive
+     --fail-on-cost: contention of any kind costs at least that share
+  4  --fail-on, --fail-on-cost: the run was inconclusive
 
 A profiled command that fails still gets its report, and fsprof exits with its status.";
 
@@ -105,7 +109,8 @@ pub fn command() -> clap::Command {
 /// Runs fsprof with the arguments of this process.
 #[must_use]
 pub fn main() -> ExitCode {
-    let cli = parse(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = command().try_get_matches().map_err(hint::add);
+    let cli = matches.and_then(|matches| parse(&matches)).unwrap_or_else(|error| error.exit());
     logging::start(cli.verbose);
     cli.run().unwrap_or_else(|error| {
         log::error!("{error:#}");

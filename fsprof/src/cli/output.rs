@@ -7,14 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use super::caller;
+use super::gate::Gate;
 use super::sink::Sink;
 use crate::profile::Profile;
 use crate::render;
-use crate::report::{Doubt, Filter, LEAST_UNJUDGED, Mode, Report, Status};
-
-const EXIT_FALSE_SHARING: u8 = 3;
-const EXIT_INCONCLUSIVE: u8 = 4;
-const ROOM_AT_ZERO: f64 = 0.05;
+use crate::report::{Filter, Mode, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -47,10 +45,11 @@ pub struct Options {
     #[arg(long, value_name = "FORMAT")]
     pub format: Option<Format>,
 
-    /// Exit 3 if fixing false sharing would save at least this share; exit 4 if time that
-    /// could not be judged may hide that much
-    #[arg(long, value_name = "PERCENT", value_parser = share, allow_negative_numbers = true)]
-    pub fail_on: Option<f64>,
+    #[command(flatten)]
+    pub gate: Gate,
+
+    #[command(flatten)]
+    pub user: caller::Options,
 
     #[command(flatten)]
     pub filter: FilterOptions,
@@ -119,20 +118,20 @@ impl Options {
     pub fn prepare(self) -> Result<Destination> {
         let by_extension = || self.output.as_deref().and_then(Format::of);
         let format = self.format.or_else(by_extension).unwrap_or(Format::Text);
-        let sink = Sink::open(self.output.as_deref())?;
+        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
         ensure!(
             !(format == Format::Pprof && matches!(sink, Sink::Stdout) && stdout().is_terminal()),
             "pprof is a binary format, not for a terminal: add -o FILE.pprof"
         );
-        Ok(Destination { format, sink, filter: self.filter.into(), fail_on: self.fail_on })
+        Ok(Destination { format, sink, filter: self.filter.into(), gate: self.gate })
     }
 }
 
 pub struct Destination {
-    sink: Sink,
+    pub sink: Sink,
     format: Format,
     filter: Filter,
-    fail_on: Option<f64>,
+    gate: Gate,
 }
 
 impl Destination {
@@ -141,45 +140,34 @@ impl Destination {
         matches!(self.sink, Sink::Stdout) && !matches!(self.format, Format::Text)
     }
 
-    /// Writes the report, and returns the exit status that `--fail-on` asks for.
+    /// Writes the report, sums it up if it went to a file, and returns the exit status.
     pub fn deliver(self, profile: &Profile) -> Result<ExitCode> {
         let report = Report::new(profile, &self.filter);
-        let bytes = match self.format {
-            Format::Text => render::text::report(&report, self.sink.screen()).into_bytes(),
-            Format::Json => render::json::report(&report)?,
-            Format::Html => render::html::report(&report)?.into_bytes(),
-            Format::Pprof => render::pprof::report(&report)?,
-        };
-        self.sink.write(&bytes)?;
-        Ok(self.fail_on.map_or(ExitCode::SUCCESS, |limit| gate(&report, limit)))
+        self.sink.write(&self.render(&report)?)?;
+        if let Some(path) = self.sink.path() {
+            log::info!("wrote {}\n{}", path.display(), render::words::summary(&report).join("\n"));
+        }
+        Ok(self.gate.failure(&report).map_or(ExitCode::SUCCESS, ExitCode::from))
     }
-}
 
-fn gate(report: &Report, limit: f64) -> ExitCode {
-    // One finding does not show that there is no other.
-    let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_));
-    // No run could pass a limit of 0, so that one asks only whether anything was found.
-    let room = if limit > 0.0 { limit - report.saving.unwrap_or(0.0) } else { ROOM_AT_ZERO };
-    if let Some(saving) = report.saving.filter(|&saving| saving >= limit) {
-        log::error!(
-            "fixing false sharing would save about {:.1}%, and --fail-on is {:.1}%",
-            saving * 100.0,
-            limit * 100.0
-        );
-        ExitCode::from(EXIT_FALSE_SHARING)
-    } else if report.status == Status::Inconclusive || report.doubts.iter().any(is_blind) {
-        let reasons: Vec<_> = report.doubts.iter().map(ToString::to_string).collect();
-        log::error!("an inconclusive run does not pass --fail-on. {}", reasons.join(" "));
-        ExitCode::from(EXIT_INCONCLUSIVE)
-    } else if report.unjudged >= room.max(LEAST_UNJUDGED) {
-        log::error!(
-            "{:.1}% of the run could not be judged, which may hide a saving above --fail-on. \
-             Profile for longer, or leave the kernel out with --user-only",
-            report.unjudged * 100.0
-        );
-        ExitCode::from(EXIT_INCONCLUSIVE)
-    } else {
-        ExitCode::SUCCESS
+    /// Writes the report, and says nothing.
+    pub fn save(self, profile: &Profile) -> Result<()> {
+        self.sink.write(&self.render(&Report::new(profile, &self.filter))?)
+    }
+
+    /// The exit status of a run whose report is not written.
+    pub fn withhold(self, profile: &Profile) -> ExitCode {
+        let report = Report::new(profile, &self.filter);
+        self.gate.failure(&report).map_or(ExitCode::FAILURE, ExitCode::from)
+    }
+
+    fn render(&self, report: &Report) -> Result<Vec<u8>> {
+        Ok(match self.format {
+            Format::Text => render::text::report(report, self.sink.screen()).into_bytes(),
+            Format::Json => render::json::report(report)?,
+            Format::Html => render::html::report(report)?.into_bytes(),
+            Format::Pprof => render::pprof::report(report)?,
+        })
     }
 }
 

@@ -10,10 +10,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::oneshot;
 
 use super::child::{Child, Streams};
-use super::ending::{interruption, or_never};
+use super::ending::{interruption, or_never, request_to_end};
 use super::{output, sampling};
-use crate::live::{Session, Target, Unnamed};
+use crate::live::{Options, Session, Target, Unnamed};
 use crate::profile::Profile;
+use crate::report::MIN_SAMPLES;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -22,10 +23,15 @@ pub struct Args {
     #[arg(short, long, value_name = "T", value_parser = sampling::duration, allow_negative_numbers = true)]
     duration: Option<Duration>,
 
+    /// Start sampling this long after the command starts; the duration counts from then
+    #[arg(long, value_name = "T", value_parser = sampling::delay, allow_negative_numbers = true)]
+    #[arg(default_value = "0", hide_default_value = true)]
+    delay: Duration,
+
     #[command(flatten)]
     sampling: sampling::Options,
 
-    /// Start this command and profile it; with no target, the whole machine is profiled
+    /// Start this command, and profile it with all that it starts; with no target, the whole machine is profiled
     #[arg(last = true, value_name = "COMMAND", group = "target", help_heading = "Target")]
     program: Vec<OsString>,
 
@@ -39,63 +45,118 @@ impl Args {
         if !self.program.is_empty() {
             options.target = Target::Command;
         }
-        let destination = self.output.prepare()?;
+        let destination = self.output.clone().prepare()?;
         let streams = if destination.needs_stdout_alone() {
             Streams::SparingStdout
         } else {
             Streams::Inherited
         };
-        let (profile, failure) = crate::runtime::run(async {
-            let interrupted = interruption()?;
-            let (ended, ended_for_good) = (options.target.ended(), options.target.ended_for_good());
-            let mut session = Session::start(&options)?;
-            let mut child = Child::start(&self.program, streams)?;
-            if let Some(child) = &child {
-                session.follow(child.pid());
+        let (profile, failure) = crate::runtime::run(self.sample(&options, streams))?;
+        let profile = name(profile);
+        let status = match (destination.sink.occupied(), nothing_to_keep(&profile, failure)) {
+            (Some(path), Some(cause)) => {
+                log::error!(
+                    "{cause}, so {} is left as it was; to write it anyway, remove it first",
+                    path.display()
+                );
+                destination.withhold(&profile)
             }
-            let stop = async {
-                tokio::select! {
-                    () = interrupted => {}
-                    () = ended, if self.duration.is_none() => {}
-                    () = ended_for_good => warn_if_early(self.duration),
-                    () = or_never(self.duration.map(tokio::time::sleep)) => {}
-                    () = or_never(child.as_mut().map(Child::ended)) => {}
-                }
-            };
-            // A command has the terminal to itself, unless it runs against the clock.
-            let shows_progress = self.program.is_empty() || self.duration.is_some();
-            let profile =
-                sample(session, stop, shows_progress.then(|| progress(self.duration))).await;
-            anyhow::Ok((
-                profile,
-                match child {
-                    Some(child) => child.stop().await,
-                    None => None,
-                },
-            ))
-        })?;
-        let status = destination.deliver(&name(profile))?;
-        Ok(failure.unwrap_or(status))
+            _ => destination.deliver(&profile)?,
+        };
+        Ok(failure.map_or(status, ExitCode::from))
+    }
+
+    /// Also gives the status of a command that failed.
+    async fn sample(&self, options: &Options, streams: Streams) -> Result<(Unnamed, Option<u8>)> {
+        let interrupted = interruption()?;
+        let mut session = Session::start(options)?;
+        if !self.delay.is_zero() {
+            session.pause();
+        }
+        let mut child = Child::start(&self.program, streams, self.output.user.caller())?;
+        if let Some(child) = &child {
+            session.follow(child.pid());
+        }
+        // In this order, since a signal from the terminal also ends the command.
+        let ending = tokio::select! {
+            biased;
+            () = interrupted => Ok(Ending::Signal),
+            () = or_never(child.as_mut().map(Child::ended_aloud)) => Ok(Ending::Exit),
+            () = options.target.vanished(), if self.duration.is_none() => Ok(Ending::Exit),
+            ending = self.keep_time(&mut session) => ending,
+        };
+        if matches!(ending, Ok(Ending::Exit)) {
+            self.warn_if_early(&session, child.is_some());
+        }
+        let profile = session.finish();
+        let reason = match ending {
+            Ok(Ending::Duration) => "the duration is over",
+            _ => "the run was stopped",
+        };
+        let failure = match child {
+            Some(child) => child.stop(reason).await,
+            None => None,
+        };
+        ending.map(|_| (profile, failure))
+    }
+
+    /// Takes the session through the delay and the duration.
+    async fn keep_time(&self, session: &mut Session) -> Result<Ending> {
+        if session.is_paused() {
+            if drain(session, Some(self.delay), &ProgressBar::hidden()).await == Ending::Exit {
+                return Ok(Ending::Exit);
+            }
+            session.resume()?;
+        }
+        // A command has the terminal to itself, unless it runs against the clock.
+        let shows_progress = self.program.is_empty() || self.duration.is_some();
+        let progress = if shows_progress { progress(self.duration) } else { ProgressBar::hidden() };
+        Ok(drain(session, self.duration, &progress).await)
+    }
+
+    fn warn_if_early(&self, session: &Session, is_command: bool) {
+        if session.is_paused() {
+            log::warn!("the target exited before the delay was over; shorten --delay");
+        } else if self.duration.is_some() && !is_command {
+            log::warn!(
+                "the target exited before the duration was over; the report covers the time \
+                 until then"
+            );
+        }
     }
 }
 
-async fn sample(
-    mut session: Session,
-    stop: impl Future<Output = ()>,
-    progress: Option<ProgressBar>,
-) -> Unnamed {
-    let progress = progress.unwrap_or_else(ProgressBar::hidden);
-    tokio::pin!(stop);
-    loop {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Signal,
+    Duration,
+    Exit,
+}
+
+async fn drain(session: &mut Session, time: Option<Duration>, progress: &ProgressBar) -> Ending {
+    let time_is_up = or_never(time.map(tokio::time::sleep));
+    tokio::pin!(time_is_up);
+    while !session.has_ended() {
         tokio::select! {
-            () = &mut stop => break,
+            () = &mut time_is_up => return Ending::Duration,
             () = session.due() => session.drain(),
         }
         progress.set_message(format!("{} samples", indicatif::HumanCount(session.samples())));
         progress.set_position(milliseconds(progress.elapsed()));
     }
-    progress.finish_and_clear();
-    session.finish()
+    Ending::Exit
+}
+
+/// Why a profile is not worth an earlier one.
+fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static str> {
+    /// What shells, `env` and the dynamic loader exit with, after a few samples of their own.
+    const COULD_NOT_START: [u8; 2] = [126, 127];
+    let is_brief = profile.totals.samples < MIN_SAMPLES;
+    if is_brief && failure.is_some_and(|status| COULD_NOT_START.contains(&status)) {
+        Some("the command could not start")
+    } else {
+        (profile.totals.samples == 0).then_some("the run took no samples")
+    }
 }
 
 /// Naming can wait long for a debuginfod server, so Ctrl-C ends it. No output has been begun yet.
@@ -114,7 +175,7 @@ async fn exit_if_interrupted(done: oneshot::Receiver<()>) -> Result<()> {
     const INTERRUPTED: i32 = 128 + libc::SIGINT;
     let interrupted = async {
         tokio::time::sleep(ECHO).await;
-        or_never(interruption().ok()).await;
+        or_never(request_to_end().ok()).await;
     };
     tokio::select! {
         _ = done => Ok(()),
@@ -125,15 +186,7 @@ async fn exit_if_interrupted(done: oneshot::Receiver<()>) -> Result<()> {
     }
 }
 
-fn warn_if_early(duration: Option<Duration>) {
-    if duration.is_some() {
-        log::warn!(
-            "the target exited before the duration was over; the report covers the time until then"
-        );
-    }
-}
-
-/// It draws on standard error, and only if that is a terminal.
+/// It draws on standard error, and only if that is a terminal. It clears itself when dropped.
 fn progress(duration: Option<Duration>) -> ProgressBar {
     let (bar, template) = match duration {
         Some(duration) => (

@@ -22,6 +22,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let destination = self.output.prepare()?;
-        destination.deliver(&self.input.load(&self.file)?)
+        let profile = self.input.load(&self.file, &destination.sink)?;
+        destination.deliver(&profile)
     }
 }

@@ -45,6 +45,10 @@ pub struct Options {
     /// Set no watchpoints; verdicts then rest on samples alone, which are weaker
     #[arg(long, help_heading = "Sampling")]
     no_watch: bool,
+
+    /// Judge aligned pairs of cache lines as one, for processors that prefetch the adjacent line
+    #[arg(long, help_heading = "Sampling")]
+    double_cl: bool,
 }
 
 impl Options {
@@ -59,7 +63,7 @@ impl Options {
             SourceName::Timer => Some(Source::Timer),
         };
         let rate = Rate { overhead: self.overhead, fixed_hz: self.frequency };
-        Ok(live::Options { target, source, rate, watch: !self.no_watch })
+        Ok(live::Options { target, source, rate, watch: !self.no_watch, in_pairs: self.double_cl })
     }
 }
 
@@ -70,14 +74,18 @@ fn overhead(text: &str) -> Result<f64, &'static str> {
 
 /// Seconds, or a number with a unit.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let time = delay(text).ok().filter(|it| !it.is_zero());
+    time.ok_or("expected a time above zero, such as 10, 2.5, 90s or 5m")
+}
+
+/// The same, but it may be zero.
+pub fn delay(text: &str) -> Result<Duration, &'static str> {
     const A_CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
-    parsed
-        .filter(|it| !it.is_zero() && *it <= A_CENTURY)
-        .ok_or("expected a time above zero, such as 10, 2.5, 90s or 5m")
+    parsed.filter(|it| *it <= A_CENTURY).ok_or("expected a time, such as 10, 2.5, 90s or 5m")
 }
 
 #[cfg(test)]

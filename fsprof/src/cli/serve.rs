@@ -52,7 +52,7 @@ impl Args {
     }
 
     async fn serve(&self, mut options: live::Options, listener: TcpListener) -> Result<()> {
-        let (interrupted, target_ended) = (interruption()?, options.target.ended_for_good());
+        let interrupted = interruption()?;
         let mut session = Session::start(&options)?;
         let board = Board::new(self.board_options(), session.run().clone());
         let address = listener.local_addr()?;
@@ -62,15 +62,14 @@ impl Args {
             &mut std::io::stderr(),
             format!("fsprof: serving http://{address}/metrics\n").as_bytes(),
         );
-        tokio::pin!(interrupted, target_ended);
+        tokio::pin!(interrupted);
         loop {
             options.target = tokio::select! {
                 () = &mut interrupted => break,
-                () = &mut target_ended => {
+                () = roll_windows(&mut session, &board, self.window) => {
                     log::warn!("the target has exited, so there is nothing to serve");
                     break;
                 }
-                () = roll_windows(&mut session, &board, self.window) => break,
                 successor = self.sampling.target.successor(&options.target) => successor,
             };
             log::warn!("the pod was made anew; profiling the new one");
@@ -96,7 +95,7 @@ async fn roll_windows(session: &mut Session, board: &Arc<Board>, window: Duratio
     let mut ends = interval_at(Instant::now() + window, window);
     ends.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut naming = JoinSet::new();
-    loop {
+    while !session.has_ended() {
         tokio::select! {
             () = session.due() => session.drain(),
             _ = ends.tick(), if naming.is_empty() => {

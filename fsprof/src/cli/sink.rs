@@ -9,27 +9,28 @@ use anyhow::{Result, anyhow};
 use rustix::fs::{Access, PROC_SUPER_MAGIC};
 use tempfile::NamedTempFile;
 
+use super::caller::Caller;
 use crate::render::terminal::Screen;
 
 pub enum Sink {
     Stdout,
     /// A FIFO, a device or an inherited descriptor, none of which can be replaced.
     Stream(File, PathBuf),
-    /// A regular file, which need not exist. Symbolic links have been followed.
-    File(PathBuf),
+    /// A regular file, and who gets it if it is new. Symbolic links have been followed.
+    File(PathBuf, Option<Caller>),
 }
 
 impl Sink {
     /// Fails if `path` cannot be written, and leaves nothing on disk. `None` and `-` stand for
     /// standard output.
-    pub fn open(path: Option<&Path>) -> Result<Self> {
+    pub fn open(path: Option<&Path>, owner: Option<Caller>) -> Result<Self> {
         match path.filter(|&path| path != "-") {
-            Some(path) => Self::at(path).map_err(|error| explain(path, &error)),
+            Some(path) => Self::at(path, owner).map_err(|error| explain(path, &error)),
             None => Ok(Self::Stdout),
         }
     }
 
-    fn at(path: &Path) -> io::Result<Self> {
+    fn at(path: &Path, owner: Option<Caller>) -> io::Result<Self> {
         // The kernel follows the links first, so that its checks for loops and planted links apply.
         let existing = match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -49,38 +50,67 @@ impl Sink {
             rustix::fs::access(&target, Access::WRITE_OK)?;
         }
         draft_beside(&target)?;
-        Ok(Self::File(target))
+        Ok(Self::File(target, owner))
+    }
+
+    /// `None` for standard output.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Stdout => None,
+            Self::Stream(_, path) | Self::File(path, _) => Some(path),
+        }
+    }
+
+    /// The file whose contents a write would replace, if it has any.
+    pub fn occupied(&self) -> Option<&Path> {
+        let Self::File(path, _) = self else { return None };
+        fs::metadata(path).is_ok_and(|file| file.len() > 0).then_some(path)
+    }
+
+    /// Whether a write would change this regular file, under whatever name.
+    pub fn overwrites(&self, file: &Metadata) -> bool {
+        let is_same = |own: Metadata| (own.dev(), own.ino()) == (file.dev(), file.ino());
+        file.is_file()
+            && match self.path() {
+                Some(path) => fs::metadata(path).is_ok_and(is_same),
+                None => is_stdout(file),
+            }
     }
 
     pub fn screen(&self) -> Screen {
         match self {
             Self::Stdout => Screen::of_stdout(),
-            Self::Stream(..) | Self::File(_) => Screen::PLAIN,
+            Self::Stream(..) | Self::File(..) => Screen::PLAIN,
         }
     }
 
-    pub fn write(self, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::Stdout => {
                 let mut stdout = io::stdout().lock();
                 let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
                 written.map_err(|error| explain(Path::new("standard output"), &error))
             }
-            Self::Stream(mut file, path) => {
-                file.write_all(bytes).map_err(|error| explain(&path, &error))
+            Self::Stream(file, path) => {
+                { file }.write_all(bytes).map_err(|error| explain(path, &error))
             }
-            Self::File(path) => replace(&path, bytes).map_err(|error| explain(&path, &error)),
+            Self::File(path, owner) => {
+                replace(path, *owner, bytes).map_err(|error| explain(path, &error))
+            }
         }
     }
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, owner: Option<Caller>, bytes: &[u8]) -> io::Result<()> {
     let draft = draft_beside(path)?;
     let mut file = draft.as_file();
     if let Ok(old) = fs::metadata(path) {
         // Only root may give a file away; for anyone else the new file is rightly theirs.
         let _ = fchown(file, Some(old.uid()), Some(old.gid()));
         file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+    } else if let Some(Caller { uid, gid }) = owner {
+        // Some file systems have no owners, and the report is worth more than its owner.
+        let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));
     }
     file.write_all(bytes)?;
     file.sync_all()?;
@@ -135,13 +165,13 @@ mod tests {
     use super::*;
 
     fn write(path: &Path, text: &str) {
-        Sink::open(Some(path)).unwrap().write(text.as_bytes()).unwrap();
+        Sink::open(Some(path), None).unwrap().write(text.as_bytes()).unwrap();
     }
 
     #[test]
     fn opening_leaves_no_trace() {
         let folder = tempfile::tempdir().unwrap();
-        let _sink = Sink::open(Some(&folder.path().join("new"))).unwrap();
+        let _sink = Sink::open(Some(&folder.path().join("new")), None).unwrap();
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }
 
@@ -197,7 +227,7 @@ mod tests {
             ("missing/", "the name of a file"),
             ("loop", "a path that you can write to"),
         ] {
-            let error = Sink::open(Some(&folder.path().join(name))).err().unwrap();
+            let error = Sink::open(Some(&folder.path().join(name)), None).err().unwrap();
             assert!(error.to_string().contains(cure), "{name}: {error}");
         }
     }

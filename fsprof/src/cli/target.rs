@@ -16,7 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Profile these processes, with their later threads and children
+    /// Profile these processes, with all their children, present and future
     #[arg(short, long, value_name = "PID", group = "target", help_heading = "Target")]
     #[arg(value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pid: Vec<u32>,

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::child::{Child, Streams};
 use super::ending::{interruption, or_never};
 use super::sink::Sink;
-use super::{output, sampling};
+use super::{caller, output, sampling};
 use crate::live::{self, Session, Target};
 use crate::profile::Profile;
 use crate::top::{Request, View};
@@ -36,6 +36,9 @@ pub struct Args {
     output: Option<PathBuf>,
 
     #[command(flatten)]
+    user: caller::Options,
+
+    #[command(flatten)]
     sampling: sampling::Options,
 
     /// Start this command, without input or output, and watch it; with no target, the whole machine
@@ -54,7 +57,7 @@ impl Args {
             "top needs a terminal; for a file or a pipe, use `fsprof --duration 10`"
         );
         if let Some(path) = &self.output {
-            let is_file = matches!(Sink::open(Some(path))?, Sink::File(_));
+            let is_file = matches!(Sink::open(Some(path), None)?, Sink::File(..));
             ensure!(is_file, "top saves only to a regular file; give -o the name of one");
         }
         crate::runtime::run(self.watch(&options))
@@ -62,16 +65,15 @@ impl Args {
 
     async fn watch(self, options: &live::Options) -> Result<ExitCode> {
         let stop = stop(self.duration)?;
-        let target_ended = options.target.ended();
         let mut session = Session::start(options)?;
-        let mut view = View::open(Box::new(move |it| save(it, self.output.as_deref())))?;
-        let mut child = Child::start(&self.program, Streams::None)?;
+        let mut view = View::open(Box::new(move |it| save(it, self.output.as_deref(), self.user)))?;
+        let mut child = Child::start(&self.program, Streams::None, self.user.caller())?;
         if let Some(child) = &child {
             session.follow(child.pid());
         }
         let ended = async {
             tokio::select! {
-                () = target_ended => {}
+                () = options.target.vanished() => {}
                 () = or_never(child.as_mut().map(Child::ended)) => {}
             }
         };
@@ -81,21 +83,20 @@ impl Args {
         };
         let closed = view.close();
         let failure = match child {
-            Some(child) => child.stop().await,
+            Some(child) => child.stop("top has quit").await,
             None => None,
         };
-        fed.and(closed).map(|()| failure.unwrap_or(ExitCode::SUCCESS))
+        fed.and(closed).map(|()| failure.map_or(ExitCode::SUCCESS, ExitCode::from))
     }
 }
 
 /// Catches, from now on, every signal that asks a program to end and would leave the terminal raw.
 fn stop(duration: Option<Duration>) -> Result<impl Future<Output = ()>> {
     let interrupted = interruption()?;
-    let (mut hangup, mut quit) = (signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
+    let mut quit = signal(SignalKind::quit())?;
     Ok(async move {
         tokio::select! {
             () = interrupted => {}
-            _ = hangup.recv() => {}
             _ = quit.recv() => {}
             () = or_never(duration.map(sleep)) => {}
         }
@@ -111,7 +112,7 @@ async fn feed(
     let (mut naming, mut began) = (JoinSet::new(), Instant::now());
     let refresh = sleep(REFRESH / 2);
     tokio::pin!(ended, refresh);
-    loop {
+    while !session.has_ended() {
         tokio::select! {
             () = &mut ended => break,
             () = session.due() => session.drain(),
@@ -139,10 +140,16 @@ async fn feed(
     Ok(())
 }
 
-fn save(profile: &Profile, path: Option<&Path>) -> Result<String> {
+fn save(profile: &Profile, path: Option<&Path>, user: caller::Options) -> Result<String> {
     let path = path.map_or_else(name_by_time, Path::to_path_buf);
     let name = path.display().to_string();
-    output::Options { output: Some(path), ..Default::default() }.prepare()?.deliver(profile)?;
+    let destination =
+        output::Options { output: Some(path), user, ..Default::default() }.prepare()?;
+    ensure!(
+        profile.totals.samples > 0 || destination.sink.occupied().is_none(),
+        "there are no samples, so {name} is left as it was"
+    );
+    destination.save(profile)?;
     Ok(name)
 }
 

@@ -17,10 +17,10 @@ pub fn possible_cpus() -> Result<u32> {
     count.try_into().context("too many CPUs")
 }
 
-/// The size by which lines are judged, and a note if the machine's are longer.
-pub fn line_size() -> (u16, Option<String>) {
+/// The size by which lines are judged, and a note if the machine's differ.
+pub fn line_size(in_pairs: bool) -> (u16, Option<String>) {
     let listed = first_number(&Path::new(CPUS).join("cpu0/cache/index0/coherency_line_size"));
-    crate::line_size::choose([listed, line_size_of_processor()])
+    crate::line_size::choose([listed, line_size_of_processor()], in_pairs)
 }
 
 /// On arm64, sysfs has only what the firmware says, which in a VM is often nothing.

@@ -39,8 +39,13 @@ pub fn open_events(cgroup: Option<&Cgroup>) -> Result<usize> {
 pub fn sample(source: Source) -> Result<Profile> {
     let target = Target::Processes(vec![std::process::id()]);
     let rate = Rate { overhead: 0.01, fixed_hz: None };
-    let mut session =
-        Session::start(&Options { target, source: Some(source), rate, watch: false })?;
+    let mut session = Session::start(&Options {
+        target,
+        source: Some(source),
+        rate,
+        watch: false,
+        in_pairs: false,
+    })?;
     let (start, counter) = (Instant::now(), AtomicU64::new(0));
     while session.samples() < SAMPLES_WANTED && start.elapsed() < PATIENCE {
         (0..200_000).for_each(|_| _ = black_box(&counter).fetch_add(1, Ordering::SeqCst));

@@ -6,6 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::space::{Change, FileId, Mapping};
 
@@ -31,11 +34,27 @@ pub fn describe(pid: u32) -> Vec<Change> {
     names.chain(mappings.map(|mapping| Change::Map { pid, mapping })).collect()
 }
 
-/// The processes that any of its threads has started. None on a kernel that does not list them.
-pub fn children(pid: u32) -> Vec<u32> {
-    let list = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
-    let lists: String = threads(pid).filter_map(list).collect();
-    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+/// Every process, with its parent.
+pub fn parents() -> impl Iterator<Item = (u32, u32)> {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let stats = processes.filter_map(|process| process.stat().ok());
+    stats.map(|stat| (stat.pid.cast_unsigned(), stat.ppid.cast_unsigned()))
+}
+
+pub fn name(pid: u32) -> Option<String> {
+    Some(procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat()).ok()?.comm)
+}
+
+/// Whether any of its threads has yet to end. The first thread's state does not tell.
+pub fn is_running(pid: u32) -> bool {
+    let Some(pid) = Pid::from_raw(pid.cast_signed()) else { return false };
+    match pidfd_open(pid, PidfdFlags::empty()) {
+        Ok(handle) => {
+            let mut exit = [PollFd::new(&handle, PollFlags::IN)];
+            poll(&mut exit, Some(&Timespec::default())) != Ok(1)
+        }
+        Err(error) => ![Errno::SRCH, Errno::INVAL, Errno::NOENT].contains(&error),
+    }
 }
 
 fn threads(pid: u32) -> impl Iterator<Item = u32> {

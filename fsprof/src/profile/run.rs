@@ -197,4 +197,8 @@ impl Totals {
     pub fn dropped(&self) -> u64 {
         self.dropped_samples().fold(0, |sum, (_, count)| sum.saturating_add(count))
     }
+
+    pub fn share_dropped(&self) -> f64 {
+        crate::number::ratio(self.dropped(), self.samples.saturating_add(self.dropped()))
+    }
 }

@@ -43,9 +43,10 @@ const NO_MEMORY_SAMPLES: &str = "it has no memory samples; record some with `per
      or profile without a PMU with `sudo fsprof -- COMMAND`";
 
 /// `head` is what has already been read from `file`. Binaries are looked for in `symfs` first.
-pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>) -> Result<Profile> {
+pub fn read(head: Vec<u8>, file: File, symfs: Option<Root>, in_pairs: bool) -> Result<Profile> {
     let mut reader = Reader::open(head, file)?;
-    let (line_size, note_on_lines) = line_size::choose([reader.interpreter.machine.line_size]);
+    let (line_size, note_on_lines) =
+        line_size::choose([reader.interpreter.machine.line_size], in_pairs);
     let (mut tally, duration) = count(&mut reader, line_size, symfs)?;
     let Reader { interpreter: recording, flaw, .. } = reader;
 

@@ -14,6 +14,7 @@ mod lookup;
 pub mod saved;
 mod schema_1;
 pub mod spelling;
+mod stake;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,8 @@ pub use self::finding::{Finding, Subject};
 pub use self::instructions::{HotFunction, Instruction};
 pub use self::labels::Labels;
 pub use self::lookup::Code;
-pub use self::status::{Doubt, LEAST_UNJUDGED, Status};
+pub use self::stake::{LEAST_UNJUDGED, Stake};
+pub use self::status::{Doubt, MIN_SAMPLES, Status};
 pub use self::usage::Usage;
 use crate::profile::{Line, Profile};
 
@@ -48,10 +50,10 @@ pub struct Report<'a> {
     pub top: Option<usize>,
     /// The lines that are not contended, if the filter asks for them; the costliest first.
     pub other_lines: Vec<&'a Line>,
-    /// What fixing all false sharing would save, if there is any. [`Filter::top`] does not limit it.
-    pub saving: Option<f64>,
-    /// The share of the run that may hide a further saving, since it could not be judged.
-    pub unjudged: f64,
+    /// What fixing all false sharing would save.
+    pub saving: Stake,
+    /// What contention of any kind costs.
+    pub cost: Stake,
 }
 
 impl<'a> Report<'a> {
@@ -62,9 +64,8 @@ impl<'a> Report<'a> {
         let mut findings: Vec<_> =
             profile.problems.iter().map(|problem| Finding::new(profile, problem)).collect();
         findings.retain(|finding| filter.keeps(&finding.lines, finding.cost.unwrap_or(0.0)));
-        let unjudged = status::unjudged(profile, &findings, filter.mode);
-        let savings = findings.iter().filter_map(|finding| Some(finding.saving?.estimate));
-        let saving = savings.reduce(|sum, saving| (sum + saving).min(1.0));
+        let saving = Stake::saving(profile, &findings, filter.mode);
+        let cost = Stake::cost(profile, &findings, filter.mode);
         findings.truncate(filter.top.unwrap_or(usize::MAX));
 
         Self {
@@ -76,7 +77,7 @@ impl<'a> Report<'a> {
             findings,
             other_lines: if filter.all { other_lines(profile, filter) } else { Vec::new() },
             saving,
-            unjudged,
+            cost,
         }
     }
 }

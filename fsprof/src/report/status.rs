@@ -4,17 +4,12 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Finding, Mode};
-use crate::number::ratio;
-use crate::profile::{Basis, Profile, Totals, Unjudged, Verdict};
+use crate::profile::{Profile, Unjudged};
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
-const MIN_SAMPLES: u64 = 100;
+pub const MIN_SAMPLES: u64 = 100;
 /// The share of a run that may go unseen, for any one reason, in a run that is called clean.
 const MAX_UNSEEN: f64 = 0.25;
-
-/// Every run has a few samples that cannot be judged. Below this share they go unmentioned.
-pub const LEAST_UNJUDGED: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -35,32 +30,6 @@ impl Status {
     }
 }
 
-/// The share of the run that may be lost to false sharing, and is in no saving.
-pub(super) fn unjudged(profile: &Profile, findings: &[Finding], mode: Option<Mode>) -> f64 {
-    let Unjudged { lines, without_address, kernel } = profile.totals.unjudged;
-    let unseen = match mode {
-        None => lines + without_address,
-        Some(Mode::User) => (lines + without_address - kernel).max(0.0),
-        Some(Mode::Kernel) => kernel,
-    };
-    let by_samples = |finding: &Finding| ratio(finding.samples, profile.totals.samples);
-    let at_stake = |finding: &Finding| match finding.cost {
-        _ if finding.verdict == Verdict::TrueSharing => 0.0,
-        // Hardware gives stores no latency, so only their samples say how much they matter.
-        None => by_samples(finding),
-        _ if profile.run.reports_transfers() && !finding.basis.contains(&Basis::Transfers) => {
-            by_samples(finding)
-        }
-        Some(cost) if finding.verdict == Verdict::Unclear => cost,
-        Some(_) => 0.0,
-    };
-    (unseen + findings.iter().map(at_stake).sum::<f64>() + dropped(&profile.totals)).min(1.0)
-}
-
-fn dropped(totals: &Totals) -> f64 {
-    ratio(totals.dropped(), totals.samples.saturating_add(totals.dropped()))
-}
-
 /// A reason why contention may have been missed. It displays as sentences with cause and cure.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
@@ -78,7 +47,7 @@ impl Doubt {
     pub(super) fn all(profile: &Profile) -> Vec<Self> {
         let totals = &profile.totals;
         let Unjudged { lines: undecided, without_address: unexplained, .. } = totals.unjudged;
-        let dropped = dropped(totals);
+        let dropped = totals.share_dropped();
         let too_few = totals.samples < MIN_SAMPLES;
         [
             too_few.then_some(Self::TooFewSamples(totals.samples)),

@@ -67,7 +67,7 @@ fn an_object_with_both_kinds_of_line_is_mixed() {
 #[test]
 fn what_is_unclear_or_only_stored_to_is_unjudged() {
     let unjudged = |profile: &Profile, mode| {
-        fixture::report(profile, &Filter { mode, ..Filter::default() }).unjudged
+        fixture::report(profile, &Filter { mode, ..Filter::default() }).saving.unjudged
     };
     let mut profile = two_problems();
     assert!(unjudged(&profile, None) <= 0.0);
@@ -113,7 +113,7 @@ fn filters_select_findings() {
 #[test]
 fn top_does_not_hide_savings_from_the_gate() {
     let profile = two_problems();
-    let saving = |top| fixture::report(&profile, &Filter { top, ..Filter::default() }).saving;
+    let saving = |top| fixture::report(&profile, &Filter { top, ..Filter::default() }).saving.found;
     assert_eq!(saving(Some(1)), saving(None));
 }
 

@@ -57,6 +57,18 @@ impl Session {
         }
     }
 
+    /// Whether the target was given by pids, and those processes and all below them have ended.
+    pub fn has_ended(&mut self) -> bool {
+        while self.ends_with_members && !self.members.any_runs() {
+            // The last may have forked since the last drain.
+            self.take_in();
+            if self.members.running().is_empty() {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Measures what no sample shows, less and less often.
     fn look_around(&mut self) {
         let (now, (due, pause)) = (Instant::now(), self.next_look);
@@ -101,13 +113,13 @@ impl Session {
         }
         let newly_sampled = self.tally.roster.all_sampled().iter().skip(self.residents.noticed());
         self.residents.notice(newly_sampled.map(|thread| (thread.pid, thread.tid)));
+        self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
         if let Some(sampler) = &mut self.sampler {
             sampler.adjust(&self.bpf);
             // At a high rate, a ledger holds less than a second.
             let ledger_lasts = Duration::from_secs(1) * self.bpf.ledgers.capacity()
                 / (sampler.bpf_rate_hz().max(1) * 24);
-            let lasts = ledger_lasts.min(sampler.lasts());
-            self.interval = (self.interval * 2).min(LONGEST_INTERVAL).min(lasts);
+            self.interval = self.interval.min(ledger_lasts).min(sampler.lasts());
         }
         self.last_drain = Instant::now();
     }
@@ -129,16 +141,19 @@ impl Session {
         bytes += self
             .bpf
             .read_snapshots(|it| waiting.push((it.time_ns, Arrival::Snapshot(Box::new(it)))));
+        let mut lost_news = false;
         bytes += self.sideband.read(|news| match news {
             News::Change { time_ns, change } => waiting.push((time_ns, Arrival::Change(change))),
             News::Lost(loss, count) => {
                 tally.lose(loss, count);
-                if loss == Loss::Sideband {
-                    members.doubt_all();
-                    waiting.push((perf::now_ns(), Arrival::Gap));
-                }
+                lost_news |= loss == Loss::Sideband;
             }
         });
+        if lost_news {
+            members.doubt_all();
+            members.recount();
+            waiting.push((perf::now_ns(), Arrival::Gap));
+        }
         for (loss, count) in self.bpf.ledgers.new_losses() {
             tally.lose(loss, count);
         }

@@ -3,6 +3,7 @@
 //! The kernel says nothing when an event's CPU goes offline or its cgroup is removed. The event
 //! just never counts again, even if the CPU comes back or the cgroup is made anew.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,6 +14,8 @@ use crate::cgroup::Cgroup;
 use crate::live::machine;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// With more targets than this, looks become rarer in proportion.
+const TARGETS_PER_LOOK: usize = 32;
 
 /// The inodes of what events are opened on. A directory that is made anew gets another.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -48,21 +51,17 @@ pub struct Footing {
 
 impl Footing {
     /// Call this before opening the events, so that no change can slip in between.
-    pub fn new(cgroup: Option<Cgroup>, listed: Option<&[u32]>) -> Self {
+    pub fn new(cgroup: Option<Cgroup>, follows_processes: bool) -> Self {
         Self {
             ground: Ground::under(cgroup.as_ref()).unwrap_or_default(),
             cgroup,
-            moves: listed.and_then(Moves::of),
+            moves: follows_processes.then(Moves::new).flatten(),
             looked: Instant::now(),
             blind_since: None,
             stoppage: None,
             gaps: 0,
             blind: Duration::ZERO,
         }
-    }
-
-    pub fn follow(&mut self, pid: u32) {
-        self.moves.iter_mut().for_each(|moves| moves.follow(pid));
     }
 
     pub fn cgroup(&self) -> Option<&Cgroup> {
@@ -75,13 +74,14 @@ impl Footing {
     }
 
     /// Whether the events must be opened anew. If so, [`Self::reopened`] is told how that went.
-    pub fn has_shifted(&mut self, targets: impl Iterator<Item = u32>) -> bool {
-        if self.looked.elapsed() < LOOK_EVERY {
+    pub fn has_shifted(&mut self, targets: &BTreeSet<u32>) -> bool {
+        let looks = u32::try_from(targets.len() / TARGETS_PER_LOOK + 1).unwrap_or(u32::MAX);
+        if self.looked.elapsed() < LOOK_EVERY * looks {
             return false;
         }
         let last_look = std::mem::replace(&mut self.looked, Instant::now());
-        if let (Some(moves), Some(cgroup)) = (&mut self.moves, &self.cgroup)
-            && moves.any_left(cgroup)
+        if let (Some(moves), Some(cgroup)) = (&self.moves, &self.cgroup)
+            && moves.any_left(cgroup, targets)
         {
             self.cgroup = moves.enclosing(targets);
         }

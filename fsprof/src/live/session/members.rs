@@ -1,8 +1,10 @@
 //! Which processes are targets, as they fork, exec and end.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashSet;
 
-use crate::live::procfs;
+use crate::live::{Tree, procfs};
 use crate::space::{Change, Spaces};
 use crate::tally::Tally;
 
@@ -10,6 +12,10 @@ use crate::tally::Tally;
 pub struct Members {
     /// `None` if all are.
     targets: Option<FxHashSet<u32>>,
+    /// Those that are not known to have ended. Empty if all processes are targets.
+    running: BTreeSet<u32>,
+    /// The children that fsprof had before it started any.
+    strangers: Vec<u32>,
     /// Those whose state the tally has in full.
     described: FxHashSet<u32>,
     /// Those that were described before news was lost.
@@ -23,6 +29,8 @@ impl Members {
     pub fn new(listed: Option<&[u32]>) -> Self {
         Self {
             targets: listed.map(|pids| pids.iter().copied().collect()),
+            running: listed.into_iter().flatten().copied().collect(),
+            strangers: listed.map(|_| Tree::read().own_children()).unwrap_or_default(),
             described: FxHashSet::default(),
             doubted: FxHashSet::default(),
             own_pid: std::process::id(),
@@ -31,12 +39,34 @@ impl Members {
     }
 
     pub fn add(&mut self, pid: u32) {
-        self.targets.iter_mut().for_each(|targets| _ = targets.insert(pid));
+        if let Some(targets) = &mut self.targets {
+            targets.insert(pid);
+            self.running.insert(pid);
+        }
     }
 
-    /// The targets, some of which may have ended. None, if all processes are targets.
-    pub fn listed(&self) -> impl Iterator<Item = u32> {
-        self.targets.iter().flatten().copied()
+    pub fn running(&self) -> &BTreeSet<u32> {
+        &self.running
+    }
+
+    /// Asks the kernel, since news of an exit can be lost.
+    pub fn any_runs(&mut self) -> bool {
+        while self.running.first().is_some_and(|&pid| !procfs::is_running(pid)) {
+            self.running.pop_first();
+        }
+        !self.running.is_empty()
+    }
+
+    /// Finds the targets whose births or ends went unannounced. A command's orphans are fsprof's.
+    pub fn recount(&mut self) {
+        if self.targets.is_none() {
+            return;
+        }
+        let roots = self.running.iter().copied().chain([self.own_pid]);
+        for pid in Tree::read().below(roots, &self.strangers) {
+            self.add(pid);
+        }
+        self.running.retain(|&pid| procfs::is_running(pid));
     }
 
     /// Whether the process is a target. If so, the tally now knows it.
@@ -60,8 +90,13 @@ impl Members {
                 true
             }
             Change::Exec { .. } => false,
-            // Even a process that is in doubt is over when it ends.
-            Change::Exit { pid, .. } => tally.spaces.knows(pid),
+            Change::Exit { pid, tid } => {
+                if pid == tid && self.running.contains(&pid) && !procfs::is_running(pid) {
+                    self.running.remove(&pid);
+                }
+                // Even a process that is in doubt is over when it ends.
+                tally.spaces.knows(pid)
+            }
             Change::Map { pid, .. } | Change::Fork { pid, .. } | Change::Name { pid, .. } => {
                 self.described.contains(&pid)
             }
@@ -97,6 +132,7 @@ impl Members {
         } else {
             // The pid may once have been a target's.
             self.targets.iter_mut().for_each(|targets| _ = targets.remove(&pid));
+            self.running.remove(&pid);
             self.described.remove(&pid);
         }
         is_target

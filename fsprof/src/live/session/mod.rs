@@ -24,7 +24,7 @@ use super::scope::{self, Scope};
 use super::sideband::Sideband;
 use super::sleepers::Sleepers;
 use super::source::{self, Rate, Sampler};
-use super::target::Target;
+use super::target::{self, Target};
 use super::watch::Watcher;
 use crate::analysis;
 use crate::container::Residents;
@@ -43,12 +43,15 @@ pub struct Options {
     pub source: Option<Source>,
     pub rate: Rate,
     pub watch: bool,
+    /// Whether aligned pairs of lines are judged as one.
+    pub in_pairs: bool,
 }
 
 /// Everything that it has put into the kernel goes when it is dropped, or when fsprof dies.
 pub struct Session {
     /// `None` once sampling has stopped.
     sampler: Option<Box<dyn Sampler>>,
+    is_paused: bool,
     watcher: Option<Watcher>,
     /// The hardware sources measure latencies by themselves.
     stopwatch: Option<Stopwatch>,
@@ -62,6 +65,7 @@ pub struct Session {
     bpf: Bpf,
     recipes: Recipes,
     members: Members,
+    ends_with_members: bool,
     residents: Residents,
     tally: Tally,
     run: Run,
@@ -79,22 +83,22 @@ pub struct Session {
 impl Session {
     pub fn start(options: &Options) -> Result<Self> {
         let note_on_hidden = options.target.check_visible()?;
-        // Those that start once fsprof listens are followed.
-        let note_on_children = options.target.note_on_children();
         let (footing, scope, sideband) = listen(&options.target)?;
         let (mut sampler, fallback_reason) = source::open(options.source, &scope, options.rate)?;
-        let (line_size, note_on_lines) = machine::line_size();
+        let (line_size, note_on_lines) = machine::line_size(options.in_pairs);
         let mut run = Run { fallback_reason, line_size, cpus: scope.topology(), ..Run::default() };
         run.emulated = machine::is_emulated();
         sampler.describe(&mut run);
         let mut notes = sampler.notes();
-        notes.extend([note_on_children, note_on_hidden, note_on_lines].into_iter().flatten());
+        notes.extend([note_on_hidden, note_on_lines].into_iter().flatten());
         notes.extend(run.emulated.then(|| EMULATED.into()));
         // A slot is about one period, so that two busy CPUs are both sampled in most.
         let slot_ns = (750_000_000 / u64::from(sampler.rate_hz().max(1)))
             .next_power_of_two()
             .max(SHORTEST_SLOT_NS);
-        let listed = options.target.listed();
+        // Those that start once fsprof listens are announced.
+        let listed = options.target.listed().map(target::with_descendants);
+        let listed = listed.as_deref();
         let sizes = Sizes::new(scope.cpus.len(), sampler.bpf_rate_hz());
         let mut bpf =
             Bpf::load(sizes, slot_ns.ilog2(), listed.map(|pids| (pids, sideband.since_ns())))?;
@@ -105,13 +109,14 @@ impl Session {
         let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
         tally.apply(Change::Map { pid: KERNEL_PID, mapping: kernel_mapping() });
         let mut members = Members::new(listed);
-        for &pid in listed.unwrap_or_default() {
+        for &pid in options.target.listed().unwrap_or_default() {
             members.meet(pid, &mut tally);
         }
         let stopwatch = (run.source == Source::Timer).then(Stopwatch::new);
         sampler.start(&mut bpf, &sideband)?;
         Ok(Self {
             sampler: Some(sampler),
+            is_paused: false,
             // The hardware sources see stores by themselves.
             watcher: (options.watch && run.source == Source::Timer)
                 .then(|| Watcher::new(options.rate.overhead)),
@@ -126,6 +131,7 @@ impl Session {
             bpf,
             recipes: Recipes::default(),
             members,
+            ends_with_members: matches!(options.target, Target::Processes(_)),
             tally,
             run,
             notes,
@@ -141,7 +147,23 @@ impl Session {
     /// Makes a target of the command that fsprof has just started.
     pub fn follow(&mut self, child: u32) {
         self.members.add(child);
-        self.footing.follow(child);
+    }
+
+    /// Stops sampling, but goes on following the target.
+    pub fn pause(&mut self) {
+        self.stop_sampling();
+        self.is_paused = true;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// Samples again, in a new window.
+    pub fn resume(&mut self) -> Result<()> {
+        drop(self.roll());
+        (self.is_paused, self.interval) = (false, FIRST_INTERVAL);
+        self.restart_sampling()
     }
 
     /// The source, the rate and the CPUs.
@@ -203,7 +225,7 @@ impl Session {
 /// Starts to gather news of the target, on the narrowest scope that the kernel accepts.
 fn listen(target: &Target) -> Result<(Footing, Scope, Sideband)> {
     let attempt = |cgroup| {
-        let footing = Footing::new(cgroup, target.listed());
+        let footing = Footing::new(cgroup, target.listed().is_some());
         let scope = Scope::new(footing.cgroup())?;
         anyhow::Ok(Sideband::open(&scope).map(|sideband| (footing, scope, sideband)))
     };

@@ -1,36 +1,25 @@
-//! Notices when a process that the user named leaves the cgroup that events are opened on.
+//! Notices when a target process leaves the cgroup that events are opened on.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use crate::cgroup::{Cgroup, Hierarchy};
 use crate::live::procfs;
 
-pub struct Moves {
-    hierarchy: Hierarchy,
-    /// Their threads and children are too many to look up several times a second.
-    named: Vec<u32>,
-}
+pub struct Moves(Hierarchy);
 
 impl Moves {
-    pub fn of(named: &[u32]) -> Option<Self> {
-        Some(Self { hierarchy: Hierarchy::find().ok()?, named: named.into() })
+    pub fn new() -> Option<Self> {
+        Hierarchy::find().ok().map(Self)
     }
 
-    pub fn follow(&mut self, pid: u32) {
-        self.named.push(pid);
-    }
-
-    pub fn any_left(&mut self, cgroup: &Cgroup) -> bool {
-        self.named.retain(|pid| Path::new(&format!("/proc/{pid}")).exists());
+    pub fn any_left(&self, cgroup: &Cgroup, pids: &BTreeSet<u32>) -> bool {
         let is_outside = |now: Cgroup| !now.directory().starts_with(cgroup.directory());
         // cgroup v1 shows a process that is exiting as in the root.
-        let has_left =
-            |&pid: &u32| self.hierarchy.of(pid).is_ok_and(is_outside) && procfs::is_alive(pid);
-        self.named.iter().any(has_left)
+        pids.iter().any(|&pid| self.0.of(pid).is_ok_and(is_outside) && procfs::is_alive(pid))
     }
 
     /// The narrowest cgroup that now holds these processes, unless that is the whole machine.
-    pub fn enclosing(&self, pids: impl Iterator<Item = u32>) -> Option<Cgroup> {
-        self.hierarchy.enclosing(pids.filter(|&pid| procfs::is_alive(pid)))
+    pub fn enclosing(&self, pids: &BTreeSet<u32>) -> Option<Cgroup> {
+        self.0.enclosing(pids.iter().copied().filter(|&pid| procfs::is_alive(pid)))
     }
 }

@@ -17,7 +17,7 @@ impl Session {
     }
 
     pub(super) fn keep_footing(&mut self) {
-        if self.footing.has_shifted(self.members.listed()) {
+        if self.footing.has_shifted(self.members.running()) {
             let outcome = self.reopen();
             log::debug!("reopened the events: {outcome:?}");
             self.footing.reopened(outcome);
@@ -33,15 +33,23 @@ impl Session {
         self.bpf.ledgers.share_among(&self.scope.cpus);
         self.sideband.reopen(&self.scope).map_err(scope::explain)?;
         self.waiting.push((crate::perf::now_ns(), Arrival::Gap));
-        let rate = Rate { fixed_hz: self.run.frequency_hz, ..self.rate };
-        let (mut sampler, _) = source::open(Some(self.run.source), &self.scope, rate)?;
-        sampler.start(&mut self.bpf, &self.sideband)?;
-        self.sampler = Some(sampler);
+        self.members.recount();
+        if !self.is_paused {
+            self.restart_sampling()?;
+        }
 
         let cpus = &mut self.run.cpus;
         cpus.extend(self.scope.topology());
         cpus.sort_by_key(|cpu| cpu.id);
         cpus.dedup_by_key(|cpu| cpu.id);
+        Ok(())
+    }
+
+    pub(super) fn restart_sampling(&mut self) -> Result<()> {
+        let rate = Rate { fixed_hz: self.run.frequency_hz, ..self.rate };
+        let (mut sampler, _) = source::open(Some(self.run.source), &self.scope, rate)?;
+        sampler.start(&mut self.bpf, &self.sideband)?;
+        self.sampler = Some(sampler);
         Ok(())
     }
 

@@ -72,7 +72,7 @@ pub fn report(report: &Report) -> askama::Result<String> {
 
 fn headline(report: &Report) -> String {
     let found = counted(report.findings.len() + report.hidden, "finding");
-    match (report.status, report.saving) {
+    match (report.status, report.saving.found) {
         (Status::Clean, _) => match no_findings(report) {
             (heading, None) => heading.into(),
             (heading, Some(more)) => format!("{heading}. {more}"),

@@ -38,7 +38,7 @@ impl<'a> Document<'a> {
             doubts: (report.doubts.iter())
                 .map(|doubt| Doubt { reason: doubt.name(), message: doubt.to_string() })
                 .collect(),
-            unjudged: report.unjudged,
+            unjudged: report.saving.unjudged,
             asleep_on_locks: profile.totals.asleep_on_locks,
             duration_s: profile.seconds(),
             line_size: profile.run.line_size,

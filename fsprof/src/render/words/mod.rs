@@ -11,7 +11,7 @@ pub use self::finding::{
     abridge, cost, distinct_lines, explanation, member_names, other_lines, processes, subject, win,
 };
 pub use self::line::{FIGURES, bytes, counter_facts, figures, line_facts};
-pub use self::run::{no_findings, run_facts, sleep};
+pub use self::run::{no_findings, run_facts, sleep, summary};
 use crate::render::shorten::file_name;
 use crate::report::Code;
 

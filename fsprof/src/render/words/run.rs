@@ -1,9 +1,9 @@
 //! What is said of a run as a whole.
 
-use super::{count, counted, percent};
+use super::{cost, count, counted, percent, subject};
 use crate::number::ratio;
 use crate::profile::{Loss, Profile};
-use crate::report::{LEAST_UNJUDGED, Report};
+use crate::report::{Finding, LEAST_UNJUDGED, Report, Status};
 
 /// How long the run was, its source, and what became of its samples.
 pub fn run_facts(profile: &Profile) -> Vec<String> {
@@ -33,13 +33,33 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
     extent.into_iter().chain([source, samples]).chain(news).chain(recipes).collect()
 }
 
+/// A few lines that stand for a report which went to a file.
+pub fn summary(report: &Report) -> Vec<String> {
+    const MOST_FINDINGS: usize = 3;
+    let profile = report.profile;
+    let row = |(index, it): (usize, &Finding)| {
+        let (verdict, cost) = (it.verdict.label(), cost(profile, it.cost));
+        format!("#{} {verdict}, {cost}: {}", index + 1, subject(&it.subject))
+    };
+    let outcome = match report.status {
+        Status::Contended => counted(report.findings.len() + report.hidden, "finding"),
+        Status::Clean => no_findings(report).0.to_lowercase(),
+        Status::Inconclusive => "could not tell whether anything is contended".into(),
+    };
+    let mut lines = vec![format!("{}: {outcome}", counted(profile.totals.samples, "sample"))];
+    lines.extend(report.findings.iter().take(MOST_FINDINGS).enumerate().map(row));
+    lines.extend(no_findings(report).1.filter(|_| report.status == Status::Clean));
+    lines.extend(report.doubts.iter().map(ToString::to_string));
+    lines
+}
+
 /// The heading of a clean run, and what qualifies it.
 pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
     match sleep(report.profile) {
         Some(sleep) => ("No cache line costs much", Some(sleep)),
-        None if report.unjudged >= LEAST_UNJUDGED => (
+        None if report.saving.unjudged >= LEAST_UNJUDGED => (
             "No contention was found",
-            Some(format!("{} of the run could not be judged.", percent(report.unjudged))),
+            Some(format!("{} of the run could not be judged.", percent(report.saving.unjudged))),
         ),
         None => ("Nothing is contended", None),
     }
