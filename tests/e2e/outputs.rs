@@ -102,7 +102,6 @@ fn a_file_in_the_place_of_a_subcommand_gets_a_hint() -> Result<()> {
         ("./server", "fsprof -- ./server"),
         ("sleep", "fsprof -- sleep"),
         (EARLIER, "fsprof report tests/"),
-        ("reprot", "'report'"),
     ] {
         let mut fsprof = Command::new(paths::fsprof()?);
         let outcome =

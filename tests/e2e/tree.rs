@@ -94,7 +94,7 @@ fn a_child_that_moves_to_another_cgroup_alone_is_followed() -> Result<()> {
 
 #[test]
 fn nothing_is_sampled_during_the_delay() -> Result<()> {
-    let sandbox = need!(Sandbox::new());
+    let sandbox = need!(Sandbox::with_two_cpus());
     let script = "touch began; while :; do :; done";
     let mut fsprof = sandbox.fsprof()?;
     let fsprof = fsprof.args(JSON).args(["--delay", "1h", "--", "sh", "-c", script]).start()?;

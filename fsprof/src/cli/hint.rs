@@ -3,28 +3,27 @@
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
+use rustix::fs::{Access, access};
 
 use crate::render::terminal::safe;
 
-/// Adds a tip if the word names a program or another file.
 pub fn add(mut error: Error) -> Error {
-    let word = match error.kind() {
-        ErrorKind::InvalidSubcommand => error.get(ContextKind::InvalidSubcommand),
-        _ => None,
-    };
-    let Some(tip) = word.and_then(|word| tip(&word.to_string())) else { return error };
-    error.remove(ContextKind::SuggestedSubcommand);
-    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let word = context(ContextKind::InvalidArg);
+    let is_stray = error.kind() == ErrorKind::UnknownArgument
+        && !word.starts_with('-')
+        && context(ContextKind::Usage).contains("COMMAND");
+    if is_stray {
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip(&word).into()]));
+    }
     error
 }
 
-fn tip(word: &str) -> Option<String> {
-    let (is_program, shown) = (which::which(word).is_ok(), safe(word));
-    if !is_program && Path::new(word).is_file() && which::which(format!("./{word}")).is_err() {
-        Some(format!("to show a saved profile or a recording, use 'fsprof report {shown}'"))
-    } else if is_program || word.contains('/') || Path::new(word).is_file() {
-        Some(format!("to profile a command, put '--' before it: 'fsprof -- {shown}'"))
+fn tip(word: &str) -> String {
+    let shown = safe(word);
+    if Path::new(word).is_file() && access(word, Access::EXEC_OK).is_err() {
+        format!("to show a saved profile or a recording, use 'fsprof report {shown}'")
     } else {
-        None
+        format!("to profile a command, put '--' before it: 'fsprof -- {shown}'")
     }
 }
