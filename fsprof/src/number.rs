@@ -4,6 +4,8 @@ use anyhow::{Result, ensure};
 
 /// The most that Linux supports.
 pub const MAX_CPUS: u32 = 8192;
+/// In standard deviations: an interval holds the truth 9 times in 10.
+pub const CONFIDENCE: f64 = 1.645;
 
 #[expect(clippy::cast_precision_loss, reason = "no statistic needs more than 52 bits")]
 pub fn real(count: u64) -> f64 {

@@ -31,12 +31,10 @@ pub use self::problems::{Earlier, adopt, judge};
 use self::proof::Proof;
 use self::replay::Trace;
 use crate::image::Image;
-use crate::number::{ratio, whole};
+use crate::number::{CONFIDENCE, ratio, whole};
 use crate::profile::{Basis, Interval, Profile, Run, Totals, Verdict};
 use crate::tally::{AccessCount, AccessKey, LineCount, LineKey, Tally, Watched};
 
-/// In standard deviations: an interval holds the truth 9 times in 10.
-const CONFIDENCE: f64 = 1.645;
 /// A profile holds this many contended lines, and as many others.
 const MOST_LINES: usize = 1000;
 /// `perf c2c` lists each line that has this share of the transfers, so a profile holds them too.

@@ -92,16 +92,19 @@ impl Pools {
 
     /// The best known of a line's pools, among those that were sampled on it or on its like.
     pub fn typical(&self, line: usize) -> Option<&Pool> {
-        let pools = self.of_line[line].iter().map(|it| &self.all[it.0]);
-        pools.max_by(|a, b| a.sightings.total_cmp(&b.sightings))
+        Some(self.typical_use(line)?.0)
+    }
+
+    fn typical_use(&self, line: usize) -> Option<(&Pool, Use)> {
+        let pools = self.of_line[line].iter().map(|&(id, used)| (&self.all[id], used));
+        pools.max_by(|a, b| a.0.sightings.total_cmp(&b.0.sightings))
     }
 
     /// How many lines its code reaches between two visits to a line. A hot line among cold ones has
     /// its turn sooner than they do.
     pub fn reuse_distance(&self, line: usize) -> f64 {
-        let pools = self.of_line[line].iter().map(|&(id, used)| (&self.all[id], used.sightings));
-        let best = pools.max_by(|a, b| a.0.sightings.total_cmp(&b.0.sightings));
-        best.map_or(1.0, |(pool, sightings)| pool.spread.min(pool.chance(sightings).recip()))
+        let typical = self.typical_use(line);
+        typical.map_or(1.0, |(pool, used)| pool.spread.min(pool.chance(used.sightings).recip()))
     }
 
     /// The weight that a line has in truth. One that was sampled once may be one of a million.

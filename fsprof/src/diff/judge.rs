@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use crate::number::{ratio, real};
+use crate::number::{CONFIDENCE, ratio, real};
 use crate::profile::{Interval, Line};
 use crate::report::{Doubt, Finding, Report};
 
 /// A run that has none of something can still have been due so many samples, once in 20.
 const MISSED_BY_CHANCE: u64 = 3;
-/// In standard deviations, as for the interval of a cost.
-const CONFIDENCE: f64 = 1.645;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
