@@ -1,10 +1,10 @@
-//! The counters that `perf c2c` keeps, and the set of them that one sample adds to.
+//! The counters that `perf c2c` keeps, three that it lacks, and the set that one sample adds to.
 
 use bytemuck::{Pod, Zeroable};
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
-        /// One of `perf c2c`'s counters.
+        /// A kind of sample that is counted.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Counter { $($variant,)* }
 
@@ -50,7 +50,20 @@ counters! {
     StoreNoLevel "st_na",
     Unparsed "noparse",
     Unmapped "nomap",
+    // A load with HITM that is in none of perf's columns of transfers.
+    OtherHitm "ld_other_hitm",
+    // A store that took the line from another core.
+    StoreHitm "st_hitm",
+    // A store that missed L1, is no `st_l1miss`, and does not tell who had the line.
+    StoreOtherMiss "st_other_miss",
 }
+
+impl Counter {
+    /// The stores that missed, and may have taken their line from another core unseen.
+    pub const STORE_MISSES: [Self; 2] = [Self::StoreL1Miss, Self::StoreOtherMiss];
+}
+
+const _: () = assert!(Counter::ALL.len() <= u32::BITS as usize);
 
 /// The counters that one sample adds to.
 #[repr(transparent)]
@@ -73,6 +86,17 @@ impl Class {
     #[must_use]
     pub const fn has(self, counter: Counter) -> bool {
         self.0 >> counter as u32 & 1 != 0
+    }
+
+    /// Whether the hardware saw the access take its line from another core.
+    #[must_use]
+    pub fn is_transfer(self) -> bool {
+        use Counter::{LocalHitm, LocalPeer, OtherHitm, RemoteHitm, RemotePeer, StoreHitm};
+        self.has_any([LocalHitm, RemoteHitm, LocalPeer, RemotePeer, OtherHitm, StoreHitm])
+    }
+
+    fn has_any<const N: usize>(self, counters: [Counter; N]) -> bool {
+        self.0 & counters.into_iter().fold(Self::NONE, Self::with).0 != 0
     }
 
     pub fn counters(self) -> impl Iterator<Item = Counter> {

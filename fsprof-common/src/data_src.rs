@@ -74,10 +74,25 @@ impl DataSource {
         Sighting { address, ip, task, class, role, usage, ..Sighting::default() }
     }
 
-    /// The part of a sample's weight that is a cost: a store's latency stalls nobody.
+    /// The sample of an event that counts only stores. Older kernels label an E-core's as loads.
     #[must_use]
-    pub const fn load_latency(self, weight: u64) -> u64 {
-        if self.has(Self::LOAD) { weight } else { 0 }
+    pub const fn of_store_event(self) -> Self {
+        if self.has(Self::LOAD) { Self(self.0 & !Self::LOAD.0 | Self::STORE.0) } else { self }
+    }
+
+    /// The part of a sample's weight that is a cost. A store waits only if L1 lacks its line, and
+    /// its wait is timed only by the CPUs that also tell where the line came from.
+    #[must_use]
+    pub fn latency(self, weight: u64) -> u64 {
+        let caches = Self::FILL_BUFFER | Self::L2 | Self::L3 | Self::REMOTE_CACHE | Self::HITM;
+        let is_from_afar = self.has(caches | Self::LOCAL_RAM | Self::REMOTE_RAM | Self::REMOTE);
+        let has_waited = self.has(Self::STORE) && (is_from_afar || self.is_untold_miss());
+        if self.has(Self::LOAD) || has_waited { weight } else { 0 }
+    }
+
+    /// Whether it waited behind another miss, or for a source that has no name.
+    fn is_untold_miss(self) -> bool {
+        self.has(Self::FILL_BUFFER | Self::MISS) && !self.has(Self::L1 | Self::HITM)
     }
 
     fn usage(self) -> Usage {
@@ -117,7 +132,9 @@ impl DataSource {
                 class = class.with(Counter::RemoteHit).with(Counter::RemotePeer);
             }
         }
-        class.with_if(Counter::LoadMiss, self.has(Self::MISS))
+        class
+            .with_if(Counter::LoadMiss, self.has(Self::MISS))
+            .with_if(Counter::OtherHitm, self.has(Self::HITM) && !class.is_transfer())
     }
 
     fn classify_hit(self, class: Class) -> Class {
@@ -144,6 +161,8 @@ impl DataSource {
             .with_if(Counter::StoreL1Hit, self.has(Self::HIT) && self.has(Self::L1))
             .with_if(Counter::StoreL1Miss, self.has(Self::MISS) && self.has(Self::L1))
             .with_if(Counter::StoreNoLevel, self.has(Self::NO_LEVEL))
+            .with_if(Counter::StoreHitm, self.has(Self::HITM))
+            .with_if(Counter::StoreOtherMiss, self.is_untold_miss())
     }
 
     /// With a hop count, the remote bit can also mean another core of the same node.
@@ -192,16 +211,45 @@ mod tests {
         for (source, expected) in [
             (hit | D::L3 | D::REMOTE_CACHE | D::HITM, "loads lcl_hitm rmt_hitm"),
             (hit | D::L2 | D::PEER, "loads ld_l2hit lcl_peer"),
-            (hit | D::L2 | D::HITM, "loads ld_l2hit"),
+            (hit | D::L2 | D::HITM, "loads ld_l2hit ld_other_hitm"),
             (hit | D::LOCAL_RAM | D::SNOOP_HIT, "loads ld_shared lcl_dram"),
-            (D::LOAD | D::L3 | D::MISS | D::HITM, "loads ld_miss"),
+            (D::LOAD | D::L3 | D::MISS | D::HITM, "loads ld_miss ld_other_hitm"),
             (D::LOAD | D::REMOTE | D::PEER, "loads rmt_peer rmt_hit"),
-            (D::LOAD | D::REMOTE | D::SNOOP_HIT | D::HITM, "loads rmt_hit"),
-            (D::LOAD | D::REMOTE | D::HOPS | D::HITM, "loads"),
-            (D::STORE | D::HIT | D::L3 | D::HITM, "stores"),
+            (D::LOAD | D::REMOTE | D::SNOOP_HIT | D::HITM, "loads rmt_hit ld_other_hitm"),
+            (D::LOAD | D::REMOTE | D::HOPS | D::HITM, "loads ld_other_hitm"),
+            (D::STORE | D::HIT | D::L3 | D::HITM, "stores st_hitm"),
+            (D::STORE | D::HIT | D::L3 | D::SNOOP_HIT, "stores"),
+            (D::STORE | D::HIT | D::FILL_BUFFER, "stores st_other_miss"),
+            (D::STORE | D::MISS, "stores st_other_miss"),
             (D::STORE | D::MISS | D::L1 | D::LOCKED, "stores locks st_l1miss"),
         ] {
             assert_eq!(counted(source, 64), expected, "{source:x?}");
+        }
+    }
+
+    #[test]
+    fn a_hitm_is_a_transfer_whatever_else_the_word_says() {
+        for operation in [D::LOAD, D::STORE] {
+            for rest in (0..1 << 14).flat_map(|levels| [levels << 5, levels << 5 | D::REMOTE.0]) {
+                let source = operation | DataSource(rest);
+                assert!((source | D::HITM).classify(64).is_transfer(), "{source:x?}");
+                assert!(!source.classify(64).is_transfer(), "{source:x?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_store_has_a_latency_only_if_it_waited_for_its_line() {
+        for (level, expected) in [
+            (D::HIT | D::L1, 0),
+            (D::MISS | D::L1, 0),
+            (D::NO_LEVEL, 0),
+            (D::HIT | D::L2, 9),
+            (D::HIT | D::L3 | D::HITM, 9),
+            (D::MISS, 9),
+        ] {
+            assert_eq!((D::STORE | level).latency(9), expected, "{level:x?}");
+            assert_eq!((D::LOAD | level).latency(9), 9);
         }
     }
 

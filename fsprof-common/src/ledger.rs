@@ -64,6 +64,8 @@ pub trait Ledger {
 pub struct Moment {
     pub time_ns: u64,
     pub weight: u64,
+    /// How many such weights a hardware sample stands for. 1 for the timer.
+    pub period: u64,
     pub cpu: u32,
     pub slot_shift: u32,
     pub epoch: u16,
@@ -88,7 +90,8 @@ impl Index {
         }
         let position = ledger.push()?;
         *ledger.get(position)? =
-            Entry::single(*sighting, moment.time_ns, moment.cpu, moment.weight);
+            Entry::single(*sighting, moment.time_ns, moment.cpu, moment.weight)
+                .weighed_by(moment.period);
         *bucket = [Link { epoch: moment.epoch, position }, bucket[0]];
         Some(())
     }
@@ -102,7 +105,8 @@ fn add(entry: &mut Entry, sighting: &Sighting, moment: &Moment) -> bool {
     }
     entry.slots[usize::from(slot >= 64)] |= 1 << (slot % 64);
     entry.count += 1;
-    entry.weight += moment.weight;
+    entry.weight += moment.weight.wrapping_mul(moment.period);
+    entry.latency += moment.weight;
     true
 }
 
@@ -141,7 +145,8 @@ mod tests {
     }
 
     fn count(index: &mut Index, ledger: &mut Vec<Entry>, address: u64, slot: u64) -> Option<()> {
-        let moment = Moment { time_ns: slot << 10, weight: 7, cpu: 3, slot_shift: 10, epoch: 1 };
+        let moment =
+            Moment { time_ns: slot << 10, weight: 7, period: 5, cpu: 3, slot_shift: 10, epoch: 1 };
         index.count(ledger, &Sighting { address, ..Sighting::default() }, &moment)
     }
 
@@ -152,7 +157,8 @@ mod tests {
             count(&mut index, &mut ledger, 64, slot).unwrap();
         }
         let found: Vec<_> = ledger.iter().map(|it| (it.count, it.weight, it.slots)).collect();
-        assert_eq!(found, [(4, 28, [0b11, 1 << 6 | 1 << 63]), (1, 7, [1, 0])]);
+        assert_eq!(found, [(4, 140, [0b11, 1 << 6 | 1 << 63]), (1, 35, [1, 0])]);
+        assert_eq!([ledger[0].latency, ledger[1].latency], [28, 7]);
     }
 
     #[test]

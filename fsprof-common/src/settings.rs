@@ -19,6 +19,7 @@ pub struct Settings {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Offsets {
+    pub task_flags: u32,
     pub task_leader: u32,
     pub task_start_time: u32,
     pub task_exec_id: u32,
@@ -32,6 +33,7 @@ pub struct Offsets {
     pub sample_address: u32,
     pub sample_weight: u32,
     pub sample_source: u32,
+    pub sample_period: u32,
 }
 
 /// One address space of one process.

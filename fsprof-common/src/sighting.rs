@@ -121,8 +121,11 @@ pub struct Entry {
     pub first_ns: u64,
     /// The time slots that had one: bit 0 is the slot of `first_ns`.
     pub slots: [u64; 2],
-    /// Nanoseconds of CPU time (timer) or cycles of latency (hardware), summed.
+    /// Nanoseconds of CPU time (timer) or cycles of latency (hardware), summed over all that the
+    /// samples stand for.
     pub weight: u64,
+    /// Summed over the samples themselves, for the means of `perf c2c`.
+    pub latency: u64,
     pub count: u32,
     pub cpu: u32,
 }
@@ -133,6 +136,12 @@ impl Entry {
 
     #[must_use]
     pub const fn single(sighting: Sighting, time_ns: u64, cpu: u32, weight: u64) -> Self {
-        Self { sighting, first_ns: time_ns, slots: [1, 0], weight, count: 1, cpu }
+        Self { sighting, first_ns: time_ns, slots: [1, 0], weight, latency: weight, count: 1, cpu }
+    }
+
+    /// A hardware sample stands for the `period` of events that led up to it.
+    #[must_use]
+    pub const fn weighed_by(self, period: u64) -> Self {
+        Self { weight: self.latency.wrapping_mul(period), ..self }
     }
 }

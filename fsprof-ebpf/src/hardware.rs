@@ -1,9 +1,11 @@
-//! The program for PEBS and IBS samples, which bring their address, source and latency along.
+//! The programs for PEBS and IBS samples, which bring their address, source and latency along.
 
+use aya_ebpf::helpers::bpf_get_current_task;
 use aya_ebpf::helpers::generated::bpf_get_current_ancestor_cgroup_id;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::data_src::DataSource;
+use fsprof_common::settings::Offsets;
 
 use crate::ledger::Pen;
 use crate::maps::{CGROUP, SETTINGS};
@@ -21,11 +23,18 @@ const WEIGHT: u64 = 1 << 14 | 1 << 24;
 
 #[perf_event]
 pub fn on_hardware(context: PerfEventContext) -> u32 {
-    sample(&context);
+    sample(&context, false);
     0
 }
 
-fn sample(context: &PerfEventContext) -> Option<()> {
+/// For an event that counts only stores.
+#[perf_event]
+pub fn on_hardware_store(context: PerfEventContext) -> u32 {
+    sample(&context, true);
+    0
+}
+
+fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let settings = SETTINGS.load();
     let (offsets, cgroup_id) = (&settings.offsets, *CGROUP.get(0)?);
     let sample: u64 = member(context.ctx.addr() as u64, SAMPLE_POINTER)?;
@@ -34,7 +43,8 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     let field = |bits, offset| if filled & bits == 0 { Some(0) } else { member(sample, offset) };
 
     let source = DataSource(field(DATA_SRC, offsets.sample_source)?);
-    if !source.is_access() || (cgroup_id != 0 && !is_within(cgroup_id)) {
+    let source = if is_store { source.of_store_event() } else { source };
+    if !source.is_access() || runs_guest(offsets)? || (cgroup_id != 0 && !is_within(cgroup_id)) {
         return None;
     }
     let task = task::target(&settings)?;
@@ -42,10 +52,20 @@ fn sample(context: &PerfEventContext) -> Option<()> {
         source.sighting(task, arch::ip(context), field(ADDRESS, offsets.sample_address)?);
     // The upper half holds other latencies.
     let latency = field(WEIGHT, offsets.sample_weight)? & 0xffff_ffff;
+    let period: u64 = member(sample, offsets.sample_period)?;
 
     let mut pen = Pen::take(&settings)?;
-    pen.moment.weight = source.load_latency(latency);
+    (pen.moment.weight, pen.moment.period) = (source.latency(latency), period.max(1));
     pen.reserve(1).then(|| pen.count(&sighting))
+}
+
+/// IBS cannot exclude a virtual machine, whose addresses mean nothing in the task that runs it.
+fn runs_guest(offsets: &Offsets) -> Option<bool> {
+    // KVM sets it before it enters a guest, and clears it once pending interrupts are handled.
+    const PF_VCPU: u32 = 1;
+    // SAFETY: the helper has no preconditions.
+    let flags: u32 = member(unsafe { bpf_get_current_task() }, offsets.task_flags)?;
+    Some(flags & PF_VCPU != 0)
 }
 
 /// Whether the running task is in or below a cgroup, whose depth a cgroup namespace can hide.

@@ -38,7 +38,14 @@ impl Pen {
         let [first, _]: [u32; 2] =
             bytemuck::cast(control.first().get() + u64::from(epoch & 1) * capacity);
         Some(Self {
-            moment: Moment { time_ns, weight, cpu, slot_shift: settings.slot_shift, epoch },
+            moment: Moment {
+                time_ns,
+                weight,
+                period: 1,
+                cpu,
+                slot_shift: settings.slot_shift,
+                epoch,
+            },
             control,
             index,
             page: Page { length: control.length(epoch), first, capacity },

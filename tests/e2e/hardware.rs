@@ -30,10 +30,26 @@ fsprof --source ibs -- true 2>absent.txt && exit 1
 echo 1 >/sys/module/replay_pmu/parameters/locked
 fsprof --source pebs -- true 2>refused.txt && exit 1
 profile fallback --no-watch -- true
+echo 0 >/sys/module/replay_pmu/parameters/locked
+profile idle -- true
+echo 1 >/sys/module/replay_pmu/parameters/silent
+fsprof --source pebs -- true 2>silent.txt && exit 1
+profile silent --no-watch -- true
+rmmod replay_pmu
+
+pose p-cores
+profile stores -- replay $ROUNDS stores
+limit=/proc/sys/kernel/perf_event_max_sample_rate
+echo 100 >$limit
+profile limited-pebs -- true
+echo 500 >$limit
+fsprof -F 4000 -o limited-timer.json --source timer --no-watch -- replay $ROUNDS
+echo 100000 >$limit
 rmmod replay_pmu
 
 pose hybrid
 profile hybrid --source pebs -- replay $ROUNDS
+cp /sys/module/replay_pmu/parameters/atom_precision .
 replug hybrid-replugged
 rmmod replay_pmu
 
@@ -84,7 +100,15 @@ fn check(guest: &GuestRun, zen: Zen) -> Result<()> {
         assert_totals(&report, &[&rest, &STORES, &TRANSFERS]);
         assert_finding(&report, "transfers")?;
         assert_means(&report);
+        assert_cost(&report, 1000 * (100 + 300));
     }
+    // At 3 the stores would take turns with the loads on one counter.
+    assert_eq!(guest.read("atom_precision")?.trim(), "3,2");
+
+    let report = guest.report("stores.json")?;
+    assert_totals(&report, &[&[("loads", 2), ("ld_noadrs", 2), ("stores", 2), ("st_hitm", 2)]]);
+    assert_eq!(report.only_finding()?.verdict, Verdict::FalseSharing, "{report}");
+    assert_cost(&report, 1000 * (200 + 200));
 
     for name in ["amd.json", "amd-replugged.json"] {
         let report = guest.report(name)?;
@@ -97,11 +121,13 @@ fn check(guest: &GuestRun, zen: Zen) -> Result<()> {
             assert_totals(&report, &[&rest, &STORES, &TRANSFERS]);
             assert_finding(&report, "transfers")?;
             assert_means(&report);
+            assert_cost(&report, 1000 * (100 + 300));
         }
     }
 
     let pids: BTreeSet<_> = guest.report("cgroup.json")?.accesses().map(|it| it.pid).collect();
     assert_eq!(pids, [Some(guest.read("insider")?.trim().parse()?)].into());
+    check_limits(guest)?;
     check_choice(guest)
 }
 
@@ -141,13 +167,39 @@ fn assert_means(report: &Report) {
     assert_eq!((&means["lcl_hitm"], &means["rmt_hitm"]), (&100.0.into(), &300.0.into()));
 }
 
+/// `transferred` is the periods times the latencies of a round's transfers.
+fn assert_cost(report: &Report, transferred: u32) {
+    let (transferred, noise) = (f64::from(transferred), f64::from(2 * 100 * 40));
+    let cost = report.findings[0].cost.unwrap_or_default();
+    assert!((cost - transferred / (transferred + noise)).abs() < 1e-4, "{report}");
+}
+
+/// A low `perf_event_max_sample_rate` lowers the rate, and loses nothing.
+fn check_limits(guest: &GuestRun) -> Result<()> {
+    for (source, limit) in [("pebs", 100), ("timer", 500)] {
+        let report = guest.report(&format!("limited-{source}.json"))?;
+        assert_eq!((report.source.as_str(), report.totals.dropped), (source, 0), "{report}");
+        let rate = report.json["profile"]["run"]["frequency_hz"].as_u64();
+        assert!(rate.is_some_and(|rate| rate <= limit), "{rate:?}");
+        let notes = report.json["notes"].to_string();
+        assert!(notes.contains(&format!("perf_event_max_sample_rate is {limit}")), "{notes}");
+    }
+    Ok(())
+}
+
 /// `auto` says why it fell back, and a source that was named never does.
 fn check_choice(guest: &GuestRun) -> Result<()> {
-    let report = guest.report("fallback.json")?;
-    assert_eq!(report.source, "timer");
-    let reason = report.json["profile"]["run"]["fallback_reason"].to_string();
+    let reason = |name| {
+        let report = guest.report(name)?;
+        assert_eq!(report.source, "timer");
+        anyhow::Ok(report.json["profile"]["run"]["fallback_reason"].to_string())
+    };
+    let idle = guest.report("idle.json")?;
+    assert_eq!((idle.source.as_str(), idle.totals.samples), ("pebs", 0));
     for (message, expected) in [
-        (reason, "pebs does not open: mem-loads: Operation not supported"),
+        (reason("fallback.json")?, "pebs does not open: mem-loads: Operation not supported"),
+        (reason("silent.json")?, "pebs opens but gives no samples"),
+        (guest.read("silent.txt")?, "cannot use --source pebs: pebs opens but gives no samples"),
         (guest.read("refused.txt")?, "Operation not supported"),
         (guest.read("absent.txt")?, "no ibs PMU in this VM"),
     ] {

@@ -41,6 +41,10 @@ rmmod replay_spe
 fsprof --source spe -- true 2>absent.txt && exit 1
 insmod /replay_spe.ko clustered=1
 fsprof -o clustered.json -- true
+rmmod replay_spe
+insmod /replay_spe.ko silent=1
+fsprof --source spe -- true 2>silent.txt && exit 1
+rmmod replay_spe
 "#;
 
 #[test]
@@ -87,6 +91,7 @@ fn check(guest: &GuestRun) -> Result<()> {
         (notes("clustered.json")?, "1 of the CPUs have no SPE"),
         (guest.read("metrics.txt")?, r#"symbol="slots",program="replay_spe""#),
         (guest.read("busy.txt")?, "spe does not open: another profiler is using it"),
+        (guest.read("silent.txt")?, "spe opens but gives no samples"),
         (guest.read("absent.txt")?, "no spe PMU in this VM"),
     ] {
         assert!(message.contains(expected), "{message}");

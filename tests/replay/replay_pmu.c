@@ -2,8 +2,10 @@
 /* Poses as a memory-sampling PMU. For a test guest only: it calls whatever address it is given.
  *
  * It shows in sysfs what the real driver shows, refuses what that refuses, and turns each
- * `struct replay_sample` that a task writes to /dev/replay_pmu into an overflow in that task. */
+ * `struct replay_sample` that a task writes to /dev/replay_pmu into an overflow in that task. An
+ * event that has no BPF program also gets one sample of whatever runs when it starts. */
 
+#include <linux/irq_work.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/perf_event.h>
@@ -15,7 +17,7 @@
 
 static char *personality = "";
 module_param(personality, charp, 0);
-MODULE_PARM_DESC(personality, "intel, hybrid or amd");
+MODULE_PARM_DESC(personality, "intel, hybrid, p-cores or amd");
 
 static unsigned long overflow;
 module_param(overflow, ulong, 0);
@@ -25,13 +27,22 @@ static bool locked;
 module_param(locked, bool, 0644);
 MODULE_PARM_DESC(locked, "refuse every event, as when a hypervisor hides the sampling hardware");
 
+static bool silent;
+module_param(silent, bool, 0644);
+MODULE_PARM_DESC(silent, "accept every event and give no sample, as some hypervisors do");
+
+static unsigned int atom_precision[2];
+module_param_array(atom_precision, uint, NULL, 0444);
+MODULE_PARM_DESC(atom_precision, "the precise_ip of the E-core's latest load and store events");
+
 struct replay_sample {
-    u64 ip, address, data_src, weight;
+    u64 ip, address, data_src, weight, period, is_from_guest;
 };
 
 /* What a driver leaves in the fields that it does not fill. */
 #define STALE 0x5a5a5a5a5a5a5a5aULL
 #define ANY_CPU -1
+#define NO_CPU -2
 #define EVENTS_PER_CPU 8
 
 struct model {
@@ -41,6 +52,7 @@ struct model {
     /* IBS has one event for everything, so none of these. */
     u64 loads, stores, auxiliary;
     int max_precise;
+    bool is_atom;
     struct pmu pmu;
     bool registered;
 };
@@ -55,6 +67,13 @@ static DEFINE_PER_CPU(struct counting, counting);
 #define INTEL_FORMAT                                                                           \
     FOLDER("format", TEXT_FILE("event", "config:0-7"), TEXT_FILE("umask", "config:8-15"), \
            TEXT_FILE("ldlat", "config1:0-15"))
+#define GOLDEN_COVE_EVENTS                                                    \
+    FOLDER("events", TEXT_FILE("mem-loads", "event=0xcd,umask=0x1,ldlat=3"), \
+           TEXT_FILE("mem-stores", "event=0xcd,umask=0x2"),                  \
+           TEXT_FILE("mem-loads-aux", "event=0x03,umask=0x82"))
+#define GRACEMONT_EVENTS                                                      \
+    FOLDER("events", TEXT_FILE("mem-loads", "event=0xd0,umask=0x5,ldlat=3"), \
+           TEXT_FILE("mem-stores", "event=0xd0,umask=0x6"))
 
 static const struct attribute_group *skylake[] = {
     INTEL_FORMAT,
@@ -66,17 +85,29 @@ static const struct attribute_group *skylake[] = {
 static const struct attribute_group *golden_cove[] = {
     INTEL_FORMAT,
     FOLDER(NULL, TEXT_FILE("cpus", "0")),
-    FOLDER("events", TEXT_FILE("mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
-           TEXT_FILE("mem-stores", "event=0xcd,umask=0x2"),
-           TEXT_FILE("mem-loads-aux", "event=0x03,umask=0x82")),
+    GOLDEN_COVE_EVENTS,
     NULL,
 };
 
 static const struct attribute_group *gracemont[] = {
     INTEL_FORMAT,
     FOLDER(NULL, TEXT_FILE("cpus", "1")),
-    FOLDER("events", TEXT_FILE("mem-loads", "event=0xd0,umask=0x5,ldlat=3"),
-           TEXT_FILE("mem-stores", "event=0xd0,umask=0x6")),
+    GRACEMONT_EVENTS,
+    NULL,
+};
+
+static const struct attribute_group *only_golden_cove[] = {
+    INTEL_FORMAT,
+    FOLDER(NULL, TEXT_FILE("cpus", "0-1")),
+    GOLDEN_COVE_EVENTS,
+    NULL,
+};
+
+/* The kernel hides `ldlat` if the firmware has switched all such cores off. */
+static const struct attribute_group *absent_gracemont[] = {
+    FOLDER("format", TEXT_FILE("event", "config:0-7"), TEXT_FILE("umask", "config:8-15")),
+    FOLDER(NULL, TEXT_FILE("cpus", "")),
+    GRACEMONT_EVENTS,
     NULL,
 };
 
@@ -88,7 +119,9 @@ static const struct attribute_group *zen[] = {
 static struct model models[] = {
     { "intel", "cpu", skylake, ANY_CPU, .loads = 0x01cd, .stores = 0x82d0, .max_precise = 2 },
     { "hybrid", "cpu_core", golden_cove, 0, 0x01cd, 0x02cd, 0x8203, .max_precise = 3 },
-    { "hybrid", "cpu_atom", gracemont, 1, .loads = 0x05d0, .stores = 0x06d0, .max_precise = 2 },
+    { "hybrid", "cpu_atom", gracemont, 1, 0x05d0, 0x06d0, .max_precise = 3, .is_atom = true },
+    { "p-cores", "cpu_core", only_golden_cove, ANY_CPU, 0x01cd, 0x02cd, 0x8203, .max_precise = 3 },
+    { "p-cores", "cpu_atom", absent_gracemont, NO_CPU, 0x05d0, 0x06d0, .max_precise = 3, .is_atom = true },
     { "amd", "ibs_op", zen, ANY_CPU },
 };
 
@@ -115,6 +148,12 @@ static int check_pebs(const struct model *model, const struct perf_event *event)
     if (attr->config == model->loads && model->auxiliary && (attr->sample_type & PERF_SAMPLE_DATA_SRC) &&
         event->group_leader->attr.config != model->auxiliary)
         return -ENODATA;
+    if (model->is_atom) {
+        /* Only one of its counters has the highest precision. */
+        if (event->group_leader != event && attr->precise_ip == 3 && event->group_leader->attr.precise_ip == 3)
+            return -EINVAL;
+        atom_precision[attr->config == model->stores] = attr->precise_ip;
+    }
     return 0;
 }
 
@@ -151,8 +190,13 @@ static int replace_event(const struct perf_event *old, struct perf_event *new)
     return -EAGAIN;
 }
 
+static void sample_background(struct irq_work *work);
+static struct irq_work background = IRQ_WORK_INIT_HARD(sample_background);
+
 static int add_event(struct perf_event *event, int flags)
 {
+    if (!event->prog)
+        irq_work_queue(&background);
     return replace_event(NULL, event);
 }
 
@@ -178,7 +222,7 @@ static bool pebs_records(struct perf_event *event, const struct replay_sample *s
     /* Of the records that are drained in a batch, hardly any reach a BPF program. */
     bool batched = !attr->freq && (attr->watermark || !attr->wakeup_events);
 
-    if (!attr->precise_ip || batched || attr->exclude_user)
+    if (!attr->precise_ip || batched || attr->exclude_user || (sample->is_from_guest && attr->exclude_guest))
         return false;
     if (source.mem_op & PERF_MEM_OP_LOAD)
         return attr->config == model_of(event)->loads && attr->config1 && sample->weight >= attr->config1;
@@ -191,10 +235,15 @@ static void deliver(struct perf_event *event, const struct replay_sample *sample
     struct pt_regs registers = *task_pt_regs(current);
     struct perf_sample_data data;
 
+    if (silent)
+        return;
     memset(&data, (u8)STALE, sizeof(data));
-    perf_sample_data_init(&data, 0, event->hw.last_period);
+    perf_sample_data_init(&data, 0, sample->period);
     if (wanted & PERF_SAMPLE_DATA_SRC) {
         data.data_src.val = sample->data_src;
+        /* As older kernels do. */
+        if (model_of(event)->is_atom)
+            data.data_src.mem_op = PERF_MEM_OP_LOAD;
         data.sample_flags |= PERF_SAMPLE_DATA_SRC;
     }
     if ((wanted & PERF_SAMPLE_ADDR) && sample->address) {
@@ -209,6 +258,27 @@ static void deliver(struct perf_event *event, const struct replay_sample *sample
     ((typeof(perf_event_overflow) *)overflow)(event, &data, &registers);
 }
 
+static void deliver_to_all(const struct replay_sample *sample, bool also_to_bpf)
+{
+    rcu_read_lock();
+    for (int i = 0; i < EVENTS_PER_CPU; i++) {
+        struct perf_event *event = this_cpu_ptr(&counting)->events[i];
+
+        if (!event || !is_sampling_event(event) || (event->prog && !also_to_bpf))
+            continue;
+        if (is_ibs(model_of(event)) || pebs_records(event, sample))
+            deliver(event, sample);
+    }
+    rcu_read_unlock();
+}
+
+static void sample_background(struct irq_work *work)
+{
+    const struct replay_sample store = { PAGE_SIZE, PAGE_SIZE, PERF_MEM_S(OP, STORE), .period = 1 };
+
+    deliver_to_all(&store, false);
+}
+
 static ssize_t write_sample(struct file *file, const char __user *bytes, size_t size, loff_t *offset)
 {
     struct replay_sample sample;
@@ -219,14 +289,11 @@ static ssize_t write_sample(struct file *file, const char __user *bytes, size_t 
     if (copy_from_user(&sample, bytes, size))
         return -EFAULT;
     local_irq_save(interrupts);
-    rcu_read_lock();
-    for (int i = 0; i < EVENTS_PER_CPU; i++) {
-        struct perf_event *event = this_cpu_ptr(&counting)->events[i];
-
-        if (event && is_sampling_event(event) && (is_ibs(model_of(event)) || pebs_records(event, &sample)))
-            deliver(event, &sample);
-    }
-    rcu_read_unlock();
+    /* As KVM does, from entering a guest until its interrupts are handled. */
+    if (sample.is_from_guest)
+        current->flags |= PF_VCPU;
+    deliver_to_all(&sample, true);
+    current->flags &= ~PF_VCPU;
     local_irq_restore(interrupts);
     return size;
 }

@@ -2,7 +2,8 @@
 /* Poses as the Arm SPE of a machine with two kinds of core. For an x86-64 test guest only.
  *
  * It writes a record into the kernel's own AUX buffer for each operation that a task describes. As
- * with the hardware, none is published until the event stops or a stretch of the buffer is full. */
+ * with the hardware, none is published until the event stops or a stretch of the buffer is full.
+ * At its shortest period, an event records only one load of whatever runs when it starts. */
 
 #include <asm/tsc.h>
 #include <linux/cpu.h>
@@ -18,6 +19,10 @@
 static bool clustered;
 module_param(clustered, bool, 0);
 MODULE_PARM_DESC(clustered, "only the first CPU has SPE");
+
+static bool silent;
+module_param(silent, bool, 0);
+MODULE_PARM_DESC(silent, "that load is not recorded");
 
 #define TS_ENABLE BIT_ULL(0)
 #define JITTER BIT_ULL(16)
@@ -138,10 +143,21 @@ static int init_event(struct perf_event *event)
     return (event->attr.config & JITTER) && event->attr.sample_period >= MIN_INTERVAL ? 0 : -EDOM;
 }
 
+static bool put_record(struct unit *unit, const struct replay_operation *operation);
+
+static bool samples_background(const struct perf_event *event)
+{
+    return event->attr.sample_period == MIN_INTERVAL;
+}
+
 static void start_event(struct perf_event *event, int flags)
 {
-    if (!perf_get_aux(&unit_of(event)->handle))
-        begin_stretch(unit_of(event), event);
+    struct unit *unit = unit_of(event);
+
+    if (!perf_get_aux(&unit->handle))
+        begin_stretch(unit, event);
+    if (perf_get_aux(&unit->handle) && samples_background(event) && !silent)
+        put_record(unit, &(struct replay_operation){ .ip = PAGE_SIZE, .address = PAGE_SIZE });
 }
 
 static void stop_event(struct perf_event *event, int flags)
@@ -211,7 +227,7 @@ static ssize_t replay(struct unit *unit, const struct replay_operation *operatio
 {
     ssize_t records = 0;
 
-    if (!perf_get_aux(&unit->handle))
+    if (!perf_get_aux(&unit->handle) || samples_background(unit->handle.event))
         return -EAGAIN;
     if (!passes_filters(&unit->handle.event->attr, operation))
         return 0;

@@ -1,7 +1,8 @@
 /* Feeds the replay PMU with samples of two threads that falsely share `queue`.
  *
  * Each sample names an instruction that really made its access. Arguments: the number of rounds,
- * and "zen3" to report transfers as that CPU does, as plain cache hits. */
+ * and "zen3" to report transfers as that CPU does, as plain cache hits,
+ * or "stores" for threads that never load from it. */
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <string.h>
@@ -27,10 +28,22 @@ struct LINE_ALIGNED queue {
 
 static int device, rounds, zen3;
 
+struct sample {
+    uint64_t ip;
+    const void *address;
+    uint64_t data_src, weight, period, is_from_guest;
+};
+
+static void feed_sample(struct sample sample)
+{
+    require(write(device, &sample, sizeof sample) == sizeof sample, "feed the replay PMU");
+}
+
+/* A transfer stands for ten times as many accesses as any other sample. */
 static void feed(uint64_t ip, const void *address, uint64_t data_src, uint64_t weight)
 {
-    const uint64_t sample[] = { ip, (uint64_t)address, data_src, weight };
-    require(write(device, sample, sizeof sample) == sizeof sample, "feed the replay PMU");
+    uint64_t period = data_src & PERF_MEM_S(SNOOP, HITM) ? 1000 : 100;
+    feed_sample((struct sample){ ip, address, data_src, weight, period, 0 });
 }
 
 /* What only some sources let through, and what lacks a field. */
@@ -41,6 +54,7 @@ static void feed_noise(void)
     feed(ip, &own, SOURCE(LOAD, HIT(L1), NONE), 0);
     feed(ip, NULL, SOURCE(LOAD, HIT(L2), NONE), 40);
     feed(ip, NULL, SOURCE(NA, PERF_MEM_LVL_NA, NA), 0);
+    feed_sample((struct sample){ ip, &queue, SOURCE(LOAD, HIT(L3), HITM), 500, 1000, .is_from_guest = 1 });
     /* An emulator runs one CPU at a time, until it idles. */
     usleep(500);
 }
@@ -72,6 +86,17 @@ static void *consume(void *unused)
     return unused;
 }
 
+/* From Sapphire Rapids on, stores alone show the transfers. */
+static void *only_store(void *field)
+{
+    for (int round = 0; round < rounds; round++) {
+        uint64_t ip = field == &queue.produced ? TOUCH("mov %0, %1", queue.produced) : TOUCH("mov %k0, %1", queue.consumed);
+        feed(ip, field, SOURCE(STORE, HIT(L3), HITM), 200);
+        feed_noise();
+    }
+    return NULL;
+}
+
 int main(int argc, char **argv)
 {
     require(argc > 1, "tell the number of rounds");
@@ -79,8 +104,9 @@ int main(int argc, char **argv)
     zen3 = argc > 2 && strcmp(argv[2], "zen3") == 0;
     device = open("/dev/replay_pmu", O_WRONLY);
     require(device >= 0, "open /dev/replay_pmu");
-    pthread_t producer = spawn("producer", 0, produce, NULL);
-    pthread_t consumer = spawn("consumer", 1, consume, NULL);
+    int stores = argc > 2 && strcmp(argv[2], "stores") == 0;
+    pthread_t producer = spawn("producer", 0, stores ? only_store : produce, &queue.produced);
+    pthread_t consumer = spawn("consumer", 1, stores ? only_store : consume, &queue.consumed);
     pthread_join(producer, NULL);
     pthread_join(consumer, NULL);
     return 0;

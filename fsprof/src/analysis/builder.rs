@@ -118,7 +118,8 @@ impl<'a> Builder<'a> {
             access.samples += u64::from(amounts.samples);
             access.weight = access.weight.saturating_add(amounts.weight);
             if amounts.samples > 0 {
-                access.counters.add(key.class, amounts.samples.into(), amounts.weight);
+                access.counters.add(key.class, amounts.samples.into(), amounts.latency);
+                access.counters.weigh(key.class, amounts.weight);
             }
             access.cpus.extend(Some(key.cpu).filter(|&cpu| cpu != Entry::UNKNOWN_CPU));
         }

@@ -8,7 +8,7 @@ use super::pace::Pace;
 use super::replay::Trace;
 use crate::number::{real, share};
 use crate::profile::{Caches, Interval};
-use crate::tally::{Classes, Round, User, is_transfer};
+use crate::tally::{Classes, Round, User};
 
 impl Caches {
     /// What an access takes without contention.
@@ -97,14 +97,14 @@ pub fn conflicting(sightings: &[(User, u64, bool)]) -> f64 {
 
 /// In weight, by what the hardware reported: the transfers, and the loads that waited behind them.
 pub fn transferred(classes: &Classes) -> Interval {
-    let behind = |class: Class| class.has(Counter::LoadFillBuffer) && !is_transfer(class);
+    let behind = |class: Class| class.has(Counter::LoadFillBuffer) && !class.is_transfer();
 
-    let [transfers, behind, misses] = [is_transfer, behind, is_miss]
+    let [transfers, behind, misses] = [Class::is_transfer, behind, is_miss]
         .map(|is_wanted: fn(Class) -> bool| real(classes.weight_of(is_wanted)));
     let estimate = transfers + behind * share(transfers, misses);
     Interval { low: transfers, estimate, high: transfers + behind }
 }
 
 fn is_miss(class: Class) -> bool {
-    is_transfer(class) || !(class.has(Counter::LoadL1) || class.has(Counter::LoadFillBuffer))
+    class.is_transfer() || !(class.has(Counter::LoadL1) || class.has(Counter::LoadFillBuffer))
 }

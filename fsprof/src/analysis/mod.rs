@@ -104,15 +104,17 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness
         let count = lines[*line].count;
         let loss = account.witnesses.get(line).map(|it| whole(it.loss.estimate));
         let perf_lists = ratio(count.classes.transfers(), all_transfers) >= LISTED_BY_PERF;
-        // Stores have no latency in hardware samples, so they rank by their misses.
-        let misses = count.classes.samples_with(Counter::StoreL1Miss);
+        // Most hardware gives stores no latency, so they rank by their misses.
+        let misses = count.classes.store_misses();
         Reverse((loss.is_some(), perf_lists, loss, count.classes.weight(), misses, count.sightings))
     });
     let (contended, others) = order.split_at(account.witnesses.len());
     let (kept, surplus) = contended.split_at(contended.len().min(MOST_LINES));
     let unkept = hand_over(&mut account, kept, surplus);
 
-    let mut totals = Totals { unjudged: account.unjudged, ..totals(tally) };
+    let stores = tally.counts.classes.weight_of(|class| class.has(Counter::Store));
+    let times_stores = run.source.is_hardware() && stores > 0;
+    let mut totals = Totals { unjudged: account.unjudged, times_stores, ..totals(tally) };
     totals.unjudged.lines = (totals.unjudged.lines + ratio(whole(unkept), totals.weight)).min(1.0);
     let mut builder =
         Builder::new(tally, Profile { run: run.clone(), totals, ..Profile::default() });

@@ -188,11 +188,14 @@ fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Wit
         high: loss.estimate + error.hypot(loss.high - loss.estimate),
     };
     let cost = cost.map(|weight| share(weight, real(totals.weight)).clamp(0.0, 1.0));
+    // Transfers without a latency have an unknown cost, whatever the line's other loads took.
+    let has_transfers = lines.iter().any(|line| witnesses[line].basis == Basis::Transfers);
+    let is_timed = if has_transfers { loss.estimate > 0.0 } else { weight > 0.0 };
     Problem {
         spread: whole(sum(|it| it.spread)),
         samples,
         weight: whole(weight),
-        cost: (weight > 0.0 || !profile.run.source.is_hardware()).then_some(cost),
+        cost: (is_timed || !profile.run.source.is_hardware()).then_some(cost),
         lines,
         ..Problem::default()
     }

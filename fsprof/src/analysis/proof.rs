@@ -82,14 +82,14 @@ fn why_at_peace(watched: &Watched) -> Verdict {
 fn by_samples<'a>(line: &Seen<'_>, tally: &Tally, run: &Run) -> Proof<'a> {
     /// A second user with a third of the accesses would have been seen, 19 times in 20.
     const ENOUGH_SIGHTINGS: u64 = 8;
-    let (has, harmless) = (|it| line.count.classes.samples_with(it) > 0, by_users(line.accesses));
-    if line.count.classes.transfers() > 0 {
+    let (classes, harmless) = (&line.count.classes, by_users(line.accesses));
+    if classes.transfers() > 0 {
         let migrates = harmless == Some(Verdict::Private) && only_migrates(line.accesses);
         return if migrates { Proof::Harmless(Verdict::Private) } else { Proof::Transfers };
     }
     // A source that reports transfers reports them for loads, so only stores can hide one.
-    let is_refuted =
-        run.reports_transfers() && !has(Counter::StoreL1Miss) && !has(Counter::StoreNoLevel);
+    let may_hide_one = classes.store_misses() + classes.samples_with(Counter::StoreNoLevel) > 0;
+    let is_refuted = run.reports_transfers() && !may_hide_one;
     match (harmless, concurrency::judge(&line.count.overlap)) {
         (Some(verdict), _) if line.count.sightings < ENOUGH_SIGHTINGS => Proof::Open(verdict),
         (Some(verdict), _) => Proof::Harmless(verdict),

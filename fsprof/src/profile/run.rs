@@ -27,7 +27,7 @@ impl Source {
         }
     }
 
-    /// Whether weights are cycles of load latency. Otherwise they are nanoseconds of CPU time.
+    /// Whether weights are cycles of latency. Otherwise they are nanoseconds of CPU time.
     pub fn is_hardware(self) -> bool {
         self != Self::Timer
     }
@@ -162,6 +162,9 @@ pub struct Totals {
     pub counters: Counters,
     /// The whole of which every cost is a share.
     pub weight: u64,
+    /// Whether it includes the latency of stores.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub times_stores: bool,
     /// The weight of samples that may have been waiting for memory, at an unknown address.
     pub unexplained_weight: u64,
     #[serde(default)]

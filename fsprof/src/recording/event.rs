@@ -5,11 +5,13 @@ use bytes::Buf;
 use perf_event_open_sys::bindings as perf;
 use rustc_hash::FxHashMap;
 
-use super::sample::Layout;
+use super::sample::{Layout, Sample};
 
 pub const MAX_EVENTS: usize = 1 << 12;
 /// An event has one id for each CPU and thread that it was opened on.
 pub const MAX_IDS: usize = 1 << 22;
+/// The event code and mask of `mem-stores` on Intel's E-cores, and on its other cores.
+const STORE_EVENTS: [u64; 3] = [0x06d0, 0x02cd, 0x82d0];
 
 /// What fsprof needs of a `perf_event_attr`.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +21,8 @@ pub struct Event {
     pub precise: bool,
     /// Set unless the event samples at a fixed period.
     pub frequency_hz: Option<u64>,
+    /// What a sample stands for if it does not say. 1 if that is unknown.
+    period: u64,
     pub layout: Layout,
 }
 
@@ -34,6 +38,7 @@ impl Event {
             config: field(8),
             precise: flag(15) || flag(16),
             frequency_hz: flag(10).then(|| field(16)),
+            period: if flag(10) { 1 } else { field(16) },
             layout: Layout {
                 fields: low_half(24),
                 read_format: low_half(32),
@@ -47,12 +52,33 @@ impl Event {
     pub fn samples_memory(&self) -> bool {
         self.layout.has(perf::PERF_SAMPLE_DATA_SRC)
     }
+
+    /// One of its samples, with what only the event knows filled in.
+    #[inline]
+    pub fn sample(&self, body: &[u8]) -> Option<Sample> {
+        let mut sample = self.layout.sample(body).ok()?;
+        sample.period.get_or_insert(self.period);
+        if self.counts_stores() {
+            sample.source = sample.source.of_store_event();
+        }
+        Some(sample)
+    }
+
+    fn counts_stores(&self) -> bool {
+        STORE_EVENTS.contains(&(self.config & 0xffff))
+    }
+
+    /// Whether the records of the two mean the same.
+    fn is_like(&self, other: &Self) -> bool {
+        let traits = |event: &Self| (event.layout, event.period, event.counts_stores());
+        traits(self) == traits(other)
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Events {
     all: Vec<Event>,
-    /// Only the ids whose layout is not that of the first event, so it is usually empty.
+    /// Only the ids of events that are unlike the first.
     exceptions: FxHashMap<u64, usize>,
 }
 
@@ -61,7 +87,7 @@ impl Events {
         let (ids, _) = ids.as_chunks();
         ensure!(self.all.len() < MAX_EVENTS, "it has more than {MAX_EVENTS} events");
         ensure!(self.exceptions.len() + ids.len() <= MAX_IDS, "it has over {MAX_IDS} event ids");
-        if self.all.first().is_some_and(|first| first.layout != event.layout) {
+        if self.all.first().is_some_and(|first| !first.is_like(&event)) {
             self.exceptions.extend(ids.iter().map(|&id| (u64::from_le_bytes(id), self.all.len())));
         }
         self.all.push(event);
@@ -73,22 +99,22 @@ impl Events {
     }
 
     #[inline]
-    pub fn layout_of_sample(&self, body: &[u8]) -> Option<&Layout> {
-        self.layout_by(|first| first.id_of_sample(body))
+    pub fn of_sample(&self, body: &[u8]) -> Option<&Event> {
+        self.find(|first| first.id_of_sample(body))
     }
 
     pub fn layout_of_other(&self, body: &[u8]) -> Option<&Layout> {
-        self.layout_by(|first| first.id_of_other(body))
+        Some(&self.find(|first| first.id_of_other(body))?.layout)
     }
 
     /// perf puts the id in the same place for all events, so the first can find it.
     #[inline]
-    fn layout_by(&self, id: impl FnOnce(&Layout) -> Option<u64>) -> Option<&Layout> {
-        let first = &self.all.first()?.layout;
+    fn find(&self, id: impl FnOnce(&Layout) -> Option<u64>) -> Option<&Event> {
+        let first = self.all.first()?;
         if self.exceptions.is_empty() {
             return Some(first);
         }
-        let exception = id(first).and_then(|id| self.exceptions.get(&id));
-        Some(exception.map_or(first, |&index| &self.all[index].layout))
+        let exception = id(&first.layout).and_then(|id| self.exceptions.get(&id));
+        Some(exception.map_or(first, |&index| &self.all[index]))
     }
 }

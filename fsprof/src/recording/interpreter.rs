@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use bytes::Buf;
 use fsprof_common::counter::Counter;
-use fsprof_common::sighting::{Role, Task};
+use fsprof_common::sighting::{Role, Sighting, Task};
 use perf_event_open_sys::bindings as perf;
 
 use super::event::{Event, Events};
@@ -18,6 +18,11 @@ use crate::spe::{Pauses, UNKNOWN};
 
 /// In cycles. No load takes a third of a second, and one such would hide every other cost.
 const MAX_LATENCY: u64 = 1 << 30;
+/// A day of cycles between two samples, and five years of them in a recording.
+const MAX_WEIGHT: u64 = 1 << 48;
+const MAX_TOTAL_WEIGHT: u64 = 1 << 59;
+/// Marks the samples that `perf record --filter` left out on purpose.
+const FILTERED: u16 = 1 << 15;
 /// More than any machine can lose in one recording.
 const MAX_LOST: u64 = 1 << 48;
 
@@ -30,6 +35,7 @@ pub struct Gaps {
     pub collisions: u64,
     pub unreadable_records: u64,
     pub impossible_latencies: u64,
+    pub from_guests: u64,
 }
 
 impl Gaps {
@@ -48,6 +54,8 @@ pub struct Interpreter {
     pub clock: Option<Clock>,
     pub gaps: Gaps,
     pub pauses: Pauses,
+    /// Of all samples so far.
+    pub weight: u64,
 }
 
 impl Interpreter {
@@ -79,21 +87,26 @@ impl Interpreter {
 
     #[inline]
     fn take_sample(&mut self, Record { misc, body, .. }: Record<'_>) -> Option<()> {
-        let sample = self.events.layout_of_sample(body)?.sample(body).ok()?;
+        let sample = self.events.of_sample(body)?.sample(body)?;
         let Origin { task, time_ns, cpu } = sample.origin;
         let task = task.unwrap_or(Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 });
         let mut sighting = sample.source.sighting(task, sample.ip, sample.address);
-        if is_from_guest(misc) && sighting.role == Role::Blamed {
-            // The address means nothing in the address space of the thread that runs the guest.
-            sighting.role = Role::NoAddress;
-            sighting.class = sighting.class.with(Counter::Unmapped);
+        let (mut latency, mut period) =
+            (sample.source.latency(sample.weight), sample.period.unwrap_or(1).max(1));
+        if is_from_guest(misc) {
+            // Its addresses mean nothing on the host, and its time is not the host's to lose.
+            let class = sighting.class.with_if(Counter::Unmapped, sighting.role == Role::Blamed);
+            sighting = Sighting { task, class, role: Role::NoOperand, ..Sighting::default() };
+            period = 0;
+            self.gaps.from_guests += 1;
         }
-        let mut weight = sample.source.load_latency(sample.weight);
-        if weight > MAX_LATENCY {
+        let weight = latency.saturating_mul(period);
+        if latency > MAX_LATENCY || weight > MAX_WEIGHT.min(MAX_TOTAL_WEIGHT - self.weight) {
             self.gaps.impossible_latencies += 1;
-            weight = 0;
+            latency = 0;
         }
-        self.order.push_sample(time_ns, sighting, known_cpu(cpu), weight);
+        self.weight += latency * period;
+        self.order.push_sample(time_ns, sighting, known_cpu(cpu), latency, period);
         Some(())
     }
 
@@ -128,18 +141,24 @@ impl Interpreter {
 
     fn take_loss(
         &mut self,
-        Record { kind, mut body, .. }: Record<'_>,
+        Record { kind, misc, mut body }: Record<'_>,
         origin: Origin,
     ) -> Result<()> {
         let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),
-            perf::PERF_RECORD_LOST_SAMPLES => (lost_samples, word(0)?),
+            perf::PERF_RECORD_LOST_SAMPLES if misc & FILTERED == 0 => (lost_samples, word(0)?),
             perf::PERF_RECORD_AUX => {
-                let (size, flags) = (word(8)?, word(0)?);
-                *collisions += u64::from(flags & u64::from(perf::PERF_AUX_FLAG_COLLISION) != 0);
+                let (offset, size, flags) = (word(0)?, word(0)?, word(0)?);
+                let has = |flag| flags & u64::from(flag) != 0;
+                *collisions += u64::from(has(perf::PERF_AUX_FLAG_COLLISION));
                 let buffer = origin.cpu.or(origin.task.map(|it| it.tid)).unwrap_or(UNKNOWN);
+                if let Some(trace) =
+                    self.trace.as_mut().filter(|_| has(perf::PERF_AUX_FLAG_PARTIAL))
+                {
+                    trace.expect_cut(buffer, offset.saturating_add(size));
+                }
                 (overrun, self.pauses.begins(buffer, size, flags).into())
             }
             perf::PERF_RECORD_THROTTLE => (throttled, 1),

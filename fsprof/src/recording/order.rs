@@ -25,7 +25,8 @@ pub enum Item {
 struct Waiting {
     sighting: Sighting,
     time_ns: u64,
-    weight: u32,
+    period: u64,
+    latency: u32,
     cpu: u32,
 }
 
@@ -44,9 +45,16 @@ pub struct Order {
 
 impl Order {
     #[inline]
-    pub fn push_sample(&mut self, time_ns: Option<u64>, sighting: Sighting, cpu: u32, weight: u64) {
-        let (time_ns, weight) = (self.stamp(time_ns), u32::try_from(weight).unwrap_or(u32::MAX));
-        self.samples.push(Waiting { sighting, time_ns, weight, cpu });
+    pub fn push_sample(
+        &mut self,
+        time_ns: Option<u64>,
+        sighting: Sighting,
+        cpu: u32,
+        latency: u64,
+        period: u64,
+    ) {
+        let (time_ns, latency) = (self.stamp(time_ns), u32::try_from(latency).unwrap_or(u32::MAX));
+        self.samples.push(Waiting { sighting, time_ns, period, latency, cpu });
     }
 
     pub fn push_change(&mut self, time_ns: Option<u64>, change: Change) {
@@ -82,11 +90,12 @@ impl Order {
         let due = self.changes.partition_point(|&(time_ns, _)| time_ns <= until_ns);
         let mut changes = self.changes.drain(..due).peekable();
         let due = self.samples.partition_point(|sample| sample.time_ns <= until_ns);
-        for Waiting { sighting, time_ns, weight, cpu } in self.samples.drain(..due) {
+        for Waiting { sighting, time_ns, period, latency, cpu } in self.samples.drain(..due) {
             while let Some((_, change)) = changes.next_if(|&(changed, _)| changed <= time_ns) {
                 deliver(Item::Change(change));
             }
-            deliver(Item::Sample(Entry::single(sighting, time_ns, cpu, weight.into())));
+            let entry = Entry::single(sighting, time_ns, cpu, latency.into());
+            deliver(Item::Sample(entry.weighed_by(period)));
         }
         changes.for_each(|(_, change)| deliver(Item::Change(change)));
     }
@@ -117,7 +126,7 @@ mod tests {
     use crate::space::Mapping;
 
     fn sample(order: &mut Order, time_ns: u64) {
-        order.push_sample(Some(time_ns), Sighting::default(), 0, 0);
+        order.push_sample(Some(time_ns), Sighting::default(), 0, 0, 1);
     }
 
     fn map(order: &mut Order, time_ns: Option<u64>, pid: u32) {

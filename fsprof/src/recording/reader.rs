@@ -132,6 +132,7 @@ impl Reader {
         }
         stretch.size -= bytes.len() as u64;
         trace.feed(stretch, bytes, *clock, order);
+        stretch.offset = stretch.offset.saturating_add(bytes.len() as u64);
         Ok(Within::Trace(stretch))
     }
 

@@ -28,6 +28,7 @@ pub struct Sample {
     pub origin: Origin,
     pub ip: u64,
     pub address: u64,
+    pub period: Option<u64>,
     pub weight: u64,
     pub source: DataSource,
 }
@@ -60,7 +61,7 @@ impl Layout {
         let (task, time_ns) = (self.task(body)?, self.word(perf::PERF_SAMPLE_TIME, body)?);
         let address = self.word(perf::PERF_SAMPLE_ADDR, body)?.unwrap_or(0);
         let cpu = self.cpu_after_ids(body)?;
-        self.word(perf::PERF_SAMPLE_PERIOD, body)?;
+        let period = self.word(perf::PERF_SAMPLE_PERIOD, body)?;
         if self.has(VARIABLE) {
             self.skip_variable_fields(body)?;
         }
@@ -70,7 +71,7 @@ impl Layout {
             None => self.word(perf::PERF_SAMPLE_WEIGHT, body)?.unwrap_or(0),
         };
         let source = DataSource(self.word(perf::PERF_SAMPLE_DATA_SRC, body)?.unwrap_or(0));
-        Ok(Sample { origin: Origin { task, time_ns, cpu }, ip, address, weight, source })
+        Ok(Sample { origin: Origin { task, time_ns, cpu }, ip, address, period, weight, source })
     }
 
     /// The origin of a record that is not a sample.
@@ -181,6 +182,7 @@ mod tests {
         },
         ip: 15,
         address: 16,
+        period: Some(20),
         weight: 17,
         source: DataSource(18),
     };
@@ -202,7 +204,7 @@ mod tests {
             (6, vec![ID]),
             (9, vec![FILLER]),
             (7, vec![(FILLER << 32) + 14]),
-            (8, vec![FILLER]),
+            (8, vec![20]),
             (4, if reads(3) == 1 { list(times + items * value) } else { vec![0; times + value] }),
             (5, list(items)),
             (10, [vec![4 + 8 * items as u64], vec![FILLER; items]].concat()),
@@ -243,6 +245,7 @@ mod tests {
                 },
                 ip: or_zero(1, SAMPLE.ip),
                 address: or_zero(1 << 3, SAMPLE.address),
+                period: SAMPLE.period.filter(|_| layout.has(1 << 8)),
                 weight: or_zero(1 << 14 | 1 << 24, SAMPLE.weight),
                 source: DataSource(or_zero(1 << 15, SAMPLE.source.0)),
             };

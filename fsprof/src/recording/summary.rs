@@ -40,10 +40,10 @@ fn reports_transfers(recording: &Interpreter, source: Source, seen: &Counters) -
         Source::Spe => false,
         _ => true,
     };
-    let has = |counters: [_; 2]| counters.into_iter().any(|each| seen.get(each) > 0);
+    let has = |counters: &[_]| counters.iter().any(|&each| seen.get(each) > 0);
     (
-        is_known_for_hitm || has([Counter::LocalHitm, Counter::RemoteHitm]),
-        has([Counter::LocalPeer, Counter::RemotePeer]),
+        is_known_for_hitm || has(&[Counter::LocalHitm, Counter::RemoteHitm, Counter::OtherHitm]),
+        has(&[Counter::LocalPeer, Counter::RemotePeer]),
     )
 }
 
@@ -80,7 +80,12 @@ pub fn warnings(recording: &Interpreter, flaw: Option<&Flaw>) -> Vec<String> {
         (recording.gaps.unreadable_records, "records are damaged and were skipped"),
         (
             recording.gaps.impossible_latencies,
-            "samples claim an impossible latency, and count without any",
+            "samples claim an impossible latency or period, and count without a cost",
+        ),
+        (
+            recording.gaps.from_guests,
+            "samples are of virtual machines, and are in the counters but in no line or cost: \
+             profile those from inside",
         ),
         (
             recording.trace.as_ref().map_or(0, |trace| trace.samples_without_thread),

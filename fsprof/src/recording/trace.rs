@@ -1,5 +1,7 @@
 //! Turns the AUX trace of an Arm SPE recording into samples, and finds the thread behind each.
 
+use std::collections::BTreeSet;
+
 use bytes::{Buf, TryGetError};
 use fsprof_common::sighting::{Entry, Task};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,9 +13,11 @@ use crate::number::MAX_CPUS;
 use crate::perf::Clock;
 use crate::profile::Thread;
 use crate::space::Change;
-use crate::spe::{Core, Decoder, Schedule, UNKNOWN};
+use crate::spe::{Access, Core, Decoder, Schedule, UNKNOWN};
 
 const ARM_SPE: u32 = 4;
+/// A cut stops its buffer until perf has emptied it, so each buffer has hardly more than one.
+const MOST_CUTS: usize = 1 << 16;
 /// Each CPU has a made-up thread for samples that name none. If those were all one thread, every
 /// transfer would pass for that thread moving between CPUs.
 const FIRST_STAND_IN: u32 = UNKNOWN - 1 - MAX_CPUS;
@@ -22,6 +26,8 @@ const FIRST_STAND_IN: u32 = UNKNOWN - 1 - MAX_CPUS;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stretch {
     pub size: u64,
+    /// How many bytes its buffer had taken before.
+    pub offset: u64,
     pub stream: u32,
     pub tid: u32,
     pub cpu: u32,
@@ -30,9 +36,9 @@ pub struct Stretch {
 impl Stretch {
     pub fn parse(mut body: &[u8]) -> Result<Self, TryGetError> {
         let size = body.try_get_u64_le()?;
-        let _offset_and_reference = take(&mut body, 16)?;
+        let (offset, _reference) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
         let (stream, tid) = (body.try_get_u32_le()?, body.try_get_u32_le()?);
-        Ok(Self { size, stream, tid, cpu: known_cpu(Some(body.try_get_u32_le()?)) })
+        Ok(Self { size, offset, stream, tid, cpu: known_cpu(Some(body.try_get_u32_le()?)) })
     }
 }
 
@@ -43,6 +49,8 @@ pub struct Trace {
     cores: FxHashMap<u32, Core>,
     traced_cpus: FxHashSet<u32>,
     decoders: FxHashMap<u32, Decoder>,
+    /// Buffers, and the offsets yet to be read at which the hardware broke off.
+    cuts: BTreeSet<(u32, u64)>,
     /// By CPU.
     schedules: FxHashMap<u32, Schedule>,
     /// The thread that the events were opened on, whose process has the samples that name none.
@@ -64,7 +72,14 @@ impl Trace {
         Ok(Some(Self { core, cores, ..Self::default() }))
     }
 
-    /// Decodes the next `bytes` of `stretch`, whose size is what remains after them.
+    /// `buffer` is the CPU or thread that the trace follows. perf writes this news first.
+    pub fn expect_cut(&mut self, buffer: u32, offset: u64) {
+        if self.cuts.len() < MOST_CUTS {
+            self.cuts.insert((buffer, offset));
+        }
+    }
+
+    /// Decodes `bytes`, which lie at the offset of `stretch`. Its size is what remains after them.
     pub fn feed(
         &mut self,
         stretch: Stretch,
@@ -78,13 +93,22 @@ impl Trace {
         let decoder = self.decoders.entry(stretch.stream.min(MAX_CPUS)).or_default();
         let own_tid = (stretch.cpu == Entry::UNKNOWN_CPU).then_some(stretch.tid);
         self.first_tid.get_or_insert(stretch.tid);
-        decoder.feed(bytes, |access| {
+        let mut found = |access: Access| {
             let tid = access.tid.or(own_tid).unwrap_or(UNKNOWN);
-            let (sighting, weight) =
+            let (sighting, latency) =
                 access.sighting(core, Task { pid: UNKNOWN, tid, generation: 0 });
             let time_ns = clock.zip(access.timestamp).map(|(clock, at)| clock.nanoseconds(at));
-            order.push_sample(time_ns, sighting, stretch.cpu, weight);
-        });
+            // perf gives all CPUs one period, and keeps it.
+            order.push_sample(time_ns, sighting, stretch.cpu, latency, 1);
+        };
+        let buffer = own_tid.unwrap_or(stretch.cpu);
+        let due = (buffer, 0)..=(buffer, stretch.offset.saturating_add(bytes.len() as u64));
+        let cuts = self.cuts.extract_if(due, |_| true).map(|(_, offset)| offset);
+        decoder.feed_with_cuts(
+            bytes,
+            cuts.filter_map(|it| it.checked_sub(stretch.offset)),
+            &mut found,
+        );
         if stretch.size == 0 {
             decoder.interrupt();
         }

@@ -60,7 +60,11 @@ impl Profile {
 
     /// What a cost is a share of.
     pub fn cost_unit(&self) -> &'static str {
-        if self.run.source.is_hardware() { "load latency" } else { "CPU time" }
+        match (self.run.source.is_hardware(), self.totals.times_stores) {
+            (false, _) => "CPU time",
+            (true, false) => "load latency",
+            (true, true) => "load and store latency",
+        }
     }
 
     /// `None` if the source cannot measure `counter`.
@@ -145,7 +149,7 @@ impl Line {
     pub fn rank(&self) -> Rank {
         Rank {
             weight: self.weight,
-            store_misses: self.counters.get(Counter::StoreL1Miss),
+            store_misses: self.counters.store_misses(),
             samples: self.samples,
         }
     }

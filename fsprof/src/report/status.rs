@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::profile::{Profile, Unjudged};
+use crate::profile::{Loss, Profile, Unjudged};
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
 pub const MIN_SAMPLES: u64 = 100;
@@ -41,6 +41,8 @@ pub enum Doubt {
     Undecided(f64),
     /// This share of the samples could not be counted.
     Dropped(f64),
+    /// The same, mostly because the kernel paused the events.
+    Throttled(f64),
 }
 
 impl Doubt {
@@ -48,13 +50,15 @@ impl Doubt {
         let totals = &profile.totals;
         let Unjudged { lines: undecided, without_address: unexplained, .. } = totals.unjudged;
         let dropped = totals.share_dropped();
+        let throttled = totals.losses.get(&Loss::Throttled).copied().unwrap_or(0);
+        let loss = if throttled > totals.dropped() / 2 { Self::Throttled } else { Self::Dropped };
         let too_few = totals.samples < MIN_SAMPLES;
         [
             too_few.then_some(Self::TooFewSamples(totals.samples)),
             totals.never_parallel.then_some(Self::NeverParallel),
             (!too_few && unexplained > MAX_UNSEEN).then_some(Self::Unexplained(unexplained)),
             (!too_few && undecided > MAX_UNSEEN).then_some(Self::Undecided(undecided)),
-            (dropped > MAX_UNSEEN).then_some(Self::Dropped(dropped)),
+            (dropped > MAX_UNSEEN).then_some(loss(dropped)),
         ]
         .into_iter()
         .flatten()
@@ -68,7 +72,7 @@ impl Doubt {
             Self::NeverParallel => "never-parallel",
             Self::Unexplained(_) => "unexplained-time",
             Self::Undecided(_) => "undecided-lines",
-            Self::Dropped(_) => "dropped-samples",
+            Self::Dropped(_) | Self::Throttled(_) => "dropped-samples",
         }
     }
 }
@@ -95,6 +99,12 @@ impl fmt::Display for Doubt {
                 formatter,
                 "{:.0}% of the cost is on lines of which too little was seen to judge. Profile \
                  for longer, on CPUs that are otherwise idle.",
+                share * 100.0
+            ),
+            Self::Throttled(share) => write!(
+                formatter,
+                "{:.0}% of the samples were dropped, as the kernel paused the events. Raise the \
+                 sysctl kernel.perf_event_max_sample_rate, or lower --frequency.",
                 share * 100.0
             ),
             Self::Dropped(share) => write!(

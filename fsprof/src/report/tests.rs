@@ -120,7 +120,7 @@ fn top_does_not_hide_savings_from_the_gate() {
 #[test]
 fn a_run_without_findings_is_clean_only_without_doubts() {
     type Change = fn(&mut Profile);
-    let cases: [(Change, _); 7] = [
+    let cases: [(Change, _); 8] = [
         (|_| (), None),
         (|it| it.totals.losses = [(Loss::Sideband, it.totals.samples)].into(), None),
         (|profile| profile.totals.samples = 99, Some(Doubt::TooFewSamples(99))),
@@ -129,6 +129,10 @@ fn a_run_without_findings_is_clean_only_without_doubts() {
         (
             |it| it.totals.losses = [(Loss::MapFull, it.totals.samples)].into(),
             Some(Doubt::Dropped(0.5)),
+        ),
+        (
+            |it| it.totals.losses = [(Loss::Throttled, it.totals.samples)].into(),
+            Some(Doubt::Throttled(0.5)),
         ),
         (|it| it.totals.unjudged.lines = 1.0, Some(Doubt::Undecided(1.0))),
     ];

@@ -25,14 +25,15 @@ pub struct Access {
 }
 
 impl Access {
-    /// The access as the tally counts it, and its weight.
+    /// The access as the tally counts it, and its latency.
     pub fn sighting(&self, core: Core, task: Task) -> (Sighting, u64) {
         let source = core.data_source(self);
         let mut sighting = source.sighting(task, self.ip, self.address);
         if self.is_atomic() {
             sighting.usage = Usage::Atomic;
         }
-        (sighting, source.load_latency(self.latency))
+        // A store counts as complete before it has its line.
+        (sighting, if self.is_store() { 0 } else { self.latency })
     }
 
     pub(super) fn is_store(&self) -> bool {
@@ -75,9 +76,35 @@ impl Decoder {
         self.unread.drain(..read);
     }
 
+    /// `cuts` are the ascending offsets in `bytes` at which the hardware lost data. The driver
+    /// calls the record before each corrupt, so that is skipped even if it looks whole.
+    pub fn feed_with_cuts(
+        &mut self,
+        bytes: &[u8],
+        cuts: impl IntoIterator<Item = u64>,
+        mut found: impl FnMut(Access),
+    ) {
+        let mut read = 0;
+        for cut in cuts {
+            let end = usize::try_from(cut).unwrap_or(usize::MAX).clamp(read, bytes.len());
+            let mut last = None;
+            self.feed(&bytes[mem::replace(&mut read, end)..end], |access| {
+                last.replace(access).into_iter().for_each(&mut found);
+            });
+            last.filter(|_| self.is_within_record()).into_iter().for_each(&mut found);
+            self.is_damaged = true;
+            self.interrupt();
+        }
+        self.feed(&bytes[read..], found);
+    }
+
+    fn is_within_record(&self) -> bool {
+        self.is_damaged || !self.unread.is_empty() || self.record != Access::default()
+    }
+
     /// Ends a stretch of the stream. What follows does not complete a record that was cut short.
     pub fn interrupt(&mut self) {
-        self.is_damaged |= !self.unread.is_empty() || self.record != Access::default();
+        self.is_damaged = self.is_within_record();
         self.position += mem::take(&mut self.unread).len();
         self.end_record();
     }

@@ -3,18 +3,16 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use fsprof_common::counter::{Class, Counter};
+use fsprof_common::counter::Class;
 use fsprof_common::sighting::Usage;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
 use super::activity::Activity;
 use super::bytes::Footprint;
 use super::overlap::{Marks, Overlap, Presence};
 use super::timeline::Timeline;
-use super::{SiteId, ThreadId};
+use super::{Classes, SiteId, ThreadId};
 use crate::number::ratio;
-use crate::profile::Counters;
 use crate::space::{Area, Code, Object};
 
 /// A line whose accesses were dropped keeps new ones again once it has this share of the sightings,
@@ -22,63 +20,12 @@ use crate::space::{Area, Code, Object};
 const COMEBACK_SHARE: f64 = 0.000_1;
 /// Until then one sighting in so many is kept, which is enough to show who uses such lines.
 const TRICKLE: u64 = 31;
-const TRANSFERS: [Counter; 4] =
-    [Counter::LocalHitm, Counter::RemoteHitm, Counter::LocalPeer, Counter::RemotePeer];
-
-pub fn is_transfer(class: Class) -> bool {
-    TRANSFERS.into_iter().any(|counter| class.has(counter))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey {
     pub object: Object,
     /// The offset of the line's first byte in the object.
     pub start: u64,
-}
-
-/// Samples and their weight, by class.
-#[derive(Clone, Debug, Default)]
-pub struct Classes(SmallVec<[(Class, u64, u64); 1]>);
-
-impl Classes {
-    pub fn add(&mut self, class: Class, samples: u64, weight: u64) {
-        match self.0.iter_mut().find(|known| known.0 == class) {
-            Some(known) => *known = (class, known.1 + samples, known.2.saturating_add(weight)),
-            None => self.0.push((class, samples, weight)),
-        }
-    }
-
-    pub fn samples(&self) -> u64 {
-        self.0.iter().map(|&(_, samples, _)| samples).sum()
-    }
-
-    pub fn samples_with(&self, counter: Counter) -> u64 {
-        self.0.iter().filter(|(class, ..)| class.has(counter)).map(|&(_, samples, _)| samples).sum()
-    }
-
-    /// How often the hardware saw a load take a line from another core.
-    pub fn transfers(&self) -> u64 {
-        TRANSFERS.into_iter().map(|counter| self.samples_with(counter)).sum()
-    }
-
-    pub fn weight(&self) -> u64 {
-        self.weight_of(|_| true)
-    }
-
-    pub fn mean_weight(&self) -> f64 {
-        ratio(self.weight(), self.samples())
-    }
-
-    pub fn weight_of(&self, is_wanted: impl Fn(Class) -> bool) -> u64 {
-        let wanted = self.0.iter().filter(|&&(class, ..)| is_wanted(class));
-        wanted.fold(0, |sum, &(.., weight)| sum.saturating_add(weight))
-    }
-
-    pub fn counters(&self) -> Counters {
-        let mut counters = Counters::default();
-        self.0.iter().for_each(|&(class, samples, weight)| counters.add(class, samples, weight));
-        counters
-    }
 }
 
 #[derive(Debug, Default)]
@@ -118,6 +65,8 @@ pub struct Amounts {
     /// Samples at a join that this access may have come before.
     pub suspicions: u32,
     pub weight: u64,
+    /// The weight, if each sample stood for itself alone.
+    pub latency: u64,
 }
 
 impl Amounts {
@@ -127,6 +76,7 @@ impl Amounts {
         self.traps = self.traps.saturating_add(more.traps);
         self.suspicions = self.suspicions.saturating_add(more.suspicions);
         self.weight = self.weight.saturating_add(more.weight);
+        self.latency = self.latency.saturating_add(more.latency);
     }
 
     /// How often the access was seen, by any means.
@@ -192,12 +142,12 @@ impl Lines {
         }
         self.sightings += amounts.seen();
         self.weight = self.weight.saturating_add(amounts.weight);
-        let is_transfer = is_transfer(key.class);
+        let is_transfer = key.class.is_transfer();
         self.transfers += u64::from(is_transfer) * u64::from(amounts.samples);
         let line = self.totals.entry(key.line).or_default();
         line.sightings += amounts.seen();
         if amounts.samples > 0 || amounts.weight > 0 {
-            line.classes.add(key.class, amounts.samples.into(), amounts.weight);
+            line.classes.add(key.class, &amounts);
         }
         let is_minor = |part, whole| ratio(part, whole) < COMEBACK_SHARE;
         line.is_cold = line.is_cold

@@ -2,6 +2,7 @@
 
 mod activity;
 mod bytes;
+mod classes;
 mod limits;
 mod lines;
 mod meetings;
@@ -18,11 +19,10 @@ use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
 
 use self::bytes::Footprint;
+pub use self::classes::Classes;
 pub use self::limits::Limits;
 use self::lines::Lines;
-pub use self::lines::{
-    AccessCount, AccessKey, Amounts, Classes, Home, LineCount, LineKey, is_transfer,
-};
+pub use self::lines::{AccessCount, AccessKey, Amounts, Home, LineCount, LineKey};
 pub use self::meetings::MEETING_NS;
 use self::meetings::Meetings;
 use self::overlap::{Marks, Presence};
@@ -151,7 +151,7 @@ impl Tally {
         let (samples, weight) = (u64::from(seen.entry.count), seen.entry.weight);
         let slot = seen.presence.middle_from(self.first_slot_of(seen.entry));
         let counts = &mut self.counts;
-        counts.classes.add(seen.class, samples, weight);
+        counts.classes.add(seen.class, &sampled(seen.entry));
         counts.timeline.add(slot, weight);
         counts.last_slot = counts.last_slot.max(slot);
         counts.marks.settle_before(&seen.presence, |(), more| counts.overlap.add(more));
@@ -179,7 +179,7 @@ impl Tally {
         let mut pieces = pieces(offset, size, self.line_size);
         // Hardware tells of the one line that it sampled.
         pieces.truncate(if is_from_hardware(&entry.sighting) { 1 } else { pieces.len() });
-        let share = amounts.weight / pieces.len() as u64;
+        let [share, latency] = [amounts.weight, amounts.latency].map(|it| it / pieces.len() as u64);
         for &Piece { start, offset, size, skipped } in &pieces {
             let line = LineKey { object, start };
             let key = AccessKey {
@@ -198,7 +198,7 @@ impl Tally {
             let place = || home(&self.spaces, task.pid, address.wrapping_add(skipped.into()));
             let line = self.counts.lines.add(
                 key,
-                Amounts { samples, weight: share, ..amounts },
+                Amounts { samples, weight: share, latency, ..amounts },
                 Footprint::new(offset, size, self.line_size, usage.writes()),
                 presence,
                 first_slot,
@@ -251,10 +251,14 @@ fn is_from_hardware(sighting: &Sighting) -> bool {
     sighting.class != Class::NONE
 }
 
+fn sampled(&Entry { count, weight, latency, .. }: &Entry) -> Amounts {
+    Amounts { sightings: count, samples: count, weight, latency, ..Amounts::default() }
+}
+
 fn amounts(entry: &Entry) -> Amounts {
     let (count, none) = (entry.count, Amounts::default());
     match entry.sighting.role {
-        Role::Blamed => Amounts { sightings: count, samples: count, weight: entry.weight, ..none },
+        Role::Blamed => sampled(entry),
         Role::Trap => Amounts { traps: count, ..none },
         Role::Suspect => Amounts { suspicions: count, ..none },
         _ => Amounts { sightings: count, ..none },

@@ -5,9 +5,11 @@ mod bad_input;
 mod line_size;
 mod names;
 mod oracle;
+mod periods;
 mod public;
 mod rules;
 mod spe;
+mod transfers;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

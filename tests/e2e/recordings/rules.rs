@@ -7,9 +7,11 @@ use std::process::Command;
 use fsprof_tests::perf_data::{Compression, Fields, Format, Mapping, Recording, Sample};
 use fsprof_tests::perf_data::{Thread, Transport};
 use fsprof_tests::{Launch, Report, Result, Verdict, need, paths};
+use serde_json::json;
 
 use super::oracle::{Display, Oracle};
-use super::{CODE, HEAP, MAIN, WORKER, anonymous, fight, fsprof_report, record, report};
+use super::{CODE, HEAP, LOCAL_HITM, MAIN, WORKER};
+use super::{anonymous, fight, fsprof_report, notes, record, report};
 
 const OTHER: Thread = Thread { pid: 200, tid: 200, cpu: 3 };
 const SEGMENT: u64 = 0x7000_0000;
@@ -43,6 +45,7 @@ fn sample_every_rule(recording: &mut Recording) -> Result<()> {
         let address = if index % 53 == 0 || data_src & 0b110 == 0 { 0 } else { address };
         let ip = if index % 47 == 0 { 0x1000 } else { CODE } + u64::from(thread.tid);
         let thread = Thread { cpu: thread.cpu + index % 7 / 6, ..thread };
+        recording.period = 1 + u64::from(index % 97);
         recording.sample(thread, Sample { ip, address, data_src, weight: 30 + index % 401 })?;
         if index % 500 == 0 {
             recording.end_round()?;
@@ -167,6 +170,36 @@ fn a_mapping_from_a_later_buffer_still_comes_first() -> Result<()> {
     })?;
     assert_eq!(assert_equals_perf(&perf, &made.path, Display::Hitm)?, 1);
     assert_eq!(report(&made.path)?.json["totals"]["counters"]["nomap"], 0);
+    Ok(())
+}
+
+#[test]
+fn filtered_samples_are_not_lost() -> Result<()> {
+    let made = record(Format::default(), |recording| {
+        fight(recording, MAIN, HEAP)?;
+        recording.skip(MAIN, 7, false)?;
+        recording.skip(MAIN, 1_000_000, true)
+    })?;
+    assert_eq!(report(&made.path)?.totals.dropped, 7);
+    Ok(())
+}
+
+#[test]
+fn a_guests_samples_are_counted_as_in_perf_and_cost_the_host_nothing() -> Result<()> {
+    let perf = need!(paths::tool("perf"));
+    let made = record(Format::default(), |recording| {
+        fight(recording, MAIN, HEAP)?;
+        fight(recording, WORKER, HEAP + 8)?;
+        let load = Sample { ip: CODE, address: HEAP, data_src: LOCAL_HITM, weight: 900 };
+        (0..100).try_for_each(|_| recording.guest_load(WORKER, load))
+    })?;
+    let (report, oracle) = (report(&made.path)?, Oracle::ask(&perf, &made.path, Display::Hitm)?);
+    assert_eq!(report.totals.transfers.lcl_hitm, Some(oracle.total("Load Local HITM")?));
+    let finding = report.only_finding()?;
+    assert_eq!((&finding.verdict, finding.cost), (&Verdict::FalseSharing, Some(1.0)), "{report}");
+    assert_eq!((report.lines.len(), report.lines[0].samples), (1, 80));
+    assert_eq!(report.json["profile"]["unexplained"], json!([]));
+    assert!(notes(&report).contains("100 samples are of virtual machines"), "{}", notes(&report));
     Ok(())
 }
 

@@ -144,6 +144,23 @@ fn losses_are_dropped_samples_and_leave_no_clean_report() -> Result<()> {
 }
 
 #[test]
+fn the_last_record_of_a_partial_stretch_is_not_taken_as_whole() -> Result<()> {
+    const END: [u8; 1] = [0x01];
+    let record_at = |address| [&access(MAIN, LOAD, address, L1, 4)[..], &END].concat();
+    let (sound, last) = (record_at(HEAP), record_at(HEAP + 64));
+    for kept in 1..=last.len() {
+        let made = record(Format { midr: Some(NEOVERSE_N1), ..Format::default() }, |recording| {
+            recording.trace(MAIN.cpu, &access(MAIN, LOAD, HEAP, L1, 4))?;
+            recording.broken_trace(MAIN, &[&sound, &last[..kept]].concat(), &sound)
+        })?;
+        let report = report(&made.path)?;
+        let samples: Vec<_> = report.lines.iter().map(|line| line.samples).collect();
+        assert_eq!((samples, report.totals.dropped), (vec![3], 1), "with {kept} bytes");
+    }
+    Ok(())
+}
+
+#[test]
 fn vain_restarts_on_a_full_buffer_are_one_loss() -> Result<()> {
     // The old fields name no CPU, as when a trace follows threads.
     for fields in [Fields::Usual, Fields::Old] {

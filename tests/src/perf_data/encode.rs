@@ -8,6 +8,7 @@ const IP_TID_TIME_ADDRESS: u64 = 0xf;
 const CALL_CHAIN: u64 = 1 << 5;
 const ID: u64 = 1 << 6;
 const CPU: u64 = 1 << 7;
+const PERIOD: u64 = 1 << 8;
 const WEIGHT: u64 = 1 << 14;
 const DATA_SRC: u64 = 1 << 15;
 const IDENTIFIER: u64 = 1 << 16;
@@ -71,15 +72,27 @@ pub(super) fn attributes(format: Format, event: u64) -> Bytes {
     };
     let (pmu, config) = match (format.midr, event) {
         (Some(_), _) => (SPE_PMU, 1),
+        (None, LOAD_EVENT) if format.is_e_core => (10, 0x05d0),
+        (None, _) if format.is_e_core => (10, 0x06d0),
         (None, LOAD_EVENT) => (4, 0x01cd),
         (None, _) => (4, 0x82d0),
     };
     let (at_a_frequency, with_trailers) = (1 << 10, 1 << 18);
-    let fields = IP_TID_TIME_ADDRESS | DATA_SRC | fields;
-    let words = [config, 4000, fields, 4, at_a_frequency | with_trailers];
+    let fields =
+        IP_TID_TIME_ADDRESS | DATA_SRC | fields | if has_period(format) { PERIOD } else { 0 };
+    let (rate, flags) = match format.fixed_periods {
+        Some(periods) => (periods[usize::from(event != LOAD_EVENT)], with_trailers),
+        None => (4000, at_a_frequency | with_trailers),
+    };
+    let words = [config, rate, fields, 4, flags];
     let mut bytes = Bytes::default().halves([pmu, size]).words(words);
     bytes.0.resize(size as usize, 0);
     bytes
+}
+
+/// perf leaves out a period that is fixed.
+pub(super) fn has_period(format: Format) -> bool {
+    format.fields == Fields::Usual && format.fixed_periods.is_none()
 }
 
 pub(super) fn sample(
@@ -87,6 +100,7 @@ pub(super) fn sample(
     event: u64,
     thread: Thread,
     time: u64,
+    period: Option<u64>,
     sample: Sample,
 ) -> Bytes {
     let Sample { ip, address, data_src, weight } = sample;
@@ -94,7 +108,7 @@ pub(super) fn sample(
     let start = start.words([ip]).ids(thread).words([time, address]);
     let (cpu, other_latencies) = (thread.cpu.into(), 0x7_0005);
     let weighed = match fields {
-        Fields::Usual => start.words([event, cpu]).halves([weight, other_latencies]),
+        Fields::Usual => start.words([event, cpu]).words(period).halves([weight, other_latencies]),
         Fields::Old => start.words([event, weight.into()]),
         Fields::Mixed if event == LOAD_EVENT => start.words([cpu, 2, ip, ip, weight.into()]),
         Fields::Mixed => start.words([cpu]).halves([weight, other_latencies]),

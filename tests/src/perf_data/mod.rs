@@ -14,6 +14,7 @@ use self::encode::Bytes;
 
 const USER_MODE: u16 = 2;
 const KERNEL_MODE: u16 = 1;
+const GUEST_USER_MODE: u16 = 5;
 /// The ids of the two events: one for loads, one for stores and everything else.
 const LOAD_EVENT: u64 = 100;
 const STORE_EVENT: u64 = 200;
@@ -31,6 +32,10 @@ pub struct Format {
     pub other_midr: Option<u64>,
     /// Lists a cache with lines of this many bytes.
     pub line_size: Option<u32>,
+    /// The periods of the load event and the store event. Without them, both have a frequency.
+    pub fixed_periods: Option<[u64; 2]>,
+    /// Gives the events the codes of an Intel E-core.
+    pub is_e_core: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,6 +97,10 @@ pub struct Recording {
     format: Format,
     /// The time of the next record, which a test may set back.
     pub now_ns: u64,
+    /// The period of the next samples, if their fields include one.
+    pub period: u64,
+    /// By CPU, the bytes of trace so far.
+    traced: [u64; Recording::CPUS as usize],
 }
 
 impl Recording {
@@ -100,7 +109,8 @@ impl Recording {
 
     pub fn create(path: &Path, format: Format) -> Result<Self> {
         let container = Container::create(path, format)?;
-        let mut recording = Self { container, format, now_ns: 1_000_000_000 };
+        let mut recording =
+            Self { container, format, now_ns: 1_000_000_000, period: 1, traced: [0; _] };
         if let Some(midr) = format.midr {
             let ticks_are_nanoseconds = Bytes::default().words([0, 1, 0]);
             recording.container.tool_record(79, &ticks_are_nanoseconds, &[])?;
@@ -138,6 +148,11 @@ impl Recording {
         self.announce(thread, 2, 0, Bytes::default().words([LOAD_EVENT, samples]))
     }
 
+    /// Says that so many samples were lost, or else left out by `perf record --filter`.
+    pub fn skip(&mut self, thread: Thread, samples: u64, by_filter: bool) -> Result<()> {
+        self.announce(thread, 13, u16::from(by_filter) << 15, Bytes::default().words([samples]))
+    }
+
     /// Makes `next` the thread that runs on its CPU.
     pub fn switch_to(&mut self, next: Thread) -> Result<()> {
         let idle = Thread { pid: 0, tid: 0, ..next };
@@ -146,15 +161,45 @@ impl Recording {
 
     pub fn sample(&mut self, thread: Thread, sample: Sample) -> Result<()> {
         let event = if sample.data_src & 2 == 0 { STORE_EVENT } else { LOAD_EVENT };
-        let body = encode::sample(self.format.fields, event, thread, self.tick(), sample);
         let mode = if sample.ip.cast_signed() < 0 { KERNEL_MODE } else { USER_MODE };
+        self.sample_of(event, mode, thread, sample)
+    }
+
+    /// A sample of the store event, whatever its `data_src` says.
+    pub fn store(&mut self, thread: Thread, sample: Sample) -> Result<()> {
+        self.sample_of(STORE_EVENT, USER_MODE, thread, sample)
+    }
+
+    /// A load of the virtual machine that `thread` runs.
+    pub fn guest_load(&mut self, thread: Thread, sample: Sample) -> Result<()> {
+        self.sample_of(LOAD_EVENT, GUEST_USER_MODE, thread, sample)
+    }
+
+    fn sample_of(&mut self, event: u64, mode: u16, thread: Thread, sample: Sample) -> Result<()> {
+        let period = encode::has_period(self.format).then_some(self.period);
+        let body = encode::sample(self.format.fields, event, thread, self.tick(), period, sample);
         self.container.kernel_record(9, mode, &body)
     }
 
     /// Adds SPE packets, and the timestamp that ends their record.
     pub fn trace(&mut self, cpu: u32, packets: &[u8]) -> Result<()> {
-        let trace = Bytes::default().raw(packets).raw(&[0x71]).words([self.tick()]).padded();
-        let header = Bytes::default().words([trace.len() as u64, 0, 0]);
+        let trace = Bytes::default().raw(packets).raw(&[0x71]).words([self.tick()]);
+        self.raw_trace(cpu, &trace)
+    }
+
+    /// Adds one stretch of trace, in which the hardware lost data between `before` and `after`.
+    pub fn broken_trace(&mut self, thread: Thread, before: &[u8], after: &[u8]) -> Result<()> {
+        let (offset, partial) = (self.traced[thread.cpu as usize], 4);
+        let flagged = Bytes::default().words([offset, before.len() as u64, partial]);
+        self.announce(thread, 11, 0, flagged)?;
+        self.raw_trace(thread.cpu, &[before, after].concat())
+    }
+
+    fn raw_trace(&mut self, cpu: u32, bytes: &[u8]) -> Result<()> {
+        let (trace, traced) =
+            (Bytes::default().raw(bytes).padded(), &mut self.traced[cpu as usize]);
+        let header = Bytes::default().words([trace.len() as u64, *traced, 0]);
+        *traced += trace.len() as u64;
         self.container.tool_record(71, &header.halves([cpu, u32::MAX, cpu, 0]), &trace)
     }
 

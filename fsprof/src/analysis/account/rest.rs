@@ -1,7 +1,5 @@
 //! The time that each pool spends on lines without evidence of their own.
 
-use fsprof_common::counter::Counter;
-
 use super::{Account, Spread};
 use crate::analysis::concurrency::{self, Concurrency};
 use crate::analysis::pools::{Pool, Use};
@@ -158,12 +156,12 @@ impl Account<'_> {
         }
     }
 
-    /// Hardware tells of transfers for loads alone, and gives stores no latency. So on lines with
-    /// too few samples to judge, stores that missed count by their share of the samples.
+    /// Most hardware tells of transfers for loads alone, and gives stores no latency. So on lines
+    /// with too few samples to judge, stores that missed count by their share of the samples.
     pub(super) fn settle_stores(&mut self) {
         let is_open = |it: &(&Seen, &Proof)| matches!(it.1, Proof::Open(Verdict::TooFewSamples));
         let open = self.lines.iter().zip(&self.proofs).filter(is_open);
-        let misses = open.map(|(seen, _)| seen.count.classes.samples_with(Counter::StoreL1Miss));
+        let misses = open.map(|(seen, _)| seen.count.classes.store_misses());
         self.unjudged.lines = ratio(misses.sum(), self.tally.counts.classes.samples());
     }
 

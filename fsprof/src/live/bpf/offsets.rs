@@ -17,6 +17,7 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
     let task = |member| of("task_struct", member);
     let sample = |member| of("perf_sample_data", member);
     Ok(Offsets {
+        task_flags: task("flags")?,
         task_leader: task("group_leader")?,
         task_start_time: task("start_time")?,
         task_exec_id: task("self_exec_id")?,
@@ -30,5 +31,6 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         sample_address: sample("addr")?,
         sample_weight: sample("weight")?,
         sample_source: sample("data_src")?,
+        sample_period: sample("period")?,
     })
 }

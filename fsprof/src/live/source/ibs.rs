@@ -18,7 +18,11 @@ const PMU: &str = "ibs_op";
 /// `None` if the machine has no IBS.
 pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Precise>> {
     let Some(pmu) = Pmu::named(PMU) else { return Ok(None) };
-    let mut source = Precise::new(Source::Ibs, rate)?;
+    Precise::open(Source::Ibs, scope, rate, |source, scope| add_events(source, &pmu, scope))
+        .map(Some)
+}
+
+fn add_events(source: &mut Precise, pmu: &Pmu, scope: &Scope) -> Result<()> {
     let number = |key| machine::cpu_info(key)?.parse().ok();
     let model = number("cpu family").zip(number("model"));
     source.reports_hitm = model.is_some_and(|(family, model)| ibs_reports_hitm(family, model));
@@ -33,7 +37,7 @@ pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Precise>> {
         (opened, _) => opened,
     };
     source.events = events.context(PMU)?;
-    Ok(Some(source))
+    Ok(())
 }
 
 /// The id by which BPF knows a cgroup.

@@ -5,7 +5,9 @@ mod pebs;
 mod pmu;
 mod precise;
 mod rate;
+mod silence;
 mod spe;
+mod throttle;
 mod timer;
 
 use std::time::Duration;
@@ -14,6 +16,7 @@ use anyhow::{Result, bail};
 use fsprof_common::sighting::Entry;
 
 pub use self::rate::Rate;
+use self::silence::Silent;
 use self::timer::Timer;
 use super::bpf::Bpf;
 use super::machine;
@@ -78,7 +81,7 @@ fn boxed(sampler: Option<impl Sampler + 'static>) -> Option<Box<dyn Sampler>> {
     Some(Box::new(sampler?))
 }
 
-/// Opens the source that was asked for, or else the best that opens, with the reason for no better.
+/// Opens the source that was asked for, or else the best that works, with the reason for no better.
 pub fn open(
     wanted: Option<Source>,
     scope: &Scope,
@@ -90,6 +93,9 @@ pub fn open(
             match open(scope, rate) {
                 Ok(Some(hardware)) => return Ok((hardware, None)),
                 Ok(None) => {}
+                Err(error) if error.is::<Silent>() => {
+                    refusal = Some(format!("{} {error}", source.name()));
+                }
                 Err(error) => refusal = Some(format!("{} does not open: {error:#}", source.name())),
             }
         }

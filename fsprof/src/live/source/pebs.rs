@@ -26,46 +26,55 @@ pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Precise>> {
     if !pmus.iter().any(|pmu| pmu.has_event(LOADS)) {
         return Ok(None);
     }
-    let mut source = Precise::new(Source::Pebs, rate)?;
-    pmus.iter().try_for_each(|pmu| add_events(&mut source, pmu, scope))?;
-    Ok(Some(source))
+    let add_all = |source: &mut Precise, scope: &Scope| {
+        pmus.iter().try_for_each(|pmu| add_events(source, pmu, scope))
+    };
+    Precise::open(Source::Pebs, scope, rate, add_all).map(Some)
 }
 
 fn add_events(source: &mut Precise, pmu: &Pmu, scope: &Scope) -> Result<()> {
+    let cpus = pmu.cpus_among(&scope.cpus)?;
+    // A kind of core that is switched off keeps its PMU and events, but not their format.
+    if cpus.is_empty() {
+        return Ok(());
+    }
     let optional = |name| pmu.has_event(name).then(|| pmu.event(name)).transpose();
     let (mut loads, auxiliary) = (pmu.event(LOADS)?, optional(AUXILIARY)?);
     pmu.set(&mut loads, "ldlat", LEAST_LATENCY)?;
-    let mut loads = source.sampling(loads, 2);
-    let mut stores = optional(STORES)?.map(|stores| source.sampling(stores, 2));
+    let loads = source.sampling(loads, 2);
+    let stores = optional(STORES)?.map(|stores| source.sampling(stores, 2));
 
-    for cpu in pmu.cpus_among(&scope.cpus)? {
+    for cpu in cpus {
         let on = scope.on(cpu);
         let leader =
             auxiliary.map(|it| Event::open(&it, on, None)).transpose().context(AUXILIARY)?;
-        source.events.push((cpu, open_precisely(&mut loads, on, leader.as_ref()).context(LOADS)?));
-        if let Some(stores) = &mut stores {
-            source.events.push((cpu, open_precisely(stores, on, None).context(STORES)?));
+        let load_event = open_precisely(loads, on, leader.as_ref()).context(LOADS)?;
+        if let Some(stores) = stores {
+            // In a group, the kernel refuses a precision at which the two would take turns on one
+            // counter, as Gracemont's highest is. Before Haswell they must at any.
+            let grouped = open_precisely(stores, on, Some(leader.as_ref().unwrap_or(&load_event)));
+            let event = grouped.or_else(|_| open_precisely(stores, on, None)).context(STORES)?;
+            source.store_events.push((cpu, event));
         }
+        source.events.push((cpu, load_event));
         source.leaders.extend(leader);
     }
     Ok(())
 }
 
-/// Opens the event as precisely as the CPU allows, and remembers that for the next CPU.
+/// Opens the event as precisely as the CPU allows.
 fn open_precisely(
-    attributes: &mut Attributes,
+    mut attributes: Attributes,
     subject: Subject<'_>,
     leader: Option<&Event>,
 ) -> io::Result<Event> {
     const MOST_PRECISE: u64 = 3;
-    if attributes.precise_ip() == 0 {
-        attributes.set_precise_ip(MOST_PRECISE);
-        // A guest's addresses mean nothing here.
-        attributes.set_exclude_guest(1);
-    }
+    attributes.set_precise_ip(MOST_PRECISE);
+    // A guest's addresses mean nothing here.
+    attributes.set_exclude_guest(1);
     loop {
         let precision = attributes.precise_ip();
-        match Event::open(attributes, subject, leader) {
+        match Event::open(&attributes, subject, leader) {
             // Some CPUs allow the highest precision for a few events only, and call others invalid.
             Err(error)
                 if precision > 1

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::throttle::Throttle;
 use super::{Rate, Sampler};
 use crate::live::bpf::Bpf;
 use crate::live::scope::{self, Scope};
@@ -19,6 +20,9 @@ const IDLE_SLOWDOWN: u64 = 8;
 
 pub struct Timer {
     period_ns: u64,
+    /// Before the kernel's limit.
+    wanted_hz: u32,
+    throttle: Throttle,
     /// A cgroup's events tick only while it runs. Others wake idle CPUs.
     wakes_idle: bool,
     clocks: Vec<Clock>,
@@ -35,7 +39,8 @@ struct Clock {
 
 impl Timer {
     pub fn open(scope: &Scope, rate: Rate) -> Result<Self> {
-        let period_ns = rate.period()?.as_nanos().try_into().unwrap_or(u64::MAX);
+        let (wanted_hz, throttle) = (rate.hz()?, Throttle::of_this_kernel());
+        let period_ns = 1_000_000_000 / u64::from(wanted_hz.min(throttle.most_hz()));
         let mut attributes = perf::cpu_clock(period_ns);
         attributes.set_exclude_idle(1);
         let clocks =
@@ -49,7 +54,13 @@ impl Timer {
                     is_slowed: false,
                 }
             });
-        Ok(Self { period_ns, wakes_idle: scope.cgroup.is_none(), clocks: clocks.collect() })
+        Ok(Self {
+            period_ns,
+            wanted_hz,
+            throttle,
+            wakes_idle: scope.cgroup.is_none(),
+            clocks: clocks.collect(),
+        })
     }
 }
 
@@ -58,19 +69,25 @@ impl Sampler for Timer {
         (run.source, run.frequency_hz) = (Source::Timer, Some(self.rate_hz()));
     }
 
+    fn notes(&self) -> Vec<String> {
+        self.throttle.note(self.wanted_hz).into_iter().collect()
+    }
+
     fn rate_hz(&self) -> u32 {
-        ((1_000_000_000 + self.period_ns / 2) / self.period_ns).try_into().unwrap_or(u32::MAX)
+        self.wanted_hz.min(self.throttle.most_hz())
     }
 
     fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()> {
         let program = bpf.program("on_timer")?;
+        // The sideband counts each pause as a lost sample.
+        let counts_pauses = self.throttle.can_lose_samples_at(self.rate_hz());
         for clock in &mut self.clocks {
             clock.set_period(self.period_ns, bpf);
             clock.last_busy = Instant::now();
-            let started = clock
-                .event
-                .attach(program.as_fd())
-                .and_then(|()| sideband.adopt(clock.cpu, &clock.event));
+            let mut started = clock.event.attach(program.as_fd());
+            if counts_pauses {
+                started = started.and_then(|()| sideband.adopt(clock.cpu, &clock.event));
+            }
             started.and_then(|()| clock.event.enable()).context("cannot start the timer")?;
         }
         Ok(())

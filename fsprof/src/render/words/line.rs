@@ -23,7 +23,9 @@ const TRANSFERS: [(Counter, Latency, &str); 4] = [
 ];
 
 /// Where else loads were served from, and what else the hardware noted.
-const DETAILS: [(Counter, &str); 11] = [
+const DETAILS: [(Counter, &str); 13] = [
+    (Counter::OtherHitm, "HITM at other levels"),
+    (Counter::StoreHitm, "HITM as stores"),
     (Counter::LoadL1, "from L1"),
     (Counter::LoadFillBuffer, "from a fill buffer"),
     (Counter::LoadL2, "from L2"),
@@ -159,7 +161,8 @@ pub fn figures(profile: &Profile, line: &Line, row: &Usage) -> [String; 7] {
     };
     let (weight, loads) = (row.sum(|access| access.weight), counter(Counter::Load));
     let watched = line.accesses.iter().any(|access| access.all_traps() > 0);
-    let timed = profile.run.source.is_hardware() && weight > 0 && loads > 0;
+    let cycles = row.sum(|access| access.counters.load_cycles());
+    let timed = profile.run.source.is_hardware() && cycles > 0 && loads > 0;
     [
         tally(row.sum(|access| access.reads)),
         tally(row.sum(|access| access.writes)),
@@ -171,6 +174,6 @@ pub fn figures(profile: &Profile, line: &Line, row: &Usage) -> [String; 7] {
         },
         transfers(Counter::LocalHitm, Counter::RemoteHitm),
         transfers(Counter::LocalPeer, Counter::RemotePeer),
-        if timed { format!("{:.0}", real(weight) / real(loads)) } else { String::new() },
+        if timed { format!("{:.0}", real(cycles) / real(loads)) } else { String::new() },
     ]
 }

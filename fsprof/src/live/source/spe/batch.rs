@@ -20,6 +20,8 @@ pub struct Setting {
     pub cpu: u32,
     pub core: Core,
     pub clocks: Clocks,
+    /// The operations that each sample stands for.
+    pub period: u64,
     /// When its samples can have been taken, on the clock of entries.
     pub span_ns: RangeInclusive<u64>,
     /// Finds the process of the thread in a context packet. `None` in a pid namespace of
@@ -47,14 +49,9 @@ pub fn digest(batch: &Batch<'_>, setting: &Setting, visit: &mut dyn FnMut(Traced
             None => visit(Traced::Lost(Loss::NoThread, 1)),
         }
     };
-    let offset =
-        |cut: u64| usize::try_from(cut.saturating_sub(batch.position)).unwrap_or(usize::MAX);
-    let mut read = 0;
-    for cut in cuts.into_iter().map(offset).chain([usize::MAX]) {
-        let end = cut.clamp(read, batch.trace.len());
-        decoder.feed(&batch.trace[std::mem::replace(&mut read, end)..end], &mut found);
-        decoder.interrupt();
-    }
+    let cuts = cuts.into_iter().map(|cut| cut.saturating_sub(batch.position));
+    decoder.feed_with_cuts(batch.trace, cuts, &mut found);
+    decoder.interrupt();
     visit(Traced::Lost(Loss::Damaged, decoder.damaged_records()));
     samples
 }
@@ -64,8 +61,9 @@ fn entry(access: &Access, task: Task, setting: &Setting) -> Entry {
     let time_ns = access.timestamp.map_or(u64::MAX, |ticks| {
         clocks.scheduler.nanoseconds(ticks).saturating_add_signed(clocks.to_monotonic_ns)
     });
-    let (sighting, weight) = access.sighting(setting.core, task);
-    Entry::single(sighting, time_ns.max(*span_ns.start()).min(*span_ns.end()), setting.cpu, weight)
+    let (sighting, latency) = access.sighting(setting.core, task);
+    let time_ns = time_ns.max(*span_ns.start()).min(*span_ns.end());
+    Entry::single(sighting, time_ns, setting.cpu, latency).weighed_by(setting.period)
 }
 
 /// What the records beside the trace say.

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use self::batch::Setting;
 use self::pace::Pace;
 use super::pmu::Pmu;
-use super::{Rate, Sampler, Traced};
+use super::{Rate, Sampler, Traced, silence};
 use crate::live::bpf::{Bpf, ring_bytes};
 use crate::live::scope::Scope;
 use crate::live::sideband::Sideband;
@@ -64,6 +64,11 @@ pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Spe>> {
     }
     let min_interval = pmus.iter().filter_map(|pmu| pmu.capability("min_interval")).max();
     let pace = Pace::new(pace::rate_hz(rate, scope.cpus.len()), min_interval.unwrap_or(0));
+    let explain = |error| match code(&error) {
+        Some(libc::EBUSY) => anyhow!("another profiler is using it"),
+        _ => error,
+    };
+    prove(&pmus, scope, min_interval.unwrap_or(0)).map_err(explain)?;
     let units = match open_units(&pmus, scope, &pace, 1) {
         // The buffers are locked memory, of which only `CAP_IPC_LOCK` gives any amount.
         Err(error) if matches!(code(&error), Some(libc::EPERM | libc::ENOMEM)) => {
@@ -71,10 +76,7 @@ pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Spe>> {
         }
         outcome => outcome,
     };
-    let units = units.map_err(|error| match code(&error) {
-        Some(libc::EBUSY) => anyhow!("another profiler is using it"),
-        _ => error,
-    })?;
+    let units = units.map_err(explain)?;
     ensure!(!units.is_empty(), "none of its CPUs is online");
     let timekeeper = Timekeeper::open()?;
     Ok(Some(Spe {
@@ -88,6 +90,23 @@ pub fn open(scope: &Scope, rate: Rate) -> Result<Option<Spe>> {
         last_read_ns: 0,
         lasts: Duration::MAX,
     }))
+}
+
+/// Fails unless a CPU writes a record at the shortest period.
+fn prove(pmus: &[Pmu], scope: &Scope, min_interval: u64) -> Result<()> {
+    let cpus: Result<Vec<_>> = pmus.iter().map(|pmu| pmu.cpus_among(&scope.cpus)).collect();
+    silence::rule_out(&cpus?.concat(), |scope| {
+        let mut units = open_units(pmus, scope, &Pace::briefly(min_interval), 8)?;
+        units.iter().try_for_each(|unit| unit.event.enable())?;
+        Ok(move || {
+            units.iter_mut().any(|Unit { event, rings, .. }| {
+                _ = event.disable();
+                let has_records = rings.take().trace.iter().any(|&byte| byte != 0);
+                _ = event.enable();
+                has_records
+            })
+        })
+    })
 }
 
 fn code(error: &anyhow::Error) -> Option<i32> {
@@ -182,6 +201,7 @@ impl Sampler for Spe {
                 cpu: *cpu,
                 core: *core,
                 clocks: self.clocks,
+                period: self.pace.period,
                 span_ns: since_ns..=perf::now_ns(),
                 process_of: self.knows_global_ids.then_some(procfs::process_of),
             };

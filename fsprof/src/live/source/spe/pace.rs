@@ -27,7 +27,7 @@ pub fn rate_hz(rate: Rate, cpus: usize) -> u32 {
     rate.fixed_hz.unwrap_or(affordable.min(most).max(LEAST_HZ)).max(1)
 }
 
-/// All CPUs have the same period, so that their samples weigh the same.
+/// All CPUs have the same period.
 #[derive(Debug)]
 pub struct Pace {
     pub rate_hz: u32,
@@ -45,6 +45,11 @@ impl Pace {
         let shortest_period = (usual / MOST_SHORTENING).max(min_interval);
         let period = allowed(usual, shortest_period);
         Self { rate_hz, period, shortest_period, samples: 0, elapsed: Duration::ZERO }
+    }
+
+    /// For a first sample as soon as can be, with the smallest buffers.
+    pub fn briefly(min_interval: u64) -> Self {
+        Self { period: allowed(0, min_interval), ..Self::new(1, min_interval) }
     }
 
     /// Takes what the busiest CPU gave in a while. Gives a new period, if one is due.

@@ -152,7 +152,7 @@ impl Kernel {
     /// A load of an address that differs each time.
     fn load(&mut self, context: Option<u32>, is_timed: bool) -> Vec<u8> {
         self.now_ns += 2;
-        let mut bytes = [&[0x49, 0, 0xb2][..], &self.now_ns.to_le_bytes()].concat();
+        let mut bytes = [&[0x49, 0, 0x98, 7, 0, 0xb2][..], &self.now_ns.to_le_bytes()].concat();
         bytes.extend(context.iter().flat_map(|tid| [&[0x65][..], &tid.to_le_bytes()].concat()));
         let timestamp = [&[0x71][..], &(self.now_ns / 2).to_le_bytes()].concat();
         bytes.extend(if is_timed { timestamp } else { vec![0x01] });
@@ -172,13 +172,21 @@ impl Kernel {
         // A tick is 2 ns.
         let scheduler = Clock::parse(bytemuck::cast_slice(&[0_u64, 2, 0])).unwrap();
         let clocks = Clocks { scheduler, to_monotonic_ns: TO_MONOTONIC_NS };
-        let setting = Setting { cpu: 3, core: Core::Arm, clocks, span_ns: 0..=1 << 40, process_of };
+        let setting = Setting {
+            cpu: 3,
+            core: Core::Arm,
+            clocks,
+            period: 1024,
+            span_ns: 0..=1 << 40,
+            process_of,
+        };
         let mut found = Found::default();
         batch::digest(&self.rings.take(), &setting, &mut |traced| match traced {
             Traced::Lost(loss, count) => found.lose(loss, count),
             Traced::Entry(entry) => {
                 let task = entry.sighting.task;
                 assert_eq!((entry.cpu, task.pid), (3, task.tid / 10));
+                assert_eq!((entry.latency, entry.weight), (7, 7 * 1024));
                 found.0.push((entry.sighting.address, task.tid, entry.first_ns));
             }
         });
