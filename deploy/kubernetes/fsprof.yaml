@@ -40,7 +40,7 @@ spec:
             - --listen=0.0.0.0:9464
             # Only the timer measures CPU time, which is what adds up across nodes.
             - --source=timer
-            # /report holds addresses, and any pod may be able to reach this port.
+            # A port-forward arrives as root of the pod, and would get the addresses in /report.
             - --no-report
           ports:
             - name: metrics

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use anyhow::Context;
 use fsprof_tests::{
-    Agent, Cgroup, Launch, Process, Report, Result, Sandbox, Workload, http_get, need, paths,
-    wait_until,
+    Agent, Cgroup, Launch, Metrics, Process, Report, Result, Sandbox, Workload, http_get, need,
+    paths, wait_until,
 };
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::{Value, json};
@@ -55,6 +55,49 @@ fn series_come_are_capped_and_go() -> Result<()> {
     agent.metrics_with("the series to expire", |it| it.values(COST, &[]).is_empty())?;
     agent.process.signal(Signal::TERM)?;
     agent.process.finish()?.success().map(drop)
+}
+
+/// The status and the body that `curl` gets when this uid runs it.
+fn curl_as(sandbox: &Sandbox, uid: u32, agent: &Agent, path: &str) -> Result<(u16, String)> {
+    let mut curl = sandbox.command("setpriv");
+    curl.args([format!("--reuid={uid}"), format!("--regid={uid}")]).arg("--clear-groups");
+    curl.arg(paths::tool("curl")?).args(["-qs", "--noproxy", "*", "--write-out", "%{http_code}"]);
+    let output = curl.arg(format!("http://{}{path}", agent.address)).read()?;
+    let (body, status) = output.trim_end().rsplit_once('\n').context("no answer")?;
+    Ok((status.parse()?, body.to_owned()))
+}
+
+#[test]
+fn each_local_user_reads_only_what_is_meant_for_them() -> Result<()> {
+    let [stranger, scraper, operator, sudo_caller] = [65534, 60001, 60002, 60003];
+    need!(paths::tool("curl"));
+    let program = need!(Workload::new("connection.c").flags(["-O2"]).build());
+    let sandbox = need!(Sandbox::with_two_cpus());
+    let load = sandbox.cgroup().child("load")?;
+    let mut serve = sandbox.fsprof()?;
+    serve.args(["serve", "--source=timer", "--window=1", "--cgroup"]).arg(load.path());
+    serve.args([format!("--metrics-for={scraper}"), format!("--report-for={operator}")]);
+    let mut agent = Agent::start(serve.env("SUDO_UID", sudo_caller.to_string()))?;
+    let _target = load.command(program).start()?;
+    agent.metrics_with("a finding", |it| it.sum(COST, &CONNECTION) > 0.0)?;
+
+    for (uid, sees_names, report_status) in [
+        (stranger, false, 403),
+        (scraper, true, 403),
+        (operator, true, 200),
+        (sudo_caller, true, 200),
+        (0, true, 200),
+    ] {
+        let (status, report) = curl_as(&sandbox, uid, &agent, "/report")?;
+        assert_eq!((status, report.contains("0x")), (report_status, status == 200), "{uid}");
+        let (_, page) = curl_as(&sandbox, uid, &agent, "/metrics")?;
+        assert!(Metrics::parse(&page)?.sum(COST, &CONNECTION[..1]) > 0.0, "{uid}: {page}");
+        for name in ["net_conn", "\"connection\"", "field=", "symbol="] {
+            assert_eq!(page.contains(name), sees_names, "{uid}, {name}: {page}");
+        }
+        assert_eq!(curl_as(&sandbox, uid, &agent, "/healthz")?.0, 200);
+    }
+    agent.process.wait_for("--metrics-for 65534").map(drop)
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub(crate) const INSTALLED: &[&str] = &[
     "libelf1",
     // `script`, which gives a command a terminal.
     "bsdutils",
+    // Asking `fsprof serve` as other users.
+    "curl",
     // Seeing what is loaded in the kernel.
     "bpftool",
     // `perf c2c`, the judge of what fsprof reads from a recording.

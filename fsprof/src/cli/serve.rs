@@ -13,11 +13,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::ending::interruption;
 use super::sampling;
 use crate::live::{self, Session, Unnamed};
-use crate::serve::{self, Board};
+use crate::serve::{self, Board, Reader, Readers};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to answer; 0.0.0.0:9464 or [::]:9464 opens it to the network
+    /// Where to answer; 0.0.0.0:9464 or [::]:9464 opens the metrics to the network
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464", value_parser = address)]
     listen: SocketAddr,
 
@@ -33,7 +33,21 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "15m", value_parser = sampling::duration)]
     expire: Duration,
 
-    /// Turn /report off: unlike the metrics, it holds addresses, pids and paths
+    /// Show the names in /metrics to these too: user names, uids or `everyone`
+    ///
+    /// The user `prometheus` and the readers of /report see them anyway, and so does everyone once
+    /// --listen opens the metrics to the network. Others get only totals.
+    #[arg(long, value_name = "USER", value_delimiter = ',')]
+    metrics_for: Vec<Reader>,
+
+    /// Give /report to these too: user names, uids or `everyone`, which includes remote clients
+    ///
+    /// It holds addresses, pids, paths and layouts. Root and the user who started fsprof, with or
+    /// without sudo, get it anyway.
+    #[arg(long, value_name = "USER", value_delimiter = ',', conflicts_with = "no_report")]
+    report_for: Vec<Reader>,
+
+    /// Turn /report off, even for root
     #[arg(long)]
     no_report: bool,
 
@@ -56,7 +70,9 @@ impl Args {
         let mut session = Session::start(&options)?;
         let board = Board::new(self.board_options(), session.run().clone());
         let address = listener.local_addr()?;
-        board.serve(listener)?;
+        let granted =
+            Readers { of_names: self.metrics_for.clone(), of_report: self.report_for.clone() };
+        board.serve(listener, granted)?;
         // Unlike `eprintln!`, this survives a log on a full disk.
         _ = std::io::Write::write_all(
             &mut std::io::stderr(),

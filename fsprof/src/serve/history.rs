@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::labels;
+use super::labels::{self, Charge, Labels};
 use super::series::Series;
 use crate::profile::{Loss, Run};
 use crate::report::{Report, Status};
@@ -11,6 +11,8 @@ use crate::report::{Report, Status};
 #[derive(Debug)]
 pub struct History {
     pub series: Series,
+    /// The same costs by verdict alone. A sum of `series` would fall whenever one of them goes.
+    pub nameless: Series,
     /// How the latest window was taken.
     pub run: Run,
     pub windows: BTreeMap<&'static str, u64>,
@@ -23,10 +25,11 @@ pub struct History {
 
 impl History {
     /// Every counter starts at zero, so that Prometheus sees its first increase.
-    pub fn new(run: Run, series: Series) -> Self {
+    pub fn new(run: Run, max_series: usize, series_lifetime: Duration) -> Self {
         let statuses = [Status::Contended, Status::Clean, Status::Inconclusive];
         Self {
-            series,
+            series: Series::new(max_series, series_lifetime),
+            nameless: Series::new(usize::MAX, series_lifetime),
             run,
             windows: statuses.map(|status| (status_name(status), 0)).into(),
             samples: 0,
@@ -42,7 +45,7 @@ impl History {
         self.run = run.clone();
         let cpu_seconds = report.profile.cpu_seconds().unwrap_or(0.0);
         let length = Duration::try_from_secs_f64(run.duration_s).unwrap_or_default();
-        self.series.add(labels::charges(report), length, cpu_seconds);
+        self.charge(labels::charges(report), length, cpu_seconds);
         *self.windows.entry(status_name(report.status)).or_default() += 1;
         self.samples += totals.samples;
         self.resolved += totals.resolved;
@@ -51,6 +54,16 @@ impl History {
         for (&loss, count) in &totals.losses {
             *self.losses.entry(loss).or_default() += count;
         }
+    }
+
+    pub fn charge(
+        &mut self,
+        charges: BTreeMap<Labels, Charge>,
+        length: Duration,
+        cpu_seconds: f64,
+    ) {
+        self.nameless.add(labels::without_names(&charges), length, cpu_seconds);
+        self.series.add(charges, length, cpu_seconds);
     }
 
     /// A hardware source weighs its samples by load latency instead.

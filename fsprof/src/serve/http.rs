@@ -12,15 +12,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+
+use super::peer::{Connection, SocketTable};
 
 const MAX_CLIENTS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -59,26 +62,54 @@ impl Page {
     }
 }
 
-type Pages = Arc<dyn Fn(&str) -> Page + Send + Sync>;
+/// Gives the page for a path, and for the uid of the client if that is known.
+type Pages = dyn Fn(&str, Option<u32>) -> Page + Send + Sync;
 
-/// Answers each request with the page for its path, until the process ends.
-pub fn spawn(
-    listener: net::TcpListener,
-    pages: impl Fn(&str) -> Page + Send + Sync + 'static,
-) -> Result<()> {
+struct Site {
+    pages: Box<Pages>,
+    sockets: SocketTable,
+    is_on_network: bool,
+}
+
+impl Site {
+    fn page(&self, request: &Request<Incoming>, connection: Option<Connection>) -> Page {
+        let is_direct = request.headers().get_all(header::HOST).into_iter().all(is_safe_host);
+        match *request.method() {
+            _ if !self.is_on_network && !is_direct => Page::text(
+                StatusCode::FORBIDDEN,
+                "fsprof listens on the loopback: ask for it as localhost or by IP address",
+            ),
+            Method::GET | Method::HEAD => {
+                // A web page must not borrow the rights of the user whose browser shows it.
+                let user = connection.filter(|_| is_direct).and_then(|it| self.sockets.user_of(it));
+                (self.pages)(request.uri().path(), user)
+            }
+            _ => Page::text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
+        }
+    }
+}
+
+pub fn is_on_network(listener: net::SocketAddr) -> bool {
+    !listener.ip().to_canonical().is_loopback()
+}
+
+/// Answers each request with its page, until the process ends.
+pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
     let runtime = crate::runtime::new()?;
-    let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+    let address = listener.local_addr()?;
+    let site =
+        Site { pages, sockets: SocketTable::open(address), is_on_network: is_on_network(address) };
     listener.set_nonblocking(true)?;
     let listener = {
         let _entered = runtime.enter();
         TcpListener::from_std(listener)?
     };
-    let serve = move || runtime.block_on(accept_clients(listener, Arc::new(pages), is_local));
+    let serve = move || runtime.block_on(accept_clients(listener, Arc::new(site)));
     thread::Builder::new().name("http".into()).spawn(serve)?;
     Ok(())
 }
 
-async fn accept_clients(listener: TcpListener, pages: Pages, is_local: bool) {
+async fn accept_clients(listener: TcpListener, site: Arc<Site>) {
     let mut clients: VecDeque<(Instant, JoinHandle<()>)> = VecDeque::new();
     let capacity = client_capacity();
     loop {
@@ -95,8 +126,8 @@ async fn accept_clients(listener: TcpListener, pages: Pages, is_local: bool) {
             _ = oldest.await;
         }
         match accepted {
-            Ok((stream, _)) => {
-                let client = tokio::spawn(answer(stream, pages.clone(), is_local));
+            Ok((stream, address)) => {
+                let client = tokio::spawn(answer(stream, address, site.clone()));
                 clients.push_back((Instant::now(), client));
             }
             Err(_) => sleep(PAUSE_AFTER_REFUSAL).await,
@@ -119,19 +150,10 @@ fn is_safe_host(host: &HeaderValue) -> bool {
     })
 }
 
-async fn answer(stream: TcpStream, pages: Pages, is_local: bool) {
-    let service = service_fn(|request| {
-        let mut hosts = request.headers().get_all(header::HOST).into_iter();
-        let page = match *request.method() {
-            _ if is_local && !hosts.all(is_safe_host) => Page::text(
-                StatusCode::FORBIDDEN,
-                "fsprof listens on the loopback: ask for it as localhost or by IP address",
-            ),
-            Method::GET | Method::HEAD => pages(request.uri().path()),
-            _ => Page::text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
-        };
-        ready(Ok::<_, Infallible>(page.into_response()))
-    });
+async fn answer(stream: TcpStream, client: net::SocketAddr, site: Arc<Site>) {
+    let ends = stream.local_addr().ok().map(|server| Connection::new(client, server));
+    let service =
+        service_fn(|request| ready(Ok::<_, Infallible>(site.page(&request, ends).into_response())));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(TIME_TO_ASK)

@@ -81,6 +81,17 @@ pub fn charges(report: &Report) -> BTreeMap<Labels, Charge> {
     charges
 }
 
+/// Adds the charges up by verdict.
+pub fn without_names(charges: &BTreeMap<Labels, Charge>) -> BTreeMap<Labels, Charge> {
+    let mut sums = BTreeMap::<Labels, Charge>::new();
+    for (labels, charge) in charges {
+        let sum = sums.entry(Labels { program: "(hidden)".into(), ..labels.lumped() }).or_default();
+        sum.cost += charge.cost;
+        sum.saving += charge.saving;
+    }
+    sums
+}
+
 fn verdict_name(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::FalseSharing => "false-sharing",

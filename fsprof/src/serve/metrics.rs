@@ -8,14 +8,15 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 
 use super::history::History;
 use super::labels::Labels;
+use super::readers::Clearance;
 use super::series::Account;
 use crate::number::real;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn page(history: &History, is_sampling: bool) -> Result<String> {
+pub fn page(history: &History, clearance: Clearance, is_sampling: bool) -> Result<String> {
     let mut page = Page::default();
-    add_contention(&mut page, history);
+    add_contention(&mut page, history, clearance);
     add_samples(&mut page, history);
     add_state(&mut page, history, is_sampling);
     // With no descriptor to spare, the rest is still worth having.
@@ -25,9 +26,10 @@ pub fn page(history: &History, is_sampling: bool) -> Result<String> {
     Ok(TextEncoder::new().encode_to_string(&page.0)?)
 }
 
-fn add_contention(page: &mut Page, history: &History) {
+fn add_contention(page: &mut Page, history: &History, clearance: Clearance) {
+    let series = if clearance >= Clearance::Names { &history.series } else { &history.nameless };
     let rows = |value: fn(&Account) -> f64| {
-        history.series.iter().map(move |(labels, account)| (labels.values(), value(account)))
+        series.iter().map(move |(labels, account)| (labels.values(), value(account)))
     };
     page.family(
         "fsprof_contention_cost_ratio",
@@ -163,13 +165,20 @@ mod tests {
     use super::*;
     use crate::profile::{Run, Source};
     use crate::serve::labels::Charge;
-    use crate::serve::series::Series;
 
     fn page_of(source: Source, labels: impl IntoIterator<Item = Labels>) -> String {
-        let mut series = Series::new(10, Duration::MAX);
+        page_for(Clearance::Names, source, labels)
+    }
+
+    fn page_for(
+        clearance: Clearance,
+        source: Source,
+        labels: impl IntoIterator<Item = Labels>,
+    ) -> String {
+        let mut history = History::new(Run { source, ..Run::default() }, 10, Duration::MAX);
         let charges = labels.into_iter().map(|it| (it, Charge { cost: 0.5, saving: 0.25 }));
-        series.add(charges.collect(), Duration::ZERO, 4.0);
-        let page = page(&History::new(Run { source, ..Run::default() }, series), true).unwrap();
+        history.charge(charges.collect(), Duration::ZERO, 4.0);
+        let page = page(&history, clearance, true).unwrap();
         let is_steady = |line: &&str| !line.contains("process_") && !line.contains("version=");
         page.lines().filter(is_steady).collect::<Vec<_>>().join("\n")
     }
@@ -187,6 +196,26 @@ mod tests {
         let by_symbol = Labels { symbol: "conn".into(), ..Labels::default() };
         let page = page_of(Source::Timer, [by_type, by_symbol]);
         assert_eq!(page.matches("fsprof_contention_cost_ratio{").count(), 2, "{page}");
+    }
+
+    #[test]
+    fn without_clearance_there_are_only_sums() {
+        let secret = |suffix: &str| {
+            let name = || format!("secret{suffix}");
+            Labels {
+                verdict: "mixed",
+                type_name: name(),
+                field: name(),
+                symbol: name(),
+                program: name(),
+                container: name(),
+                pod: name(),
+                namespace: name(),
+            }
+        };
+        let page = page_for(Clearance::Totals, Source::Timer, [secret("a"), secret("b")]);
+        let sum = r#"contention_cpu_seconds_total{verdict="mixed",program="(hidden)"} 4"#;
+        assert!(page.contains(sum) && !page.contains("secret"), "{page}");
     }
 
     #[test]

@@ -4,10 +4,12 @@ mod history;
 mod http;
 mod labels;
 mod metrics;
+mod peer;
+mod readers;
 mod series;
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,7 +18,8 @@ use hyper::StatusCode;
 
 use self::history::History;
 use self::http::Page;
-use self::series::Series;
+use self::readers::Clearance;
+pub use self::readers::{Reader, Readers};
 use crate::profile::{Profile, Run};
 use crate::render;
 use crate::report::{Filter, Report};
@@ -25,6 +28,9 @@ use crate::report::{Filter, Report};
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// How long reporting on a window may take, on top of the window itself.
 const LONGEST_REPORTING: Duration = Duration::from_mins(5);
+const REPORT_REFUSED: &str = "the report holds addresses and layouts of other users' programs. Ask \
+    for it at localhost, as root or as the user who started fsprof; or start fsprof with \
+    --report-for USER";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -50,15 +56,29 @@ struct State {
 
 impl Board {
     pub fn new(options: Options, run: Run) -> Arc<Self> {
-        let history = History::new(run, Series::new(options.max_series, options.series_lifetime));
+        let history = History::new(run, options.max_series, options.series_lifetime);
         let now = Instant::now();
         let state = State { history, report: None, drained: now, published: now, stoppage: None };
         Arc::new(Self { options, state: Mutex::new(state) })
     }
 
-    pub fn serve(self: &Arc<Self>, listener: TcpListener) -> Result<()> {
-        let board = Arc::clone(self);
-        http::spawn(listener, move |path| board.page(path, Instant::now()))
+    pub fn serve(self: &Arc<Self>, listener: TcpListener, granted: Readers) -> Result<()> {
+        let readers = granted.with_defaults(http::is_on_network(listener.local_addr()?));
+        let (board, warning) = (Arc::clone(self), Once::new());
+        let page = move |path: &str, user| {
+            let clearance = readers.clearance(user);
+            if let ("/metrics", Clearance::Totals, Some(uid)) = (path, clearance, user) {
+                // Once, or a client could fill the log.
+                warning.call_once(|| {
+                    log::warn!(
+                        "uid {uid} gets metrics without names; if it is your scraper, add \
+                         --metrics-for {uid}"
+                    );
+                });
+            }
+            board.page(path, clearance, Instant::now())
+        };
+        http::spawn(listener, Box::new(page))
     }
 
     /// Notes that the kernel was just drained, and why it is not sampling, if it is not.
@@ -77,24 +97,33 @@ impl Board {
         Ok(())
     }
 
-    fn page(&self, path: &str, now: Instant) -> Page {
+    fn page(&self, path: &str, clearance: Clearance, now: Instant) -> Page {
         let state = self.state();
         let ailment = state.ailment(self.options.window, now);
         match (path, &state.report) {
             ("/", _) => Page::text(StatusCode::OK, "fsprof serves /metrics, /report and /healthz"),
             ("/healthz", _) => match ailment {
                 None => Page::text(StatusCode::OK, "ok"),
+                // The reason can name a cgroup.
+                Some(_) if clearance < Clearance::Names => {
+                    Page::text(StatusCode::SERVICE_UNAVAILABLE, "not sampling; root can see why")
+                }
                 Some(ailment) => Page::text(StatusCode::SERVICE_UNAVAILABLE, &ailment),
             },
-            ("/metrics", _) => match metrics::page(&state.history, ailment.is_none()) {
+            ("/metrics", _) => match metrics::page(&state.history, clearance, ailment.is_none()) {
                 Ok(text) => Page::of(metrics::CONTENT_TYPE, text.into()),
                 Err(error) => Page::text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },
+            ("/report", _) if !self.options.serves_report => {
+                Page::text(StatusCode::NOT_FOUND, "turned off by --no-report")
+            }
+            ("/report", _) if clearance < Clearance::Report => {
+                Page::text(StatusCode::FORBIDDEN, REPORT_REFUSED)
+            }
             ("/report", Some(json)) => Page::of("application/json", json.clone()),
-            ("/report", None) if self.options.serves_report => {
+            ("/report", None) => {
                 Page::text(StatusCode::SERVICE_UNAVAILABLE, "the first window has not ended yet")
             }
-            ("/report", None) => Page::text(StatusCode::NOT_FOUND, "turned off by --no-report"),
             _ => Page::text(StatusCode::NOT_FOUND, "try /metrics, /report or /healthz"),
         }
     }
@@ -134,7 +163,7 @@ mod tests {
     fn health_fails_when_any_stage_stops() {
         let (board, start) = (board(true), Instant::now());
         let health = |after| {
-            let page = board.page("/healthz", start + after);
+            let page = board.page("/healthz", Clearance::Names, start + after);
             (page.status.as_u16(), String::from_utf8(page.body.into()).unwrap())
         };
         assert_eq!(health(Duration::ZERO), (200, "ok\n".into()));
@@ -143,15 +172,22 @@ mod tests {
         assert!(matches!(health(10 * MINUTE), (503, text) if text.starts_with("no window")));
         board.beat(Some("the cgroup is gone".into()));
         assert_eq!(health(Duration::ZERO), (503, "the cgroup is gone\n".into()));
+        let page = board.page("/healthz", Clearance::Totals, start);
+        assert!(page.status == 503 && !page.body.escape_ascii().to_string().contains("cgroup"));
     }
 
     #[test]
-    fn the_report_comes_with_the_first_window_unless_turned_off() {
-        for (serves_report, before, after) in [(true, 503, 200), (false, 404, 404)] {
+    fn the_report_comes_with_the_first_window_to_those_who_may_see_it() {
+        for (serves_report, clearance, before, after) in [
+            (true, Clearance::Report, 503, 200),
+            (true, Clearance::Names, 403, 403),
+            (true, Clearance::Totals, 403, 403),
+            (false, Clearance::Report, 404, 404),
+        ] {
             let board = board(serves_report);
-            assert_eq!(board.page("/report", Instant::now()).status, before);
+            assert_eq!(board.page("/report", clearance, Instant::now()).status, before);
             board.publish(&Profile::default()).unwrap();
-            assert_eq!(board.page("/report", Instant::now()).status, after);
+            assert_eq!(board.page("/report", clearance, Instant::now()).status, after);
         }
     }
 }
