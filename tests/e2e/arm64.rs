@@ -10,9 +10,11 @@ use std::panic;
 
 use anyhow::Context;
 use fsprof_tests::{Access, Guest, GuestRun, Kernel, Report, Result, Verdict, Workload, need};
+use serde_json::Value;
 
 use crate::{connection, debug_info, verdicts};
 
+const DOCTOR: &str = "fsprof doctor --format json >doctor.json\n";
 const SAMPLING: &str = "--frequency 2000 --no-watch";
 const WATCHING: &str = "--frequency 1000 --overhead 50";
 
@@ -107,11 +109,21 @@ fn run(kernel: Kernel, cases: &[Case]) -> Result<()> {
         }
     }
     assert!(failed.is_empty(), "{failed:#?}");
+    assert_diagnosis(&run.read("doctor.json")?)
+}
+
+fn assert_diagnosis(json: &str) -> Result<()> {
+    let diagnosis: Value = serde_json::from_str(json)?;
+    let outcome = |name: &str| {
+        diagnosis["checks"].as_array()?.iter().find(|it| it["name"] == name)?["outcome"].as_str()
+    };
+    let outcomes = ["pebs", "ibs", "spe", "timer", "watchpoints"].map(outcome);
+    assert_eq!(outcomes, [None, None, Some("missing"), Some("works"), Some("works")], "{json}");
     Ok(())
 }
 
 fn boot(kernel: Kernel, cases: &[Case]) -> Result<GuestRun> {
-    let (mut guest, mut script) = (Guest::new(kernel)?, String::new());
+    let (mut guest, mut script) = (Guest::new(kernel)?, DOCTOR.to_owned());
     for (index, Case { build, options, seconds, before, .. }) in cases.iter().enumerate() {
         let (source, flags) = build.split_once(' ').context("no flags")?;
         let name = format!("case{index}");

@@ -24,9 +24,10 @@ fn tries_each_thing_and_cures_what_is_missing() -> Result<()> {
     {
         assert_eq!(outcome(name, ""), Some("works"), "{name} in {output}");
     }
-    for name in ["lockdown", "pebs", "ibs", "spe", "cgroups", "pids", "kernel code"] {
+    for name in ["lockdown", "pebs", "ibs", "cgroups", "pids", "kernel code"] {
         assert!(matches!(outcome(name, ""), Some("works" | "missing")), "{name} in {output}");
     }
+    assert_eq!(outcome("spe", ""), None, "{output}");
     assert_eq!(outcome("debug info", "/named"), Some("works"), "{output}");
     assert_eq!(outcome("debug info", "/connection"), Some("missing"), "{output}");
     for check in checks {

@@ -9,7 +9,12 @@ use crate::cgroup::Hierarchy;
 use crate::live::{Denied, probe};
 use crate::profile::Source;
 
-const SOURCES: [Source; 4] = [Source::Pebs, Source::Ibs, Source::Spe, Source::Timer];
+/// Those that a processor of this architecture can have.
+const SOURCES: &[Source] = if cfg!(target_arch = "aarch64") {
+    &[Source::Spe, Source::Timer]
+} else {
+    &[Source::Pebs, Source::Ibs, Source::Timer]
+};
 
 pub fn check_all(access: &Access) -> Vec<Check> {
     let works = |check: &Check| check.outcome == Outcome::Works;
@@ -19,10 +24,10 @@ pub fn check_all(access: &Access) -> Vec<Check> {
     let (has_events, can_sample) = (works(&events), works(&events) && works(&bpf));
 
     let mut checks = vec![btf, bpf, events];
-    for source in SOURCES {
+    for &source in SOURCES {
         checks.push(if can_sample { check_source(source) } else { Check::untried(source.name()) });
     }
-    checks.push(if has_events { check_watchpoints() } else { Check::untried("watchpoints") });
+    checks.push(if can_sample { check_watchpoints() } else { Check::untried("watchpoints") });
     checks.push(if has_events { check_cgroups() } else { Check::untried("cgroups") });
     checks
 }
@@ -94,10 +99,13 @@ fn lack_of(source: Source, detail: String) -> Check {
 
 fn check_watchpoints() -> Check {
     const CURE: &str = "stop the debugger or profiler that holds the slots; in a VM, the \
-                        hypervisor must pass debug registers through";
+                        hypervisor must provide debug registers";
     match probe::count_watchpoints() {
         Ok(slots) => Check::works("watchpoints", format!("{slots} free, and they fire")),
-        Err(error) => Check::missing("watchpoints", error.root_cause().to_string(), CURE),
+        Err(error) => {
+            let cure = error.downcast_ref::<probe::Defect>().map_or(CURE, |defect| defect.cure());
+            Check::missing("watchpoints", error.root_cause().to_string(), cure)
+        }
     }
 }
 

@@ -1,17 +1,19 @@
 //! Tries single steps of a live run, on fsprof itself, for `fsprof doctor`.
 
 use std::hint::black_box;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use perf_event_open_sys::bindings as abi;
 
 use super::bpf::{Bpf, Sizes};
 use super::files::Files;
 use super::scope::{self, Scope};
+pub use super::watch::Defect;
 use super::{Options, Rate, Session, Target, procfs, watch};
 use crate::cgroup::Cgroup;
 use crate::image::Image;
@@ -54,17 +56,16 @@ pub fn sample(source: Source) -> Result<Profile> {
     Ok(session.finish().profile)
 }
 
-/// How many watchpoints can be set at once. Some hypervisors accept them and never fire them.
+/// How many watchpoints can be set at once. The error is a [`Defect`] if they do not work.
 pub fn count_watchpoints() -> Result<usize> {
+    let mut bpf = Bpf::load(Sizes::new(1, 1), 0, None)?;
+    let defect = watch::try_watchpoint(bpf.program("on_trap")?.as_fd()).map_err(scope::explain)?;
+    defect.map_or(Ok(()), Err)?;
     let word = AtomicU64::new(0);
     let attributes = watch::watchpoint(word.as_ptr().addr() as u64);
-    let open = || Event::open(&attributes, Subject::ThisThread, None);
-    let first = open().map_err(scope::explain)?;
-    first.enable()?;
-    black_box(&word).store(1, Ordering::SeqCst);
-    ensure!(first.count()? > 0, "a watchpoint was accepted, but did not fire");
-    let others: Vec<_> = (1..MOST_WATCHPOINTS).map_while(|_| open().ok()).collect();
-    Ok(1 + others.len())
+    let open = |_| Event::open(&attributes, Subject::ThisThread, None).ok();
+    let held: Vec<_> = (0..MOST_WATCHPOINTS).map_while(open).collect();
+    Ok(held.len())
 }
 
 /// Whether fsprof is in the first pid namespace, which shows every process.

@@ -6,6 +6,7 @@ mod plan;
 mod retry;
 mod round;
 mod traps;
+mod trial;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use self::hints::Hints;
 pub use self::plan::{Plan, Planner};
 use self::round::Armed;
 pub use self::round::watchpoint;
+pub use self::trial::{Defect, try_watchpoint};
 use super::bpf::Bpf;
 use super::recipes::Recipes;
 use super::scope::Scope;
@@ -71,7 +73,10 @@ pub struct Watcher {
     planner: Planner,
     hints: Hints,
     budget: Budget,
+    /// Set once a watchpoint has been seen to work with it.
     program: Option<OwnedFd>,
+    /// Set if one has been seen not to.
+    defect: Option<Defect>,
     armed: Option<Armed>,
     /// When whole samples may be asked for again, and the pause after that.
     next_hints: (Instant, Duration),
@@ -85,6 +90,7 @@ impl Watcher {
             hints: Hints::default(),
             budget: Budget::new(overhead),
             program: None,
+            defect: None,
             armed: None,
             next_hints: (Instant::now(), HINT_PAUSES[0]),
         }
@@ -168,14 +174,19 @@ impl Watcher {
     }
 
     fn arm(&mut self, plan: Plan, scope: &Scope, bpf: &mut Bpf) -> anyhow::Result<Armed> {
-        let program = match self.program.take() {
-            Some(program) => program,
-            None => bpf.program("on_trap")?,
-        };
+        let program = self.program.take().map_or_else(|| self.tried_program(bpf), Ok)?;
         let start = own_time();
         let armed = Armed::new(plan, scope, self.program.insert(program).as_fd());
         self.charge_calls(start);
         Ok(armed?)
+    }
+
+    fn tried_program(&mut self, bpf: &mut Bpf) -> anyhow::Result<OwnedFd> {
+        let program = bpf.program("on_trap")?;
+        if self.defect.is_none() {
+            self.defect = try_watchpoint(program.as_fd())?;
+        }
+        self.defect.map_or(Ok(program), |defect| Err(defect.into()))
     }
 
     /// A call that reaches another CPU takes some of its time too.
@@ -188,7 +199,10 @@ fn explain(error: &anyhow::Error) -> String {
     let cause = match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error)
     {
         Some(libc::ENOSPC) => "a debugger or another profiler holds the slots".to_owned(),
-        _ => format!("{error:#}"),
+        _ => match error.downcast_ref::<Defect>() {
+            Some(defect) => format!("{defect}; {}", defect.cure()),
+            None => format!("{error:#}"),
+        },
     };
     format!(
         "Watchpoints could not be set ({cause}). What they did not see rests on samples alone, \

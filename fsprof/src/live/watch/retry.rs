@@ -1,8 +1,7 @@
 //! Where a trap comes before its store, one store can trap until the budget is spent. That would
 //! make the rarest write look like a fast one.
 //!
-//! A trap makes a store-exclusive fail, so its loop comes round again. And a kernel that does not
-//! step over the store when a BPF program handles the trap returns to the same store.
+//! A trap makes a store-exclusive fail, so its loop comes round again.
 
 use fsprof_common::sighting::{Sighting, Usage};
 use fsprof_common::snapshot::Snapshot;
@@ -14,12 +13,10 @@ const AT_ONCE_NS: u64 = 50_000;
 pub fn is_among(accesses: &[(&Snapshot, Sighting)]) -> bool {
     let stores: Vec<_> = accesses.iter().filter(|(_, access)| access.usage.writes()).collect();
     stores.array_windows().any(|[(first, _), (next, store)]| {
-        let stands_still = next.registers == first.registers
-            && (next.stack.bytes, next.frame.bytes) == (first.stack.bytes, first.frame.bytes);
         // A loop may count its attempts, so an atomic's registers prove no progress.
         (next.task, next.ip()) == (first.task, first.ip())
             && next.time_ns - first.time_ns < AT_ONCE_NS
-            && (stands_still || store.usage == Usage::Atomic)
+            && store.usage == Usage::Atomic
     })
 }
 
@@ -31,7 +28,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_traps_that_show_progress_are_separate_stores() {
+    fn only_an_atomic_that_traps_again_at_once_may_be_one_store() {
         let is_retry = |usage, change: fn(&mut Snapshot, u8)| {
             let mut traps = [Snapshot::zeroed(); 8];
             (0..).zip(&mut traps).for_each(|(round, trap)| change(trap, round));
@@ -39,10 +36,8 @@ mod tests {
             is_among(&traps.each_ref().map(|trap| (trap, store)))
         };
         let count: fn(&mut Snapshot, u8) = |trap, round| trap.registers[3] = round.into();
-        assert!(is_retry(Usage::Write, |trap, round| trap.time_ns = round.into()));
-        assert!(!is_retry(Usage::Write, |trap, round| trap.time_ns = AT_ONCE_NS << round));
-        assert!(!is_retry(Usage::Write, count));
-        assert!(!is_retry(Usage::Write, |trap, round| trap.stack.bytes[80] = round));
+        assert!(!is_retry(Usage::Write, |trap, round| trap.time_ns = round.into()));
+        assert!(!is_retry(Usage::Atomic, |trap, round| trap.time_ns = AT_ONCE_NS << round));
         assert!(is_retry(Usage::Atomic, count));
         assert!(!is_retry(Usage::Atomic, |trap, round| trap.task.tid = round.into()));
         let ip = |trap: &mut Snapshot, round: u8| {
