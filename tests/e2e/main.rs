@@ -25,7 +25,6 @@ mod saved;
 mod serve;
 mod spe;
 mod targets;
-mod toolchains;
 mod tree;
 mod verdicts;
 mod views;

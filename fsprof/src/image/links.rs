@@ -79,7 +79,7 @@ fn prefilled(elf: &Elf, object: &object::File<'_>) -> Option<FxHashMap<u64, Link
     Some(slots.filter(|(_, target)| extent.contains(target)).map(link).collect())
 }
 
-fn is_relative(flags: object::RelocationFlags) -> bool {
+pub fn is_relative(flags: object::RelocationFlags) -> bool {
     use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
     matches!(flags, object::RelocationFlags::Elf { r_type: R_X86_64_RELATIVE | R_AARCH64_RELATIVE })
 }

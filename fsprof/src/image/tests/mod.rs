@@ -1,16 +1,16 @@
 //! Images of real compilers' output. This file has what sampling needs of them.
 
 mod damage;
+mod go;
 mod packaging;
 mod sample;
 mod servers;
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
-use fsprof_tests::{Launch, Workload, need};
+use fsprof_tests::need;
 
 use self::sample::{PROGRAM, Sample};
 use super::{Image, SymbolKind};
@@ -38,26 +38,6 @@ fn functions_and_frames_are_found_with_or_without_symbols() -> Result<()> {
         assert_eq!(function.map(|it| it.start), Some(sample.deposit), "{compiler}; {script}");
         assert_eq!(image.frame_at(sample.deposit), Some(on_entry), "{compiler}; {script}");
         assert_eq!(image.function_at(sample.accounts), None);
-    }
-    Ok(())
-}
-
-#[test]
-fn a_stripped_go_program_keeps_its_functions() -> Result<()> {
-    for mode in ["-buildmode=exe", "-buildmode=pie"] {
-        let program = need!(Workload::new("advice/workers.go").flags([mode]).build());
-        let stripped = tempfile::NamedTempFile::new()?;
-        Command::new("strip").arg("-o").arg(stripped.path()).arg(&program).read()?;
-        let open = |path: &Path| Image::open(File::open(path)?, path);
-        let (whole, stripped) = (open(&program)?, open(stripped.path())?);
-
-        let mut symbols = whole.extent().step_by(32).filter_map(|address| whole.symbol_at(address));
-        for (name, is_duff_device) in [("runtime.duffcopy", true), ("main.main", false)] {
-            let code = symbols.find(|it| it.name == name).expect(name).addresses;
-            assert_eq!(stripped.function_at(code.end - 1).map(|it| it.start), Some(code.start));
-            assert_eq!(stripped.symbol_at(code.start).expect(name).name, name, "{mode}");
-            assert_eq!(stripped.is_duff_device(code.start), is_duff_device);
-        }
     }
     Ok(())
 }

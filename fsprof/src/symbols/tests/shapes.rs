@@ -82,6 +82,17 @@ fn a_declaration_keeps_its_qualifiers() -> Result<()> {
 }
 
 #[test]
+fn a_generic_atomic_is_named_as_its_alias_was() -> Result<()> {
+    let workload = Workload::new("names/generic_atomics.rs").flags(["--crate-name=core"]);
+    let program = Program::open(&need!(workload.build()))?;
+    let profile = program.name(&[], [program.symbol("QUEUE")?.start]);
+    assert_eq!(profile.lines[0].accesses[0].name.field.as_deref(), Some("tail.v.value"));
+    let atomic = profile.layouts.iter().find(|layout| layout.wrapper).map(|it| it.name.as_str());
+    assert_eq!(atomic, Some("core::sync::atomic::AtomicU64"));
+    Ok(())
+}
+
+#[test]
 fn arm64_from_gcc() -> Result<()> {
     let tools = need!(paths::bundle("gcc-arm64")).join("bin");
     let [gcc, gxx] = ["gcc", "g++"].map(|name| tools.join(name).display().to_string());

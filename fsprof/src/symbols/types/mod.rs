@@ -2,6 +2,7 @@
 //!
 //! A loaded type owns the types of its parts, so it cannot hold a cycle. Pointers stay unresolved.
 
+mod atomics;
 pub mod layout;
 mod library;
 pub mod object;
@@ -150,6 +151,7 @@ impl<'s> Types<'s> {
     fn load(&self, id: TypeId, description: Description) -> Option<Rc<Type>> {
         let Description { name, qualified, size, alignment, language, declaration, form } =
             description;
+        let name = name.as_deref().map(atomics::respell);
         let size = Some(size.unwrap_or(0)).filter(|&size| size < LARGEST)?;
         let alignment = alignment.filter(|alignment| alignment.is_power_of_two());
         let shape = match form {
@@ -162,6 +164,9 @@ impl<'s> Types<'s> {
             }
             Form::Scalar => Shape::Scalar,
             Form::Pointer(target) => Shape::Pointer(target),
+            Form::Record(record) if name.as_deref().is_some_and(atomics::is_aligner) => {
+                return Some(aliased(self.get(record.fields.first()?.ty)?, None, None, alignment));
+            }
             Form::Record(record) => Shape::Record(self.load_record(record, name.as_deref(), size)),
         };
         let name = name.unwrap_or_else(|| match &shape {

@@ -1,1 +1,0 @@
-//! Binaries from compilers newer than the distribution has.
