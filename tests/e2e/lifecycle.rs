@@ -49,25 +49,22 @@ fn under_nohup_a_hangup_ends_nothing() -> Result<()> {
 }
 
 #[test]
-fn an_interrupt_while_names_are_fetched_ends_fsprof() -> Result<()> {
+fn a_download_shows_progress_and_an_interrupt_skips_it() -> Result<()> {
     let program = need!(connection::build(&["-O2", "-s", "-Wl,--build-id"]));
     let sandbox = need!(Sandbox::new());
     let target = sandbox.start(program)?;
     let silent_server = TcpListener::bind("127.0.0.1:0")?;
-    silent_server.set_nonblocking(true)?;
     let mut fsprof = sandbox.fsprof()?;
     fsprof.env("DEBUGINFOD_URLS", format!("http://{}", silent_server.local_addr()?));
     fsprof.envs([("DEBUGINFOD_TIMEOUT", "300"), ("DEBUGINFOD_CACHE_PATH", "cache")]);
-    fsprof.args(["-d", "1", "-o", "profile.json", "-p", &target.pid().to_string()]);
+    fsprof.args(["--all", "-d", "1", "-o", "profile.json", "-p", &target.pid().to_string()]);
     let mut fsprof = fsprof.start()?;
 
-    let _request = wait_until("a request for debug info", || Ok(silent_server.accept().ok()))?;
-    wait_until("the end of fsprof", || {
-        fsprof.signal(Signal::INT)?;
-        Ok((!fsprof.is_running()?).then_some(()))
-    })?;
-    assert_eq!(fsprof.finish()?.status.code(), Some(130));
-    assert!(!sandbox.path("profile.json").exists());
+    fsprof.wait_for("debuginfod: no answer yet")?;
+    fsprof.signal(Signal::INT)?;
+    fsprof.finish()?.success()?;
+    let report = Report::open(sandbox.path("profile.json"))?;
+    assert!(report.json["notes"].to_string().contains("was interrupted"), "{report}");
     Ok(())
 }
 

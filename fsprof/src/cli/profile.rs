@@ -159,7 +159,7 @@ fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static st
     }
 }
 
-/// Naming can wait long for a debuginfod server, so Ctrl-C ends it. No output has been begun yet.
+/// Naming can take long, so Ctrl-C ends its downloads, or else fsprof. No output has been begun yet.
 fn name(profile: Unnamed) -> Profile {
     let (naming, named) = oneshot::channel::<()>();
     let watcher = thread::spawn(move || crate::runtime::run(exit_if_interrupted(named)));
@@ -169,7 +169,7 @@ fn name(profile: Unnamed) -> Profile {
     profile
 }
 
-async fn exit_if_interrupted(done: oneshot::Receiver<()>) -> Result<()> {
+async fn exit_if_interrupted(mut done: oneshot::Receiver<()>) -> Result<()> {
     /// `timeout` and some shells send one request twice: to the process, and to its group.
     const ECHO: Duration = Duration::from_millis(250);
     const INTERRUPTED: i32 = 128 + libc::SIGINT;
@@ -178,8 +178,12 @@ async fn exit_if_interrupted(done: oneshot::Receiver<()>) -> Result<()> {
         or_never(request_to_end().ok()).await;
     };
     tokio::select! {
-        _ = done => Ok(()),
+        _ = &mut done => Ok(()),
         () = interrupted => {
+            if crate::image::abandon_downloads() {
+                log::warn!("going on without debuginfod; interrupt again to end without a report");
+                return Box::pin(exit_if_interrupted(done)).await;
+            }
             log::warn!("interrupted while naming, so there is no report");
             std::process::exit(INTERRUPTED);
         }

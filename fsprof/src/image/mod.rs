@@ -36,6 +36,7 @@ use self::binary::Binary;
 use self::build_id::BuildId;
 pub use self::bytes::Reader;
 use self::debuginfod::Debuginfod;
+pub use self::debuginfod::abandon_downloads;
 pub use self::dwarf::Dwarf;
 use self::elf::{Elf, ThreadLocals};
 pub use self::frames::{FrameRule, ReturnAddress};

@@ -59,7 +59,7 @@ fn client(sample: &Sample, urls: &str) -> Result<&'static Debuginfod> {
         "DEBUGINFOD_URLS" => Some(urls.to_owned()),
         "DEBUGINFOD_CACHE_PATH" => Some(cache.clone()),
         "DEBUGINFOD_MAXSIZE" => Some("100000".to_owned()),
-        "DEBUGINFOD_MAXTIME" => Some("3".to_owned()),
+        "DEBUGINFOD_TIMEOUT" => Some("3".to_owned()),
         _ => None,
     });
     Ok(Box::leak(Box::new(client.context("no servers")?)))
@@ -103,7 +103,7 @@ fn a_bad_answer_is_explained_and_not_kept() -> Result<()> {
         (Server::sending(200, fs::read("/bin/true")?)?, "another build"),
         (Server::sending(200, debug_file[..2000].to_vec())?, "cut off"),
         (Server::sending(200, vec![0; 100_001])?, "DEBUGINFOD_MAXSIZE"),
-        (endless, "limit"),
+        (endless, "DEBUGINFOD_MAXSIZE"),
     ] {
         sample.assert_lost(image(&sample, client(&sample, &server.url)?)?, cause);
         assert_eq!(fs::read_dir(sample.path("/cache")).into_iter().flatten().count(), 0, "{cause}");
@@ -112,11 +112,23 @@ fn a_bad_answer_is_explained_and_not_kept() -> Result<()> {
 }
 
 #[test]
+fn an_error_with_one_file_does_not_cost_the_others() -> Result<()> {
+    let (sample, _) = need!(stripped());
+    let failing = Server::sending(500, vec![])?;
+    let client = client(&sample, &failing.url)?;
+    for _ in 0..2 {
+        sample.assert_lost(image(&sample, client)?, "status 500");
+    }
+    assert_eq!(failing.requests.try_iter().count(), 2);
+    Ok(())
+}
+
+#[test]
 fn a_silent_server_is_waited_for_once_and_its_password_stays_secret() -> Result<()> {
     let (sample, _) = need!(stripped());
     let silent = Server::start(|mut stream| io::copy(&mut stream, &mut io::sink()).map(drop))?;
     let client = client(&sample, &silent.url.replace("//", "//user:secret@"))?;
-    for cause in ["timeout", "an earlier request failed"] {
+    for cause in ["DEBUGINFOD_TIMEOUT", "an earlier request failed"] {
         let image = image(&sample, client)?;
         assert!(image.dwarf().is_err_and(|note| !note.contains("secret")));
         sample.assert_lost(image, cause);

@@ -1,5 +1,8 @@
 //! A debuginfod client. It takes the settings of the elfutils client, and shares its cache.
 
+mod progress;
+mod transfer;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -12,27 +15,34 @@ use tempfile::NamedTempFile;
 use ureq::Agent;
 use ureq::tls::{Certificate, TlsConfig};
 
+use self::progress::Progress;
+use self::transfer::{Downloader, Limits, Unresponsive};
 use super::build_id::BuildId;
 use super::elf::Elf;
 
-const DEFAULT_TIMEOUT_S: u64 = 15;
-const DEFAULT_MAX_TIME_S: u64 = 300;
-const DEFAULT_MAX_SIZE: u64 = 2 << 30;
+/// A server may have to unpack a large package before it can answer.
+const DEFAULT_TIMEOUT_S: i64 = 90;
+/// An endless answer must not fill the disk.
+const DEFAULT_MAX_SIZE: i64 = 2 << 30;
 /// How long a server that did not answer is left alone, so that it delays a report only once.
 const PAUSE: Duration = Duration::from_mins(10);
 
 #[derive(Debug)]
 pub struct Debuginfod {
     servers: Vec<Server>,
-    agent: Agent,
+    downloader: Downloader,
     cache: Option<PathBuf>,
-    max_size: u64,
 }
 
 #[derive(Debug)]
 struct Server {
     url: String,
     failed_at: Mutex<Option<Instant>>,
+}
+
+/// If a download is running, ends it and allows no more. Names then do without what is missing.
+pub fn abandon_downloads() -> bool {
+    Debuginfod::from_environment().is_some_and(|client| client.downloader.abandon())
 }
 
 impl Debuginfod {
@@ -49,18 +59,11 @@ impl Debuginfod {
         let urls = variable("DEBUGINFOD_URLS")?;
         // Words such as `ima:enforcing` set policy for other clients.
         let servers = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
-        let limit = |name, default| {
-            let set = variable(name).and_then(|value| value.parse::<u32>().ok());
-            set.filter(|&limit| limit > 0).map_or(default, u64::from)
-        };
-        let timeout = Duration::from_secs(limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_S));
-        let max_time = Duration::from_secs(limit("DEBUGINFOD_MAXTIME", DEFAULT_MAX_TIME_S));
-        let max_size = variable("DEBUGINFOD_MAXSIZE").and_then(|size| size.parse().ok());
+        let limits = limits(variable);
         Some(Self {
             servers: servers.map(Server::new).collect(),
-            agent: agent(timeout, max_time),
+            downloader: Downloader::new(agent(limits), limits),
             cache: cache_directory(variable),
-            max_size: max_size.filter(|&size| size > 0).unwrap_or(DEFAULT_MAX_SIZE),
         })
     }
 
@@ -96,18 +99,18 @@ impl Debuginfod {
         artifact: &str,
         entry: Option<&Path>,
     ) -> Result<Option<Elf>> {
-        let Some(body) = server.get(&self.agent, &format!("buildid/{id}/{artifact}"))? else {
-            return Ok(None);
-        };
-        ensure!(
-            body.content_length().is_none_or(|size| size <= self.max_size),
-            "the file is larger than DEBUGINFOD_MAXSIZE ({} bytes)",
-            self.max_size
-        );
-        log::info!("downloading {artifact} {id} from {}", server.public_name());
+        ensure!(!server.is_paused(), "an earlier request failed");
+        let subject = format!("asking {} for {artifact} {id}", server.public_name());
+        log::debug!("{subject}");
         let mut file = self.scratch_file().context("cannot store the download")?;
-        let mut content = body.into_with_config().limit(self.max_size.saturating_add(1)).reader();
-        io::copy(&mut content, &mut file).inspect_err(|_| server.pause())?;
+        let url = format!("{}/buildid/{id}/{artifact}", server.url);
+        let outcome = self.downloader.copy(url, &mut file, Progress::new(subject));
+        if outcome.as_ref().is_err_and(anyhow::Error::is::<Unresponsive>) {
+            server.pause();
+        }
+        if !outcome? {
+            return Ok(None);
+        }
         let elf = verified(file.as_file(), id)?;
         if let Some(Err(error)) = entry.map(|entry| keep(file, entry)) {
             log::debug!("cannot cache {artifact} {id}: {error}");
@@ -137,17 +140,9 @@ impl Server {
         self.url.rsplit('@').next().unwrap_or_default().to_owned()
     }
 
-    fn get(&self, agent: &Agent, path: &str) -> Result<Option<ureq::Body>> {
+    fn is_paused(&self) -> bool {
         let failed_at = *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner);
-        ensure!(failed_at.is_none_or(|time| time.elapsed() > PAUSE), "an earlier request failed");
-        match agent.get(format!("{}/{path}", self.url)).call() {
-            Ok(response) => Ok(Some(response.into_body())),
-            Err(ureq::Error::StatusCode(404)) => Ok(None),
-            Err(error) => {
-                self.pause();
-                Err(error.into())
-            }
-        }
+        failed_at.is_some_and(|time| time.elapsed() < PAUSE)
     }
 
     fn pause(&self) {
@@ -155,8 +150,24 @@ impl Server {
     }
 }
 
+fn limits(variable: impl Fn(&str) -> Option<String>) -> Limits {
+    // Zero or less means that there is no limit.
+    let limit = |name, default: i64| {
+        let set = variable(name).and_then(|value| value.trim().parse().ok());
+        u64::try_from(set.unwrap_or(default)).ok().filter(|&limit| limit > 0)
+    };
+    let seconds = |limit: u64| Duration::from_secs(limit.min(u32::MAX.into()));
+    Limits {
+        timeout: limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_S).map(seconds),
+        max_time: limit("DEBUGINFOD_MAXTIME", 0).map(seconds),
+        max_size: limit("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE).unwrap_or(u64::MAX),
+    }
+}
+
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
-fn agent(timeout: Duration, max_time: Duration) -> Agent {
+fn agent(limits: Limits) -> Agent {
+    // These only end the thread of a download that has been given up.
+    let patience = limits.timeout.or(limits.max_time).map(|limit| limit * 2);
     let trusted = rustls_native_certs::load_native_certs().certs;
     let tls = TlsConfig::builder()
         .root_certs(trusted.iter().map(|root| Certificate::from_der(root).to_owned()).into())
@@ -164,10 +175,10 @@ fn agent(timeout: Duration, max_time: Duration) -> Agent {
     Agent::config_builder()
         .user_agent(concat!("fsprof/", env!("CARGO_PKG_VERSION")))
         .tls_config(tls.build())
-        .timeout_resolve(Some(timeout))
-        .timeout_connect(Some(timeout))
-        .timeout_recv_response(Some(timeout))
-        .timeout_global(Some(max_time))
+        .timeout_resolve(patience)
+        .timeout_connect(patience)
+        .timeout_recv_response(patience)
+        .timeout_per_read(patience)
         .build()
         .into()
 }
@@ -194,4 +205,23 @@ fn keep(file: NamedTempFile, entry: &Path) -> io::Result<()> {
     entry.parent().map_or(Ok(()), fs::create_dir_all)?;
     file.persist(entry)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limits_mean_what_they_do_to_elfutils() {
+        let all = |value: Option<&str>| limits(|_| value.map(Into::into));
+        let seconds = |count| Some(Duration::from_secs(count));
+        let default = Limits { timeout: seconds(90), max_time: None, max_size: 2 << 30 };
+        assert_eq!([None, Some("soon")].map(all), [default; 2]);
+        let none = Limits { timeout: None, max_time: None, max_size: u64::MAX };
+        assert_eq!([Some("0"), Some("-1")].map(all), [none; 2]);
+        assert_eq!(
+            all(Some("7")),
+            Limits { timeout: seconds(7), max_time: seconds(7), max_size: 7 }
+        );
+    }
 }
