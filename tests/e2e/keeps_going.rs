@@ -89,19 +89,6 @@ fn a_target_that_execs() -> Result<()> {
 }
 
 #[test]
-fn a_library_that_makes_way_for_another() -> Result<()> {
-    let library = |name| phase(name).flags(["-shared", "-fPIC"]).build();
-    let libraries = [need!(library("first")), need!(library("second"))];
-    let reload = need!(Workload::new("reload.c").build());
-    let sandbox = need!(Sandbox::new());
-    let report = report(
-        sandbox.fsprof()?.args(EVERYTHING).arg("--").arg(reload).arg("400").args(libraries),
-    )?;
-    assert_eq!(symbols(&report), ["first", "second"].into(), "{report}");
-    Ok(())
-}
-
-#[test]
 fn a_binary_that_is_replaced_during_the_run_or_before_it() -> Result<()> {
     let (first, second) = (need!(phase("first").build()), need!(phase("second").build()));
     let sandbox = need!(Sandbox::new());

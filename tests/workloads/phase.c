@@ -13,10 +13,24 @@ struct counter {
     LINE_ALIGNED uint64_t hits;
 } NAME;
 
+#ifdef MARK
+struct marks {
+    LINE_ALIGNED volatile uint64_t first;
+    LINE_ALIGNED volatile uint64_t second;
+};
+static struct marks marks;
+#endif
+
 static NOINLINE void WORK_ON(NAME)(void)
 {
-    for (int i = 0; i < 100000; i++)
+    for (int i = 0; i < 100000; i++) {
+#ifdef MARK
+        /* Builds with different marks look the same near the instruction that gets the samples. */
+        marks.MARK = 1;
+        __asm__ volatile(".rept 16\n nop\n .endr" ::: "memory");
+#endif
         __atomic_fetch_add(&NAME.hits, 1, __ATOMIC_SEQ_CST);
+    }
 }
 
 /* The entry point when built as a library. */

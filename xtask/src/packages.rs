@@ -19,6 +19,8 @@ pub(crate) const INSTALLED: &[&str] = &[
     // Packing the guest's files, and building modules for it.
     "cpio",
     "libelf1",
+    // A file system whose inode numbers are not unique.
+    "btrfs-progs",
     // `script`, which gives a command a terminal.
     "bsdutils",
     // Asking `fsprof serve` as other users.

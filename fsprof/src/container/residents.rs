@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::directory::Directory;
 use super::id::ContainerId;
@@ -54,6 +54,14 @@ impl Residents {
     /// How many threads it has been told of.
     pub fn noticed(&self) -> usize {
         self.noticed
+    }
+
+    /// Lets go of the others, once it knows more threads than these.
+    pub fn keep_only(&mut self, threads: impl ExactSizeIterator<Item = (u32, u32)>) {
+        if self.threads.len() > threads.len() {
+            let kept: FxHashSet<_> = threads.collect();
+            self.threads = self.threads.drain().filter(|(ids, _)| kept.contains(ids)).collect();
+        }
     }
 
     pub fn forget(&mut self) {

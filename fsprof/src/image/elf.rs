@@ -104,6 +104,14 @@ impl Elf {
         Some(segment.addresses.start.wrapping_add(file_offset).wrapping_sub(segment.in_file.start))
     }
 
+    pub fn loads_page(&self, address: u64) -> bool {
+        self.segments.iter().any(|Segment { addresses, in_file, .. }| {
+            let end = addresses.start.saturating_add(in_file.end - in_file.start);
+            let start = addresses.start - addresses.start % PAGE_SIZES[0];
+            !in_file.is_empty() && (start..end).contains(&address)
+        })
+    }
+
     pub fn file_offset_of(&self, address: u64) -> Option<u64> {
         self.segment_at(address)?.file_offset_of(address)
     }

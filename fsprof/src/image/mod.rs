@@ -138,6 +138,11 @@ impl Image {
         self.elf()?.address_of(file_offset)
     }
 
+    /// Whether the page that starts at `address` is mapped from the file.
+    pub fn loads_page(&self, address: u64) -> bool {
+        self.elf().is_some_and(|elf| elf.loads_page(address))
+    }
+
     /// The loaded addresses, `.bss` included.
     pub fn extent(&self) -> Range<u64> {
         match &self.0 {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
@@ -90,6 +90,11 @@ impl Root {
         let directory = self.locate(path.parent()?, OFlags::DIRECTORY).ok()?;
         let target = fs::readlinkat(directory, path.file_name()?, Vec::new()).ok()?;
         Some(path.with_file_name(OsString::from_vec(target.into_bytes())))
+    }
+
+    /// Of a file of any kind, which is not opened.
+    pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        File::from(self.locate(path, OFlags::empty())?).metadata()
     }
 
     pub fn has(&self, path: &Path) -> bool {

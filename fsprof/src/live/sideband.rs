@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::num::NonZeroU64;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 
@@ -14,12 +15,16 @@ use super::scope::Scope;
 use super::wake;
 use crate::perf::{self, Event, Ring};
 use crate::profile::Loss;
+use crate::space::record::BuildIds;
 use crate::space::{self, Change};
 
 /// The most that a user without `CAP_IPC_LOCK` may map for each CPU.
 const RING_BYTES: usize = 512 << 10;
 /// About what one `exec` announces. Waking for each record would cost the target an interrupt.
 const WAKE_AFTER_BYTES: u32 = 2048;
+/// With so much in one read, more is on its way. Listening for it would only have the kernel wake
+/// fsprof again and again, each time in the place of a thread of the target.
+const FLOOD_BYTES: usize = 4 * WAKE_AFTER_BYTES as usize;
 
 pub enum News {
     Change { time_ns: u64, change: Change },
@@ -30,7 +35,10 @@ pub struct Sideband {
     rings: Vec<(u32, Event, Ring)>,
     since_ns: u64,
     /// Made on first use, as they need a runtime.
-    wakers: Option<Vec<AsyncFd<OwnedFd>>>,
+    wakers: Vec<AsyncFd<OwnedFd>>,
+    /// Their descriptors, during a flood.
+    muted: Vec<OwnedFd>,
+    is_flooded: bool,
 }
 
 impl Sideband {
@@ -47,7 +55,7 @@ impl Sideband {
 
     /// News that has not been read is lost.
     pub fn reopen(&mut self, scope: &Scope) -> io::Result<()> {
-        (self.rings, self.wakers) = (Vec::new(), None);
+        (self.rings, self.wakers, self.muted) = Default::default();
         self.rings = Self::open(scope)?.rings;
         Ok(())
     }
@@ -72,7 +80,7 @@ impl Sideband {
             Ok((cpu, event, ring))
         };
         let rings = scope.open(&attributes)?.into_iter().map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { rings, since_ns, wakers: None })
+        Ok(Self { rings, since_ns, wakers: Vec::new(), muted: Vec::new(), is_flooded: false })
     }
 
     /// No process that started before this time has been announced.
@@ -89,21 +97,30 @@ impl Sideband {
     /// Visits the news that has arrived, and gives its size in bytes.
     pub fn read(&mut self, mut visit: impl FnMut(News)) -> usize {
         let rings = self.rings.iter_mut();
-        rings
+        let bytes = rings
             .map(|(.., ring)| ring.read(|record| parse(&record).into_iter().for_each(&mut visit)))
-            .sum()
+            .sum();
+        self.is_flooded = bytes >= FLOOD_BYTES;
+        bytes
     }
 
     /// Waits until a ring has filled a little.
     pub async fn arrival(&mut self) {
-        let waker = |(_, event, _): &(u32, Event, Ring)| {
-            wake::when_readable(event.as_fd().try_clone_to_owned().ok()?)
-        };
-        let wakers =
-            self.wakers.get_or_insert_with(|| self.rings.iter().filter_map(waker).collect());
+        if self.wakers.is_empty() && self.muted.is_empty() {
+            let copy = |(_, event, _): &(u32, Event, Ring)| event.as_fd().try_clone_to_owned().ok();
+            self.muted = self.rings.iter().filter_map(copy).collect();
+        }
+        if self.is_flooded {
+            return self.muted.extend(self.wakers.drain(..).map(AsyncFd::into_inner));
+        }
+        self.wakers.extend(self.muted.drain(..).filter_map(wake::when_readable));
+        // A new waker misses what came before it.
+        if self.rings.iter().any(|(.., ring)| ring.unread_bytes() >= WAKE_AFTER_BYTES.into()) {
+            return;
+        }
         poll_fn(|context| {
             let mut arrived = Poll::Pending;
-            for waker in &*wakers {
+            for waker in &self.wakers {
                 if let Poll::Ready(Ok(mut ready)) = waker.poll_read_ready(context) {
                     ready.clear_ready();
                     arrived = Poll::Ready(());
@@ -123,8 +140,13 @@ fn parse(record: &perf::Record<'_>) -> Option<News> {
         }
         kind => {
             let (body, time) = record.body.split_last_chunk()?;
-            let change = space::record::parse(kind, record.misc, body).ok()??;
-            Some(News::Change { time_ns: u64::from_le_bytes(*time), change })
+            let time_ns = u64::from_le_bytes(*time);
+            let record = perf::Record { kind, body, ..*record };
+            let mut change = space::record::parse(record, BuildIds::Never).ok()??;
+            if let Change::Map { mapping, .. } = &mut change {
+                mapping.made_ns = NonZeroU64::new(time_ns);
+            }
+            Some(News::Change { time_ns, change })
         }
     }
 }

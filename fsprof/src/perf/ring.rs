@@ -61,6 +61,11 @@ impl Ring {
         Ok(Self { memory: SharedMemory::map(event.as_fd(), 0, data.start + size)?, data })
     }
 
+    pub fn unread_bytes(&self) -> u64 {
+        let position = |counter| self.memory.word(counter).load(Ordering::Relaxed);
+        position(self.data.head).wrapping_sub(position(self.data.tail))
+    }
+
     /// Visits every record that has arrived, and gives their size in bytes.
     pub fn read(&mut self, visit: impl FnMut(Record<'_>)) -> usize {
         let (_, bytes) = self.data.take(&self.memory, &self.memory);

@@ -6,6 +6,7 @@ use perf_event_open_sys::bindings as perf;
 use rustc_hash::FxHashMap;
 
 use super::sample::{Layout, Sample};
+use crate::space::record::BuildIds;
 
 pub const MAX_EVENTS: usize = 1 << 12;
 /// An event has one id for each CPU and thread that it was opened on.
@@ -19,6 +20,7 @@ pub struct Event {
     pub pmu: u32,
     pub config: u64,
     pub precise: bool,
+    pub asks_for_build_ids: bool,
     /// Set unless the event samples at a fixed period.
     pub frequency_hz: Option<u64>,
     /// What a sample stands for if it does not say. 1 if that is unknown.
@@ -37,6 +39,7 @@ impl Event {
             pmu: low_half(0),
             config: field(8),
             precise: flag(15) || flag(16),
+            asks_for_build_ids: flag(34),
             frequency_hz: flag(10).then(|| field(16)),
             period: if flag(10) { 1 } else { field(16) },
             layout: Layout {
@@ -96,6 +99,11 @@ impl Events {
 
     pub fn iter(&self) -> impl Iterator<Item = &Event> {
         self.all.iter()
+    }
+
+    pub fn build_ids(&self) -> BuildIds {
+        let asked = self.iter().any(|event| event.asks_for_build_ids);
+        if asked { BuildIds::IfFlagged } else { BuildIds::IfNoInode }
     }
 
     #[inline]

@@ -174,16 +174,17 @@ impl Interpreter {
         Record { kind, misc, body }: Record<'_>,
         time_ns: Option<u64>,
     ) -> Result<()> {
-        let change = match space::record::parse(kind, misc, body)? {
-            // A process that was already running has its own mappings listed, not its parent's.
-            Some(Change::Fork { pid, tid, .. })
-                if pid == tid && u32::from(misc) & perf::PERF_RECORD_MISC_FORK_EXEC != 0 =>
-            {
-                return Ok(());
-            }
-            Some(change) if !is_from_guest(misc) => change,
-            _ => return Ok(()),
-        };
+        let change =
+            match space::record::parse(Record { kind, misc, body }, self.events.build_ids())? {
+                // A process that was already running has its own mappings listed, not its parent's.
+                Some(Change::Fork { pid, tid, .. })
+                    if pid == tid && u32::from(misc) & perf::PERF_RECORD_MISC_FORK_EXEC != 0 =>
+                {
+                    return Ok(());
+                }
+                Some(change) if !is_from_guest(misc) => change,
+                _ => return Ok(()),
+            };
         self.order.push_change(time_ns, change);
         Ok(())
     }

@@ -1,15 +1,17 @@
 //! The mappings of one address space, and the memory behind each.
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use super::{Code, Mapping};
+use rustc_hash::FxBuildHasher;
+
+use super::intervals::{Chunk, ChunkPool, Interval, IntervalMap};
+use super::{Code, FileId, Mapping};
 
 /// A module's data lies at most this many mappings from its code.
 const NEIGHBOURS: usize = 8;
 
-/// Memory with offsets of its own: the kernel's, one address space's, or a shared object's.
+/// Memory with offsets of its own: the kernel's, a shared object's, or some of one address space's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Object(u64);
 
@@ -17,16 +19,22 @@ impl Object {
     pub const KERNEL: Self = Self(u64::MAX >> 1);
     const SHARED: u64 = 1 << 63;
 
+    /// The anonymous memory of an address space.
     pub(super) fn private(serial: u64) -> Self {
         Self(serial)
     }
 
+    /// The address space's own copy of a module or a file. Another can take its addresses later.
+    fn private_copy(serial: u64, original: u64) -> Self {
+        Self(FxBuildHasher.hash_one((serial, original)) & !Self::SHARED)
+    }
+
     /// A hash stands for the identity, so that no table of objects has to be kept and pruned.
-    fn behind(mapping: &Mapping) -> Self {
-        let path = mapping.file.is_none().then_some(&mapping.path);
+    fn behind(mapping: &Mapping, file: Option<FileId>) -> Self {
+        let path = file.is_none().then_some(&mapping.path);
         let namespace = mapping.is_sysv().then_some(mapping.ipc_namespace);
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
-        Self(hasher.hash_one((mapping.file, path, namespace)) | Self::SHARED)
+        Self(hasher.hash_one((file, path, namespace)) | Self::SHARED)
     }
 
     pub fn is_shared(self) -> bool {
@@ -34,23 +42,38 @@ impl Object {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Backing {
+    Anonymous,
+    /// With a hash of what was mapped where.
+    PrivateFile(u64),
+    Shared(Object),
+}
+
+#[derive(Debug, PartialEq, Eq)]
 pub struct Area {
     pub mapping: Mapping,
     /// Set if the mapping is executable.
     pub code: Option<Code>,
-    shared: Option<Object>,
+    backing: Backing,
 }
 
 impl Area {
-    pub(super) fn new(mapping: Mapping, code: Option<Code>) -> Self {
-        let has_identity = mapping.file.is_some() || mapping.path.is_absolute();
-        let is_shared = has_identity && (mapping.shared || mapping.is_sysv());
-        Self { shared: is_shared.then(|| Object::behind(&mapping)), mapping, code }
+    /// `file` is what all processes that share the mapped file know it by.
+    pub(super) fn new(mapping: Mapping, code: Option<Code>, file: Option<FileId>) -> Self {
+        let backing = match mapping.contents() {
+            None => Backing::Anonymous,
+            Some(_) if mapping.shared || mapping.is_sysv() => {
+                Backing::Shared(Object::behind(&mapping, file))
+            }
+            Some(contents) => Backing::PrivateFile(FxBuildHasher.hash_one(contents)),
+        };
+        Self { mapping, code, backing }
     }
 
-    pub(super) fn shared_location(&self, address: u64) -> Option<(Object, u64)> {
-        Some((self.shared?, self.offset_of(address)))
+    fn shared_location(&self, address: u64) -> Option<(Object, u64)> {
+        let Backing::Shared(object) = self.backing else { return None };
+        Some((object, self.offset_of(address)))
     }
 
     /// The offset into the mapped file, or into the mapping if there is none.
@@ -58,70 +81,81 @@ impl Area {
         let start = if self.mapping.path.is_absolute() { self.mapping.file_offset } else { 0 };
         start.wrapping_add(address.wrapping_sub(self.mapping.start))
     }
+
+    /// Whether this can be a part of the module whose code is in `text`. After `dlclose`, other
+    /// memory can take the place of a module's data and leave its code.
+    fn may_belong_to(&self, text: &Self, code: &Code) -> bool {
+        match self.backing {
+            _ if std::ptr::eq(self, text) => !self.mapping.shared,
+            Backing::Anonymous => code.has_zero_fill_at(self.mapping.start),
+            Backing::PrivateFile(_) => self.mapping.former_path() == text.mapping.former_path(),
+            Backing::Shared(_) => false,
+        }
+    }
 }
 
-/// What later mappings have left of an area.
-#[derive(Clone, Debug)]
-struct Piece {
-    end: u64,
-    area: Arc<Area>,
-}
+pub type AreaPool = ChunkPool<Arc<Area>>;
 
 /// The kernel does not announce `munmap`, so a mapping stays until another covers it.
 #[derive(Clone, Debug, Default)]
-pub struct Areas(BTreeMap<u64, Piece>);
+pub struct Areas(IntervalMap<Arc<Area>>);
 
 impl Areas {
-    pub fn insert(&mut self, area: Area) {
+    pub fn insert(&mut self, area: Area, pool: &mut AreaPool) {
         let Mapping { start, end, .. } = area.mapping;
-        if start >= end {
-            return;
-        }
-        self.split_at(start);
-        self.split_at(end);
-        self.0.extract_if(start..end, |_, _| true).for_each(drop);
-        self.0.insert(start, Piece { end, area: Arc::new(area) });
+        self.0.insert(Interval { start, end, value: Arc::new(area) }, pool);
     }
 
     pub fn at(&self, address: u64) -> Option<&Arc<Area>> {
-        let (_, piece) = self.0.range(..=address).next_back()?;
-        (address < piece.end).then_some(&piece.area)
+        Some(&self.0.at(address)?.value)
     }
 
     /// Where the highest mapping ends.
     pub fn end(&self) -> Option<u64> {
-        self.0.last_key_value().map(|(_, piece)| piece.end)
+        self.0.end()
     }
 
+    pub fn has_other_contents_at(&self, mapping: &Mapping) -> bool {
+        let mut covered = self.0.overlapping(mapping.start..mapping.end);
+        covered.any(|it| it.value.mapping.contents() != mapping.contents())
+    }
+
+    /// The code of the module in whose pages `address` lies.
     pub fn module_around(&self, address: u64) -> Option<&Arc<Area>> {
-        let below = self.0.range(..=address).rev().take(NEIGHBOURS);
-        let neighbours = below.chain(self.0.range(address..).take(NEIGHBOURS));
-        let here = self.at(address).map(|area| &area.mapping);
-        // After `dlclose`, other memory can take the place of a module's data and leave its code.
-        let belongs = |area: &Area| {
-            here.is_none_or(|here| {
-                !here.shared && (here.path == area.mapping.path || !here.path.is_absolute())
-            })
-        };
-        let spans = |area: &Area| area.code.as_ref().is_some_and(|code| code.spans(address));
-        neighbours.map(|(_, piece)| &piece.area).find(|area| spans(area) && belongs(area))
+        self.module_of(self.at(address), address)
     }
 
-    pub fn addresses_of(&self, object: Object, offset: u64) -> impl Iterator<Item = u64> {
-        self.0.iter().filter_map(move |(&start, piece)| {
-            let (found, first) = piece.area.shared_location(start)?;
-            let address = start.checked_add(offset.checked_sub(first)?)?;
-            (found == object && address < piece.end).then_some(address)
+    /// `serial` is that of the address space.
+    pub fn locate(&self, serial: u64, address: u64) -> (Object, u64) {
+        let here = self.at(address);
+        here.and_then(|area| area.shared_location(address)).unwrap_or_else(|| {
+            let code = self.module_of(here, address).and_then(|text| text.code.as_ref());
+            let object = match (code, here.map(|area| area.backing)) {
+                (Some(code), _) => Object::private_copy(serial, code.module.serial),
+                (None, Some(Backing::PrivateFile(file))) => Object::private_copy(serial, file),
+                (None, _) => Object::private(serial),
+            };
+            (object, address)
         })
     }
 
-    fn split_at(&mut self, address: u64) {
-        if let Some((_, piece)) = self.0.range_mut(..address).next_back()
-            && piece.end > address
-        {
-            let upper = piece.clone();
-            piece.end = address;
-            self.0.insert(address, upper);
-        }
+    pub fn chunks(&self) -> impl Iterator<Item = &Chunk<Arc<Area>>> {
+        self.0.chunks()
     }
+
+    fn module_of(&self, here: Option<&Arc<Area>>, address: u64) -> Option<&Arc<Area>> {
+        let (below, above) = self.0.around(address);
+        let neighbours = below.take(NEIGHBOURS).chain(above.take(NEIGHBOURS));
+        neighbours.map(|it| &it.value).find(|text| {
+            let code = text.code.as_ref().filter(|code| code.pages.contains(&address));
+            code.is_some_and(|code| here.is_none_or(|here| here.may_belong_to(text, code)))
+        })
+    }
+}
+
+/// Where an offset of a shared object lies in `part` of an area, if it does.
+pub fn address_in(part: &Interval<Arc<Area>>, object: Object, offset: u64) -> Option<u64> {
+    let (found, first) = part.value.shared_location(part.start)?;
+    let address = part.start.checked_add(offset.checked_sub(first)?)?;
+    (found == object && address < part.end).then_some(address)
 }

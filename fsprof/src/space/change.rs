@@ -1,6 +1,8 @@
 //! What the kernel tells of processes and their mappings, live or in a recording.
 
 use std::ffi::OsStr;
+use std::hash::Hash;
+use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +22,10 @@ pub struct Mapping {
     /// A path, a name such as `[heap]`, or empty for anonymous memory.
     pub path: PathBuf,
     pub file: Option<FileId>,
+    /// Tells apart the files that have had one inode number. Only the kernel's records give it.
+    pub inode_generation: Option<u64>,
+    /// When it was made, on the clock of [`crate::perf::now_ns`], if a live run saw that.
+    pub made_ns: Option<NonZeroU64>,
     /// Recordings can give this in place of `file`.
     pub build_id: Option<Vec<u8>>,
     pub executable: bool,
@@ -34,6 +40,14 @@ impl Mapping {
     pub fn former_path(&self) -> &Path {
         let path = self.path.as_os_str().as_bytes();
         Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    }
+
+    /// Equal for two mappings that put the same thing at any address that both cover, as before and
+    /// after `mprotect`. `None` for anonymous memory.
+    pub fn contents(&self) -> Option<impl Eq + Hash> {
+        let place = self.start.wrapping_sub(self.file_offset);
+        (self.file.is_some() || self.path.is_absolute())
+            .then(|| (self.file, self.former_path().as_os_str(), place, self.shared))
     }
 
     pub fn is_sysv(&self) -> bool {

@@ -2,8 +2,11 @@
 
 mod areas;
 mod change;
+mod intervals;
 mod module;
 pub mod record;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,8 +14,8 @@ use std::sync::Arc;
 use fsprof_common::is_kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::areas::Areas;
 pub use self::areas::{Area, Object};
+use self::areas::{AreaPool, Areas};
 pub use self::change::{Change, FileId, KERNEL_PID, Mapping};
 use self::module::Modules;
 #[cfg(test)]
@@ -38,6 +41,7 @@ pub struct Spaces {
     ended_earlier: usize,
     last_serial: u64,
     modules: Modules,
+    pool: AreaPool,
 }
 
 impl Spaces {
@@ -48,15 +52,13 @@ impl Spaces {
             ended_earlier: 0,
             last_serial: u32::MAX.into(),
             modules: Modules::new(binaries),
+            pool: AreaPool::default(),
         }
     }
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Map { pid, mapping } => {
-                let code = mapping.executable.then(|| self.modules.load(pid, &mapping));
-                Arc::make_mut(&mut self.process(pid).areas).insert(Area::new(mapping, code));
-            }
+            Change::Map { pid, mapping } => self.map(pid, mapping),
             Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
                 let areas = self.processes.get(&parent_pid).map(|parent| parent.areas.clone());
                 self.start(pid, areas.unwrap_or_default());
@@ -102,7 +104,13 @@ impl Spaces {
 
     /// The code of the module among whose loaded segments `address` lies.
     pub fn module_of_data(&self, pid: u32, address: u64) -> Option<&Arc<Area>> {
-        self.owner(pid, address)?.areas.module_around(address)
+        let text = self.owner(pid, address)?.areas.module_around(address)?;
+        text.code.as_ref()?.spans(address).then_some(text)
+    }
+
+    /// Whether `mapping` would change what some address of the process refers to.
+    pub fn would_replace(&self, pid: u32, mapping: &Mapping) -> bool {
+        self.processes.get(&pid).is_some_and(|it| it.areas.has_other_contents_at(mapping))
     }
 
     /// The memory that `address` refers to, and the offset into it. Two accesses meet if and only
@@ -114,18 +122,31 @@ impl Spaces {
         let Some(process) = self.processes.get(&pid) else {
             return (Object::private(pid.into()), address);
         };
-        let shared = process.areas.at(address).and_then(|area| area.shared_location(address));
-        shared.unwrap_or((Object::private(process.serial), address))
+        process.areas.locate(process.serial, address)
     }
 
     /// The distinct addresses at which running processes have mapped an offset of a shared object.
     pub fn addresses_of(&self, object: Object, offset: u64) -> impl Iterator<Item = u64> {
-        let mut seen = FxHashSet::default();
+        let (mut searched, mut seen) = (FxHashSet::default(), FxHashSet::default());
         let all = object.is_shared().then(|| self.processes.values()).into_iter().flatten();
         let running = all.filter(|process| !process.threads.is_empty());
         running
-            .flat_map(move |it| it.areas.addresses_of(object, offset))
+            .flat_map(|process| process.areas.chunks())
+            .filter(move |chunk| searched.insert(Arc::as_ptr(chunk)))
+            .flat_map(|chunk| chunk.iter())
+            .filter_map(move |part| areas::address_in(part, object, offset))
             .filter(move |&it| seen.insert(it))
+    }
+
+    fn map(&mut self, pid: u32, mapping: Mapping) {
+        let code = mapping.executable.then(|| self.modules.load(pid, &mapping));
+        let file = if mapping.shared { self.modules.identify(pid, &mapping) } else { mapping.file };
+        // These serve only to find the file, and would keep equal areas from being shared.
+        let mapping = Mapping { inode_generation: None, made_ns: None, ..mapping };
+        let mut pool = std::mem::take(&mut self.pool);
+        let areas = Arc::make_mut(&mut self.process(pid).areas);
+        areas.insert(Area::new(mapping, code, file), &mut pool);
+        self.pool = pool;
     }
 
     fn owner(&self, pid: u32, address: u64) -> Option<&Process> {
@@ -167,89 +188,5 @@ impl Spaces {
         {
             self.processes.remove(&pid);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn segment(start: u64, ipc_namespace: u64) -> Mapping {
-        let file = Some(FileId { major: 0, minor: 1, inode: 7 });
-        let path = "/SYSV00000000 (deleted)".into();
-        Mapping {
-            start,
-            end: start + 0x3000,
-            path,
-            file,
-            shared: true,
-            ipc_namespace,
-            ..Mapping::default()
-        }
-    }
-
-    fn spaces(changes: impl IntoIterator<Item = Change>) -> Spaces {
-        let mut spaces = Spaces::new(Box::new(NoBinaries));
-        changes.into_iter().for_each(|change| spaces.apply(change));
-        spaces
-    }
-
-    #[test]
-    fn processes_meet_in_a_segment_of_their_own_namespace_only() {
-        let mappings =
-            [(1, segment(0x10000, 5)), (2, segment(0x50000, 5)), (3, segment(0x10000, 6))];
-        let spaces = spaces(mappings.map(|(pid, mapping)| Change::Map { pid, mapping }));
-        assert_eq!(spaces.locate(1, 0x11008), spaces.locate(2, 0x51008));
-        assert_ne!(spaces.locate(1, 0x11008), spaces.locate(3, 0x11008));
-    }
-
-    #[test]
-    fn a_child_shares_only_shared_mappings_and_only_until_exec() {
-        let fork = Change::Fork { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 };
-        let mut spaces = spaces([Change::Map { pid: 1, mapping: segment(0x10000, 0) }, fork]);
-        assert_eq!(spaces.locate(1, 0x10000), spaces.locate(2, 0x10000));
-        assert_ne!(spaces.locate(1, 0x90000), spaces.locate(2, 0x90000));
-        spaces.apply(Change::Exec { pid: 2, name: "other".into() });
-        assert_ne!(spaces.locate(1, 0x10000), spaces.locate(2, 0x10000));
-    }
-
-    #[test]
-    fn a_process_whose_start_was_missed_is_forgotten_too() {
-        let life =
-            |pid| [Change::Map { pid, mapping: segment(0, 0) }, Change::Exit { pid, tid: pid }];
-        assert_eq!(spaces((1..2000).flat_map(life)).processes.len(), REMEMBERED_EXITS);
-    }
-
-    #[test]
-    fn a_process_with_nothing_above_4_gib_is_32_bit() {
-        let starts = [(1, 0x40_0000), (1, 0xffff_b000), (2, 0x40_0000), (2, 0x7fff_ffff_0000)];
-        let spaces =
-            spaces(starts.map(|(pid, start)| Change::Map { pid, mapping: segment(start, 0) }));
-        assert_eq!([1, 2, 3].map(|pid| spaces.is_32_bit(pid)), [true, false, false]);
-    }
-
-    #[test]
-    fn a_mapping_replaces_only_what_it_covers() {
-        let hole = Mapping { start: 0x11000, end: 0x12000, ..Mapping::default() };
-        let spaces =
-            spaces([segment(0x10000, 0), hole].map(|mapping| Change::Map { pid: 1, mapping }));
-        let found = [0x10fff, 0x11000, 0x12000].map(|address| spaces.locate(1, address));
-        assert_eq!(
-            found.map(|(object, offset)| (object.is_shared(), offset)),
-            [(true, 0xfff), (false, 0x11000), (true, 0x2000)]
-        );
-    }
-
-    #[test]
-    fn an_ended_process_outlasts_one_window() {
-        let mut spaces = spaces([1, 2, 3].map(|pid| Change::Exec { pid, name: "a".into() }));
-        for (pid, known) in [(1, [true, true, true]), (2, [false, true, true])] {
-            spaces.apply(Change::Exit { pid, tid: pid });
-            spaces.forget_ended();
-            assert_eq!([1, 2, 3].map(|pid| spaces.knows(pid)), known);
-        }
-        spaces.apply(Change::Exec { pid: 2, name: "heir".into() });
-        spaces.forget_ended();
-        assert!(spaces.knows(2));
     }
 }

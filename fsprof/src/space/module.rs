@@ -1,18 +1,26 @@
 //! Modules: the code behind executable mappings, opened once however many processes map it.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Mapping;
+use super::{FileId, Mapping};
 use crate::image::Image;
+
+const SMALLEST_PAGE: u64 = 4096;
 
 /// Finds the file behind an executable mapping. It is asked as soon as the mapping is seen.
 pub trait Binaries: Send {
     /// Gives the same `Arc` for the same file. An error says why it cannot be used, and the cure.
     fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>>;
+
+    /// What tells the file behind a shared mapping from all others.
+    fn identify(&mut self, _pid: u32, mapping: &Mapping) -> Option<FileId> {
+        mapping.file
+    }
 }
 
 #[cfg(test)]
@@ -34,12 +42,22 @@ pub struct Module {
     pub image: Result<Arc<Image>, String>,
 }
 
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Module {}
+
 /// A module as one process has loaded it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
     pub module: Arc<Module>,
     /// What to subtract from the process's addresses to get the image's.
     bias: u64,
+    /// Those of all its segments, as the process sees them.
+    pub(super) pages: Range<u64>,
 }
 
 impl Code {
@@ -54,6 +72,12 @@ impl Code {
 
     pub(super) fn spans(&self, address: u64) -> bool {
         self.image().is_some_and(|image| image.holds(self.own_address(address)))
+    }
+
+    /// Whether the loader can have put anonymous memory at `page`, as it does for `.bss`.
+    pub(super) fn has_zero_fill_at(&self, page: u64) -> bool {
+        self.pages.contains(&page)
+            && self.image().is_some_and(|image| !image.loads_page(self.own_address(page)))
     }
 }
 
@@ -82,8 +106,17 @@ impl Modules {
             Ok(image) => Identity::Image(Arc::as_ptr(image).addr()),
             Err(_) => Identity::Unreadable(mapping.path.clone()),
         };
+        let pages = match &image {
+            Ok(image) if image.is_kernel() => 0..u64::MAX,
+            Ok(image) if own_start.is_some() => whole_pages(image.extent(), bias),
+            _ => Range::default(),
+        };
         let known = self.known.get(&identity).and_then(Weak::upgrade);
-        Code { module: known.unwrap_or_else(|| self.add(identity, mapping, image)), bias }
+        Code { module: known.unwrap_or_else(|| self.add(identity, mapping, image)), bias, pages }
+    }
+
+    pub fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
+        self.binaries.identify(pid, mapping)
     }
 
     /// Those that something still refers to.
@@ -112,4 +145,9 @@ impl Modules {
         self.known.insert(identity, Arc::downgrade(&module));
         module
     }
+}
+
+fn whole_pages(extent: Range<u64>, bias: u64) -> Range<u64> {
+    let [start, end] = [extent.start, extent.end].map(|address| address.wrapping_add(bias));
+    start - start % SMALLEST_PAGE..end.checked_next_multiple_of(SMALLEST_PAGE).unwrap_or(end)
 }

@@ -5,17 +5,24 @@
 pub struct Limits {
     pub(super) lines: usize,
     pub(super) accesses: usize,
+    /// Of those that have ended.
+    pub(super) threads: usize,
 }
 
 impl Limits {
-    pub const RECORDING: Self = Self { lines: filling(1 << 20), ..Self::times(2) };
+    pub const RECORDING: Self =
+        Self { lines: filling(1 << 20), threads: 1 << 18, ..Self::times(2) };
 
     pub fn live(cpus: usize) -> Self {
         Self::times(cpus.div_ceil(16).next_power_of_two())
     }
 
     const fn times(scale: usize) -> Self {
-        Self { lines: filling(scale << 15), accesses: filling(scale << 17) }
+        Self {
+            lines: filling(scale << 15),
+            accesses: filling(scale << 17),
+            threads: filling(scale << 14),
+        }
     }
 }
 

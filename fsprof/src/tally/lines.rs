@@ -220,7 +220,7 @@ impl Lines {
         self.forget_accesses(|key| by_line[&key.line].allowed == 0 || surplus.contains(key));
     }
 
-    fn forget_accesses(&mut self, mut is_cold: impl FnMut(&AccessKey) -> bool) {
+    pub(super) fn forget_accesses(&mut self, mut is_cold: impl FnMut(&AccessKey) -> bool) {
         let cold = self.accesses.extract_if(|key, _| is_cold(key));
         self.forgotten += cold.map(|(_, access)| u64::from(access.amounts.samples)).sum::<u64>();
         refill(&mut self.accesses);

@@ -91,6 +91,9 @@ impl Tally {
     pub fn add(&mut self, entry: &Entry) -> (ThreadId, Code) {
         let Sighting { task, ip, role, caller, .. } = entry.sighting;
         let samples = if role.is_sample() { entry.count.into() } else { 0 };
+        if let Some(dropped) = self.roster.make_room(self.limits.threads) {
+            self.counts.lines.forget_accesses(|key| dropped.contains(&key.thread));
+        }
         let thread = self.roster.sampled(task, samples);
         let code = self.spaces.code(task.pid, ip);
         let site = self.counts.sites.intern(code, ip);

@@ -3,6 +3,7 @@
 mod far_entries;
 mod reading;
 mod side_entries;
+mod turnover;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,12 +11,13 @@ use std::sync::Arc;
 
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::{Recipe, RecipeKey};
-use fsprof_common::sighting::Role;
+use fsprof_common::sighting::{Entry, Role};
 use fsprof_common::snapshot::Snapshot;
 use rustc_hash::FxHashMap;
 
 use self::far_entries::FarEntries;
 use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
+use self::turnover::{Installed, Turnover};
 use super::bpf::Bpf;
 use crate::code::function::Function;
 use crate::code::recipe::{self, Context};
@@ -35,8 +37,9 @@ pub struct Recipes {
     functions: FxHashMap<(u64, u64), Arc<Function>>,
     cached_instructions: usize,
     far_entries: FarEntries,
-    /// By pid and address: the generation, and when the recipe went in.
-    installed: BTreeMap<(u32, u64), (u32, u64)>,
+    /// By pid and address.
+    installed: BTreeMap<(u32, u64), Installed>,
+    turnover: Turnover,
 }
 
 impl Recipes {
@@ -52,18 +55,8 @@ impl Recipes {
             self.install(snapshot, &recipe, bpf);
             return recipe;
         }
-        let place =
-            area.code.as_ref().map(|code| (code.module.serial, code.own_address(snapshot.ip())));
-        let cached = place.and_then(|place| self.compiled.get(&place)).map(|recipe| **recipe);
-        let recipe = cached.or_else(|| {
-            let recipe =
-                self.compile_from_file(area.code.as_ref()?, snapshot.ip(), recipe::for_timer)?;
-            if self.compiled.len() >= MOST_CACHED_RECIPES {
-                self.compiled.clear();
-            }
-            self.compiled.insert(place?, Box::new(recipe));
-            Some(recipe)
-        });
+        let recipe =
+            area.code.as_ref().and_then(|code| self.for_timer_in_file(code, snapshot.ip()));
         let recipe = recipe.or_else(|| compile_from_memory(area, snapshot, recipe::for_timer));
         let recipe = recipe.unwrap_or_else(|| Recipe::without_address(Role::NoCode));
         self.install(snapshot, &recipe, bpf);
@@ -79,16 +72,34 @@ impl Recipes {
     }
 
     pub fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
-        let range = (pid, addresses.start)..(pid, addresses.end.max(addresses.start));
-        for ((pid, ip), (generation, _)) in self.installed.extract_if(range, |_, _| true) {
-            bpf.withdraw(RecipeKey { pid, generation, ip });
-        }
+        self.take_back(pid, &addresses, bpf);
+    }
+
+    /// The same for code that has made way for something else, which has run for a while by now.
+    pub fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+        let recipes = self.take_back(pid, &addresses, bpf);
+        self.turnover.vacate(pid, addresses, recipes, crate::perf::now_ns());
+    }
+
+    /// Whether the kernel may have made `entry` with a recipe for the code that was there before.
+    pub fn may_have_misled(&mut self, entry: &Entry, spaces: &Spaces) -> bool {
+        let sources: Vec<_> = self.turnover.possible_sources(entry).cloned().collect();
+        sources.iter().any(|(ip, old)| {
+            let code = spaces.code(entry.sighting.task.pid, *ip);
+            let right = code.and_then(|code| self.for_timer_in_file(code, *ip));
+            right.is_none_or(|right| old.passes_for(&right))
+        })
+    }
+
+    /// All that was sampled before this time has been counted.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.turnover.forget_before(time_ns);
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
     pub fn prune(&mut self, spaces: &Spaces, bpf: &mut Bpf) {
         let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
-        for ((pid, ip), (generation, _)) in orphans {
+        for ((pid, ip), Installed { generation, .. }) in orphans {
             bpf.withdraw(RecipeKey { pid, generation, ip });
         }
         let modules = spaces.module_serials();
@@ -97,22 +108,54 @@ impl Recipes {
         self.cached_instructions = self.functions.values().map(|it| it.instructions.len()).sum();
     }
 
+    fn take_back(
+        &mut self,
+        pid: u32,
+        addresses: &Range<u64>,
+        bpf: &mut Bpf,
+    ) -> Vec<(u64, Installed)> {
+        let range = (pid, addresses.start)..(pid, addresses.end.max(addresses.start));
+        let mut taken = Vec::new();
+        for ((pid, ip), recipe) in self.installed.extract_if(range, |_, _| true) {
+            bpf.withdraw(RecipeKey { pid, generation: recipe.generation, ip });
+            taken.push((ip, recipe));
+        }
+        taken
+    }
+
+    fn for_timer_in_file(&mut self, code: &Code, ip: u64) -> Option<Recipe> {
+        let place = (code.module.serial, code.own_address(ip));
+        if let Some(recipe) = self.compiled.get(&place) {
+            return Some(**recipe);
+        }
+        let recipe = self.compile_from_file(code, ip, recipe::for_timer)?;
+        if self.compiled.len() >= MOST_CACHED_RECIPES {
+            self.compiled.clear();
+        }
+        self.compiled.insert(place, Box::new(recipe));
+        Some(recipe)
+    }
+
     fn install(&mut self, snapshot: &Snapshot, recipe: &Recipe, bpf: &mut Bpf) {
         let key = RecipeKey::new(snapshot.task, snapshot.ip());
-        let is_newer = |&(generation, since): &(u32, u64)| {
-            generation == key.generation && since > snapshot.time_ns
-        };
-        if self.installed.get(&(key.pid, key.ip)).is_some_and(is_newer) {
+        let is_newer =
+            |it: &Installed| it.generation == key.generation && it.since_ns > snapshot.time_ns;
+        if self.installed.get(&(key.pid, key.ip)).is_some_and(is_newer)
+            || self.turnover.is_recent_at(key.pid, key.ip)
+        {
             return;
         }
         // The kernel does not say which it has dropped, so start over before this list outgrows it.
         if self.installed.len() >= 4 * bpf.sizes.recipes as usize {
-            for ((pid, ip), (generation, _)) in std::mem::take(&mut self.installed) {
+            for ((pid, ip), Installed { generation, .. }) in std::mem::take(&mut self.installed) {
                 bpf.withdraw(RecipeKey { pid, generation, ip });
             }
         }
         bpf.install(key, recipe);
-        self.installed.insert((key.pid, key.ip), (key.generation, crate::perf::now_ns()));
+        self.installed.insert(
+            (key.pid, key.ip),
+            Installed::new(recipe, key.generation, crate::perf::now_ns()),
+        );
     }
 
     pub(super) fn compile_from_file(

@@ -7,7 +7,7 @@ use fsprof_common::settings::Incarnation;
 use fsprof_common::sighting::{Entry, Task};
 use fsprof_common::snapshot::Snapshot;
 
-use super::Session;
+use super::{Session, remaps};
 use crate::live::sideband::News;
 use crate::live::source::Traced;
 use crate::live::watch::Watcher;
@@ -26,6 +26,8 @@ pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::fro
 pub enum Arrival {
     Change(Change),
     Entry(Entry),
+    /// The part of an entry that shares its time slot with a mapping of its addresses.
+    Straddling(Entry),
     /// An entry that BPF has not seen, and need not be told to ignore.
     Traced(Entry),
     Snapshot(Box<Snapshot>),
@@ -89,13 +91,17 @@ impl Session {
         self.watcher.iter_mut().for_each(Watcher::disarm_if_due);
         let now = perf::now_ns();
         self.collect();
+        self.remaps.cut(&mut self.waiting);
         self.waiting.sort_by_key(|&(time, _)| time);
         let later = self.waiting.split_off(self.waiting.partition_point(|&(time, _)| time <= now));
-        for (_, arrival) in std::mem::replace(&mut self.waiting, later) {
+        for (time_ns, arrival) in std::mem::replace(&mut self.waiting, later) {
             match arrival {
-                Arrival::Change(change) => self.apply(change),
+                Arrival::Change(change) => self.apply(change, time_ns),
                 Arrival::Gap => self.members.doubt_all(),
-                Arrival::Entry(entry) if self.is_target(entry.sighting.task) => self.add(&entry),
+                Arrival::Entry(entry) => self.add_counted(entry),
+                Arrival::Straddling(entry) => {
+                    self.remaps.resolve(entry).into_iter().for_each(|it| self.add_counted(it));
+                }
                 Arrival::Snapshot(snapshot) if self.is_target(snapshot.task) => {
                     self.count(&snapshot);
                 }
@@ -104,14 +110,17 @@ impl Session {
                         self.add(&entry);
                     }
                 }
-                Arrival::Entry(_) | Arrival::Snapshot(_) => {}
+                Arrival::Snapshot(_) => {}
             }
         }
+        self.remaps.forget_before(now);
+        self.recipes.forget_before(now);
         self.members.prune(&self.tally.spaces);
         if let Some(watcher) = &mut self.watcher {
             watcher.conclude(&mut self.recipes, &mut self.tally);
         }
-        let newly_sampled = self.tally.roster.all_sampled().iter().skip(self.residents.noticed());
+        self.residents.keep_only(self.tally.roster.all_sampled().iter().map(|it| (it.pid, it.tid)));
+        let newly_sampled = self.tally.roster.sampled_after(self.residents.noticed()).iter();
         self.residents.notice(newly_sampled.map(|thread| (thread.pid, thread.tid)));
         self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
         if let Some(sampler) = &mut self.sampler {
@@ -160,12 +169,19 @@ impl Session {
         self.bytes_drained += bytes as u64;
     }
 
-    fn apply(&mut self, change: Change) {
-        match &change {
-            Change::Map { pid, mapping } if mapping.executable => {
-                self.recipes.withdraw(*pid, mapping.start..mapping.end, &mut self.bpf);
+    fn apply(&mut self, change: Change, time_ns: u64) {
+        match change {
+            Change::Map { pid, ref mapping } => {
+                let addresses = mapping.start..mapping.end;
+                if self.tally.spaces.would_replace(pid, mapping) {
+                    self.watcher.iter_mut().for_each(|watcher| watcher.replaced(&addresses));
+                    self.remaps.note(time_ns, pid, addresses.clone());
+                    self.recipes.vacate(pid, addresses, &mut self.bpf);
+                } else if mapping.executable {
+                    self.recipes.withdraw(pid, addresses, &mut self.bpf);
+                }
             }
-            &Change::Exec { pid, .. } if pid != 0 => {
+            Change::Exec { pid, .. } if pid != 0 => {
                 self.recipes.withdraw(pid, 0..u64::MAX, &mut self.bpf);
             }
             _ => {}
@@ -179,6 +195,17 @@ impl Session {
             self.bpf.ignore(Incarnation { pid, generation });
         }
         is_target
+    }
+
+    /// For an entry of the kernel's ledgers.
+    fn add_counted(&mut self, entry: Entry) {
+        if self.is_target(entry.sighting.task) {
+            let is_sure = !self.recipes.may_have_misled(&entry, &self.tally.spaces);
+            if let Some(entry) = if is_sure { Some(entry) } else { remaps::without_address(entry) }
+            {
+                self.add(&entry);
+            }
+        }
     }
 
     fn add(&mut self, entry: &Entry) {

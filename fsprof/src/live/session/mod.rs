@@ -4,6 +4,7 @@ mod drain;
 mod footing;
 mod members;
 mod moves;
+mod remaps;
 mod unnamed;
 mod upkeep;
 
@@ -14,6 +15,7 @@ use anyhow::Result;
 use self::drain::{Arrival, FIRST_INTERVAL, LOOK_PAUSES};
 use self::footing::Footing;
 use self::members::Members;
+use self::remaps::Remaps;
 pub use self::unnamed::Unnamed;
 use super::bpf::{Bpf, Sizes};
 use super::caches::Stopwatch;
@@ -64,6 +66,7 @@ pub struct Session {
     sideband: Sideband,
     bpf: Bpf,
     recipes: Recipes,
+    remaps: Remaps,
     members: Members,
     ends_with_members: bool,
     residents: Residents,
@@ -130,6 +133,7 @@ impl Session {
             sideband,
             bpf,
             recipes: Recipes::default(),
+            remaps: Remaps::new(slot_ns),
             members,
             ends_with_members: matches!(options.target, Target::Processes(_)),
             tally,

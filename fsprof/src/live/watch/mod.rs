@@ -8,6 +8,7 @@ mod round;
 mod traps;
 mod trial;
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -129,11 +130,19 @@ impl Watcher {
         self.armed.iter_mut().for_each(|armed| armed.traps.push(*trap));
     }
 
+    /// Takes addresses that have come to refer to other memory.
+    pub fn replaced(&mut self, addresses: &Range<u64>) {
+        if let Some(armed) = &mut self.armed {
+            armed.is_void |= armed.plan.cpus.iter().any(|(_, line)| addresses.contains(line));
+        }
+    }
+
     /// Counts the traps of a round that has ended.
     pub fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
         let (start, traps) = (own_time(), armed.traps.len() as u64);
-        let round = tally.add_watch(&traps::decode(armed, recipes, tally));
+        let watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
+        let round = watch.and_then(|watch| tally.add_watch(&watch));
         let has_conflict = round.as_ref().map(Round::has_conflict);
         log::debug!("a round took {traps} traps; whether it shows a conflict: {has_conflict:?}");
         self.planner.conclude(round.as_ref(), tally);

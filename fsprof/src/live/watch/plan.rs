@@ -108,8 +108,12 @@ impl Planner {
     /// `None` if there is nothing to learn.
     pub fn plan(&mut self, tally: &Tally, now_ns: u64) -> Option<Plan> {
         let busy = Some(self.busy_cpus(now_ns)).filter(|cpus| cpus.len() > 1)?;
-        let probe = self.probe.take().or_else(|| {
-            Some(Probe { draw: self.supplies.draw(now_ns)?, stage: Stage::First, is_fast: false })
+        // A line whose library has been unloaded would look as if nobody used it.
+        let is_there =
+            |it: &Draw| it.line.object.is_shared() || tally.line_of(it.pid, it.address) == it.line;
+        let probe = self.probe.take().filter(|it| is_there(&it.draw)).or_else(|| {
+            let draw = std::iter::from_fn(|| self.supplies.draw(now_ns)).find(is_there)?;
+            Some(Probe { draw, stage: Stage::First, is_fast: false })
         })?;
         let uses = self.uses.get(&probe.draw.line).cloned().unwrap_or_default();
         // A CPU that traps on several words spends each budget more slowly.

@@ -26,6 +26,8 @@ pub struct Armed {
     pub until_ns: Option<u64>,
     pub ends: Instant,
     pub traps: Vec<Snapshot>,
+    /// Whether something else was mapped in the place of the line meanwhile.
+    pub is_void: bool,
     events: Vec<Event>,
 }
 
@@ -58,6 +60,7 @@ impl Armed {
             own_cpu,
             since_ns: perf::now_ns(),
             until_ns: None,
+            is_void: false,
             ends: Instant::now() + LENGTH,
             traps: Vec::new(),
             events: events.into_iter().map(|(_, event)| event).collect(),

@@ -1,5 +1,9 @@
 //! Opens the files that running processes have mapped, whatever has become of their names.
 
+mod inode;
+mod shared;
+mod verify;
+
 use std::fs::{File, Metadata};
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
@@ -9,9 +13,11 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
+use self::shared::SharedFiles;
+use self::verify::Verifier;
 use super::bpf::kernel_memory;
 use crate::image::{Image, KernelMemory, Root, WeakRoot};
-use crate::space::{Binaries, KERNEL_PID, Mapping};
+use crate::space::{Binaries, FileId, KERNEL_PID, Mapping};
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
@@ -48,6 +54,8 @@ pub struct Files {
     /// A process that has gone most likely had the root of the one before it.
     last_root: WeakRoot,
     kernel_memory: Option<Arc<KernelMemory>>,
+    verifier: Verifier,
+    shared: SharedFiles,
 }
 
 impl Binaries for Files {
@@ -67,14 +75,18 @@ impl Binaries for Files {
         if is_generated(mapping) {
             return self.image(Identity::Generated { pid }, || Ok(Image::perf_map(pid, &root)));
         }
-        let (file, path, root) = find(pid, mapping, root).with_context(|| {
+        let (file, path, root) = find(pid, mapping, root, &mut self.verifier).with_context(|| {
             format!(
-                "{} was gone or unreadable when fsprof looked: keep it in place, and run as root",
+                "{} was gone, replaced or unreadable when fsprof looked: keep it in place, and run as root",
                 mapping.former_path().display()
             )
         })?;
         let identity = Identity::of_file(&file.metadata()?, &root);
         self.image(identity, || Ok(Image::open(file, &path)?.within(root)))
+    }
+
+    fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
+        self.shared.identify(pid, mapping)
     }
 }
 
@@ -107,10 +119,14 @@ fn is_generated(mapping: &Mapping) -> bool {
 }
 
 /// The mapped file, with its path and the root to which that path belongs.
-fn find(pid: u32, mapping: &Mapping, root: Root) -> Option<(File, PathBuf, Root)> {
-    let by_name = |root: &Root, path: &Path| {
-        let file = root.open(path).ok()?;
-        (file.metadata().ok()?.ino() == mapping.file?.inode).then_some(file)
+fn find(
+    pid: u32,
+    mapping: &Mapping,
+    root: Root,
+    verifier: &mut Verifier,
+) -> Option<(File, PathBuf, Root)> {
+    let mut by_name = |root: &Root, path: &Path| {
+        root.open(path).ok().filter(|file| verifier.accepts(pid, mapping, file))
     };
     let path = mapping.former_path();
     if let Some(file) = by_name(&root, path) {
@@ -120,7 +136,9 @@ fn find(pid: u32, mapping: &Mapping, root: Root) -> Option<(File, PathBuf, Root)
     if let Some(file) = by_name(&root, &inner) {
         return Some((file, inner, root));
     }
-    match (by_mapping(pid, mapping), by_name(&Root::default(), path)) {
+    let links = [map_files_link(pid, mapping), format!("/proc/{pid}/exe")];
+    let linked = links.iter().find_map(|link| by_name(&Root::default(), link.as_ref()));
+    match (linked, by_name(&Root::default(), path)) {
         // It was mapped before the process changed its root, or that root was a wrong guess.
         (mapped, Some(file)) => Some((mapped.unwrap_or(file), path.into(), Root::default())),
         (mapped, None) => Some((mapped?, inner, root)),
@@ -134,15 +152,38 @@ fn within_chroot(pid: u32, path: &Path) -> Option<PathBuf> {
 }
 
 /// The kernel's own link to what is mapped, which outlives the name.
-fn by_mapping(pid: u32, mapping: &Mapping) -> Option<File> {
-    let links = [
-        format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end),
-        format!("/proc/{pid}/exe"),
-    ];
-    let is_the_file =
-        |file: &Metadata| file.is_file() && mapping.file.is_some_and(|it| it.inode == file.ino());
-    links
-        .iter()
-        .filter(|link| std::fs::metadata(link).is_ok_and(|it| is_the_file(&it)))
-        .find_map(|link| File::open(link).ok())
+fn map_files_link(pid: u32, mapping: &Mapping) -> String {
+    format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU8;
+
+    use super::*;
+    use crate::live::procfs;
+    use crate::space::{Change, Spaces};
+
+    #[test]
+    fn memory_that_takes_the_place_of_a_modules_data_is_not_the_modules() {
+        static ZERO_FILLED: [AtomicU8; 1 << 17] = [const { AtomicU8::new(0) }; _];
+        static INITIALIZED: AtomicU8 = AtomicU8::new(1);
+        let [zero_filled, initialized] =
+            [&ZERO_FILLED[1 << 16], &INITIALIZED].map(|it| it.as_ptr().addr() as u64);
+        let (pid, mut spaces) = (std::process::id(), Spaces::new(Box::new(Files::default())));
+        for change in procfs::describe(pid) {
+            spaces.apply(change);
+        }
+        let module = spaces.locate(pid, initialized).0;
+        assert_eq!(spaces.locate(pid, zero_filled).0, module);
+        assert!(
+            [zero_filled, initialized].iter().all(|&it| spaces.module_of_data(pid, it).is_some())
+        );
+
+        let start = initialized & !0xfff;
+        let mapping = Mapping { start, end: start + 0x1000, ..Mapping::default() };
+        spaces.apply(Change::Map { pid, mapping });
+        assert!(spaces.module_of_data(pid, initialized).is_none());
+        assert_ne!(spaces.locate(pid, initialized).0, module);
+    }
 }
