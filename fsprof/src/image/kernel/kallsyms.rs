@@ -1,11 +1,13 @@
 //! The kernel's symbols, as `/proc/kallsyms` lists them: with addresses, but without sizes.
 
+use std::io::BufRead;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::image::symbol_table::{Entry, Symbol, SymbolKind, SymbolTable};
+use crate::image::symbol_table::{Symbol, SymbolKind};
 
 const PAGE: u64 = 4096;
 
@@ -27,59 +29,122 @@ const MARKS: [&str; 12] = [
 const MARK_PREFIXES: [&str; 3] = ["__start_", "__stop_", "__end_"];
 /// Ordinary symbols that are looked up by name.
 const LANDMARKS: [&str; 3] = ["__per_cpu_offset", "nr_cpu_ids", "schedule"];
+/// Of the bytes before a function that belong to no code.
+const PADDING_PREFIXES: [&str; 2] = ["__pfx_", "__cfi_"];
 
+/// The listing has over 100,000 lines and is held while fsprof samples, so little is kept of each.
 #[derive(Debug, Default)]
 pub struct Kallsyms {
-    pub table: SymbolTable,
+    /// In order of address.
+    lines: Vec<Line>,
+    /// Those of the lines that are named, each followed by a newline.
+    names: String,
+    modules: Vec<String>,
     landmarks: FxHashMap<String, u64>,
-    /// The first address of each run of symbols that one module, or the kernel proper, owns.
-    owners: Vec<(u64, Option<String>)>,
-    /// The addresses of symbols that share their name with another of the same owner.
-    namesakes: FxHashSet<u64>,
+    /// The named lines, in order of owner and name.
+    by_name: OnceLock<Vec<Line>>,
 }
 
-struct Line<'a> {
+#[derive(Clone, Copy, Debug)]
+struct Line {
     address: u64,
+    /// Where it starts in `names`.
+    name: u32,
+    /// 0 for the kernel proper, and else one more than an index into `modules`.
+    owner: u16,
     kind: SymbolKind,
-    name: &'a str,
-    module: Option<&'a str>,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Named,
+    Mark,
+    /// It only ends the symbol before it.
+    Unnamed,
 }
 
 impl Kallsyms {
-    pub fn parse(text: String) -> Result<Self> {
-        let mut lines: Vec<Line<'_>> = text.lines().filter_map(Line::parse).collect();
-        ensure!(lines.iter().any(|line| line.address != 0), "its addresses are hidden");
-        lines.sort_by_key(|line| line.address);
+    pub fn parse(mut listing: impl BufRead) -> Result<Self> {
+        let (mut all, mut line) = (Self::default(), String::new());
+        while listing.read_line(&mut line)? > 0 {
+            all.add(&line);
+            line.clear();
+        }
+        ensure!(all.lines.iter().any(|line| line.address != 0), "its addresses are hidden");
+        all.lines.sort_by_key(|line| line.address);
+        all.lines.shrink_to_fit();
+        all.names.shrink_to_fit();
+        Ok(all)
+    }
 
-        let landmarks = lines
-            .iter()
-            .filter(|line| {
-                line.module.is_none() && (line.is_mark() || LANDMARKS.contains(&line.name))
-            })
-            .map(|line| (line.name.to_owned(), line.address))
-            .collect();
-        let entry = |(index, line): (usize, &Line<'_>)| {
-            let next = lines[index..].iter().find(|next| next.address > line.address);
-            Entry::new(line.addresses(next), line.name.as_bytes(), text.as_bytes(), line.kind)
+    fn add(&mut self, line: &str) -> Option<()> {
+        let mut fields = line.split_ascii_whitespace();
+        let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+        let kind = match fields.next()? {
+            "t" | "T" | "w" | "W" => SymbolKind::Function,
+            _ => SymbolKind::Data,
         };
-        let entries =
-            lines.iter().enumerate().filter(|(_, line)| line.is_named()).filter_map(entry);
-        let entries = entries.collect();
-        let runs = lines.chunk_by(|a, b| a.module == b.module);
-        let owners = runs.map(|run| (run[0].address, run[0].module.map(str::to_owned))).collect();
-        let namesakes = namesakes(&lines);
-        let table = SymbolTable::new(text.into_bytes().into(), entries);
-        Ok(Self { table, landmarks, owners, namesakes })
+        let (name, module) = (fields.next()?, fields.next().map(|it| it.trim_matches(['[', ']'])));
+        let purpose = Purpose::of(name, kind, module);
+        if module.is_none() && (purpose == Purpose::Mark || LANDMARKS.contains(&name)) {
+            self.landmarks.insert(name.to_owned(), address);
+        }
+        // The symbols of a module are listed together.
+        if let Some(module) = module.filter(|&it| self.modules.last().is_none_or(|last| last != it))
+        {
+            self.modules.push(module.to_owned());
+        }
+        let owner = module.map_or(0, |_| self.modules.len()).try_into().ok()?;
+        self.lines.push(Line {
+            address,
+            name: self.names.len().try_into().ok()?,
+            owner,
+            kind,
+            purpose,
+        });
+        if purpose == Purpose::Named {
+            self.names.extend([name, "\n"]);
+        }
+        Some(())
     }
 
-    /// `None` for the kernel proper.
-    pub fn module_at(&self, address: u64) -> Option<&str> {
-        let after = self.owners.partition_point(|&(start, _)| start <= address);
-        self.owners[..after].last()?.1.as_deref()
+    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        let (line, addresses) = self.line_at(address)?;
+        Some(Symbol { name: self.name(line).to_owned(), addresses, kind: line.kind })
     }
 
-    pub fn has_namesake(&self, symbol: &Symbol) -> bool {
-        self.namesakes.contains(&symbol.addresses.start)
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let (line, addresses) = self.line_at(address)?;
+        (line.kind == SymbolKind::Function).then_some(addresses)
+    }
+
+    /// The module, if any, and the name of the symbol at `address`, unless another symbol has both.
+    pub fn unique_name_at(&self, address: u64) -> Option<(Option<&str>, &str)> {
+        let key = |line: &Line| (line.owner, self.name(line));
+        let by_name = self.by_name.get_or_init(|| {
+            let mut named: Vec<_> = self.lines.iter().copied().filter(Line::is_named).collect();
+            named.sort_by_cached_key(key);
+            named
+        });
+        let wanted @ (owner, name) = key(self.line_at(address)?.0);
+        let second = by_name.get(by_name.partition_point(|line| key(line) < wanted) + 1);
+        let module = usize::from(owner).checked_sub(1).map(|index| &*self.modules[index]);
+        (second.map(key) != Some(wanted)).then_some((module, name))
+    }
+
+    /// Of aliases, the first that people would know: `memcpy`, not `__memcpy`.
+    fn line_at(&self, address: u64) -> Option<(&Line, Range<u64>)> {
+        let (before, after) =
+            self.lines.split_at(self.lines.partition_point(|line| line.address <= address));
+        let aliases = before.chunk_by(|a, b| a.address == b.address).next_back()?;
+        let named = aliases.iter().filter(|line| line.is_named());
+        let line = named.min_by_key(|line| self.name(line).starts_with('_'))?;
+        Some((line, line.addresses(after.first()))).filter(|(_, it)| it.contains(&address))
+    }
+
+    fn name(&self, line: &Line) -> &str {
+        self.names[line.name as usize..].lines().next().unwrap_or_default()
     }
 
     pub fn landmark(&self, name: &str) -> Option<u64> {
@@ -96,32 +161,23 @@ impl Kallsyms {
     }
 }
 
-impl<'a> Line<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let mut fields = line.split_ascii_whitespace();
-        let address = u64::from_str_radix(fields.next()?, 16).ok()?;
-        let kind = match fields.next()? {
-            "t" | "T" | "w" | "W" => SymbolKind::Function,
-            _ => SymbolKind::Data,
-        };
-        let name = fields.next()?;
-        Some(Self {
-            address,
-            kind,
-            name,
-            module: fields.next().map(|it| it.trim_matches(['[', ']'])),
-        })
+impl Purpose {
+    fn of(name: &str, kind: SymbolKind, module: Option<&str>) -> Self {
+        let starts_with = |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
+        if MARKS.contains(&name) || kind == SymbolKind::Data && starts_with(&MARK_PREFIXES) {
+            Self::Mark
+        } else if module == Some("bpf") || starts_with(&PADDING_PREFIXES) {
+            // BPF programs come and go too fast for their names to hold.
+            Self::Unnamed
+        } else {
+            Self::Named
+        }
     }
+}
 
-    fn is_mark(&self) -> bool {
-        MARKS.contains(&self.name)
-            || self.kind == SymbolKind::Data
-                && MARK_PREFIXES.iter().any(|it| self.name.starts_with(it))
-    }
-
-    /// BPF programs come and go too fast for their names to hold. `__pfx_` is a function's padding.
+impl Line {
     fn is_named(&self) -> bool {
-        !self.is_mark() && self.module != Some("bpf") && !self.name.starts_with("__pfx_")
+        self.purpose == Purpose::Named
     }
 
     /// A symbol ends where the next starts. The last of a module's code or data has no such bound,
@@ -130,7 +186,8 @@ impl<'a> Line<'a> {
         let page_end = (self.address | (PAGE - 1)).saturating_add(1);
         let end = match next {
             Some(next)
-                if next.module == self.module && (next.kind == self.kind || next.is_mark()) =>
+                if next.owner == self.owner
+                    && (next.kind == self.kind || next.purpose == Purpose::Mark) =>
             {
                 next.address
             }
@@ -141,14 +198,6 @@ impl<'a> Line<'a> {
     }
 }
 
-fn namesakes<'a>(lines: &[Line<'a>]) -> FxHashSet<u64> {
-    let mut seen = FxHashMap::default();
-    let pair = |line: &Line<'a>| {
-        Some([seen.insert((line.module, line.name), line.address)?, line.address])
-    };
-    lines.iter().filter_map(pair).flatten().collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,9 +206,12 @@ mod tests {
         ffffffff81000000 T _stext\n\
         ffffffff81000000 T startup_64\n\
         ffffffff81000070 T __pfx_schedule\n\
+        ffffffff81000080 T __schedule_alias\n\
         ffffffff81000080 T schedule\n\
+        ffffffff81002ff0 T __cfi_idle\n\
         ffffffff81003000 T _etext\n\
         ffffffff82000000 D __start_rodata\n\
+        ffffffff82000020 D __start_ro_after_init\n\
         ffffffff82000040 D jiffies\n\
         ffffffff82000080 b table\n\
         ffffffff82008000 b table\n\
@@ -171,11 +223,12 @@ mod tests {
 
     #[test]
     fn symbols_reach_to_their_neighbours_and_no_further() {
-        let kallsyms = Kallsyms::parse(LISTING.to_owned()).unwrap();
+        let kallsyms = Kallsyms::parse(LISTING.as_bytes()).unwrap();
         for (address, expected) in [
             (0x8100_0000, Some("startup_64")),
             (0x8100_0070, None),
-            (0x8100_2fff, Some("schedule")),
+            (0x8100_2fef, Some("schedule")),
+            (0x8100_2ff0, None),
             (0x8100_3000, None),
             (0x8200_0000, None),
             (0x8200_007f, Some("jiffies")),
@@ -186,26 +239,24 @@ mod tests {
             (0xc000_4008, Some("state")),
             (0xc000_9000, None),
         ] {
-            let symbol = kallsyms.table.at(0xffff_ffff_0000_0000 | address);
+            let symbol = kallsyms.symbol_at(0xffff_ffff_0000_0000 | address);
             assert_eq!(symbol.map(|it| it.name).as_deref(), expected, "{address:#x}");
         }
         assert_eq!(kallsyms.landmark("_stext"), Some(0xffff_ffff_8100_0000));
+        assert_eq!(kallsyms.constants(), Some(0xffff_ffff_8200_0000..0xffff_ffff_8200_0020));
     }
 
     #[test]
     fn symbols_know_their_owners_and_namesakes() {
-        let kallsyms = Kallsyms::parse(LISTING.to_owned()).unwrap();
-        let about = |address: u64| {
-            let symbol = kallsyms.table.at(0xffff_ffff_0000_0000 | address).unwrap();
-            (kallsyms.module_at(symbol.addresses.start), kallsyms.has_namesake(&symbol))
-        };
-        assert_eq!(about(0x8200_0040), (None, false));
-        assert_eq!(about(0x8200_0080), (None, true));
-        assert_eq!(about(0xc000_1100), (Some("tun"), false));
+        let kallsyms = Kallsyms::parse(LISTING.as_bytes()).unwrap();
+        let about = |address: u64| kallsyms.unique_name_at(0xffff_ffff_0000_0000 | address);
+        assert_eq!(about(0x8200_0040), Some((None, "jiffies")));
+        assert_eq!([about(0x8200_0080), about(0x8200_8000)], [None, None]);
+        assert_eq!(about(0xc000_1100), Some((Some("tun"), "tun_poll")));
     }
 
     #[test]
     fn hidden_addresses_are_an_error() {
-        assert!(Kallsyms::parse("0000000000000000 T schedule\n".to_owned()).is_err());
+        assert!(Kallsyms::parse("0000000000000000 T schedule\n".as_bytes()).is_err());
     }
 }

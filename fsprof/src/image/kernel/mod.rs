@@ -6,7 +6,8 @@ mod memory;
 mod orc;
 mod vmlinux;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
@@ -69,7 +70,7 @@ impl Kernel {
     }
 
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        self.kallsyms().ok()?.table.function_at(address)
+        self.kallsyms().ok()?.function_at(address)
     }
 
     /// Gives code and constants only: the rest of the kernel's memory is none of fsprof's business.
@@ -88,7 +89,7 @@ impl Kernel {
     /// Each CPU's copy of a per-CPU variable has that variable's name.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let offset = self.per_cpu_offset(address).unwrap_or(0);
-        let symbol = self.kallsyms().ok()?.table.at(address.wrapping_sub(offset))?;
+        let symbol = self.kallsyms().ok()?.symbol_at(address.wrapping_sub(offset))?;
         let Range { start, end } = symbol.addresses;
         Some(Symbol { addresses: start.wrapping_add(offset)..end.wrapping_add(offset), ..symbol })
     }
@@ -114,9 +115,9 @@ impl Kernel {
     pub fn declared_at(&self, address: u64) -> Option<(Arc<Btf>, TypeId)> {
         let kallsyms = self.kallsyms().ok()?;
         let address = address.wrapping_sub(self.per_cpu_offset(address).unwrap_or(0));
-        let symbol = kallsyms.table.at(address).filter(|it| !kallsyms.has_namesake(it))?;
-        let btf = self.btf(kallsyms.module_at(address))?;
-        let ty = btf.declared(&symbol.name)?;
+        let (module, name) = kallsyms.unique_name_at(address)?;
+        let btf = self.btf(module)?;
+        let ty = btf.declared(name)?;
         Some((btf, ty))
     }
 
@@ -135,7 +136,7 @@ impl Kernel {
     }
 
     fn kallsyms(&self) -> Result<&Kallsyms, &str> {
-        let read = || Kallsyms::parse(fs::read_to_string("/proc/kallsyms")?);
+        let read = || Kallsyms::parse(BufReader::new(File::open("/proc/kallsyms")?));
         let explain = |error| {
             format!(
                 "kernel samples have no names or addresses (/proc/kallsyms: {error}): run with \
