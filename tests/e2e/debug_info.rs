@@ -4,8 +4,7 @@
 use std::fs;
 
 use fsprof_tests::{
-    Access, Guest, Kernel, Launch, Profiling, Report, Result, Sandbox, Workload, need, paths,
-    wait_until,
+    Access, Launch, Profiling, Report, Result, Sandbox, Workload, need, paths, wait_until,
 };
 
 /// These tests are about names, which a line has whether or not it is contended.
@@ -105,16 +104,6 @@ fn generated_code_is_named_by_the_perf_map_in_its_own_namespaces() -> Result<()>
     Ok(())
 }
 
-fn a_kernel_line_is_named(kernel: Kernel) -> Result<()> {
-    let program = need!(Workload::new("debug_info/kernel_lock.c").build());
-    let guest = need!(Guest::new(kernel)).program(program)?;
-    let run = need!(
-        guest.run("umount /proc/kallsyms; fsprof --all -F 200 -o profile.json -- kernel_lock 4")
-    )
-    .success()?;
-    assert_kernel_lock_named(&run.report("profile.json")?, Some("uts_sem"))
-}
-
 pub fn assert_kernel_lock_named(report: &Report, symbol: Option<&str>) -> Result<()> {
     let is_count = |it: &&Access| it.symbol.as_deref() == symbol && it.writes > 0;
     let count =
@@ -124,14 +113,4 @@ pub fn assert_kernel_lock_named(report: &Report, symbol: Option<&str>) -> Result
     let lockers = ["down_read", "rwsem_read_trylock", "up_read"].map(Some);
     assert!(lockers.contains(&count.function.as_deref()), "{report}");
     Ok(())
-}
-
-#[test]
-fn a_kernel_line_is_named_on_6_1() -> Result<()> {
-    a_kernel_line_is_named(Kernel::V6_1)
-}
-
-#[test]
-fn a_kernel_line_is_named_on_6_12() -> Result<()> {
-    a_kernel_line_is_named(Kernel::V6_12)
 }

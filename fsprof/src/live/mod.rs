@@ -5,6 +5,7 @@
 mod bpf;
 mod caches;
 mod files;
+mod kernel_modules;
 mod machine;
 pub mod probe;
 pub(crate) mod procfs;

@@ -16,8 +16,12 @@ const NEIGHBOURS: usize = 8;
 pub struct Object(u64);
 
 impl Object {
-    pub const KERNEL: Self = Self(u64::MAX >> 1);
     const SHARED: u64 = 1 << 63;
+
+    /// What one of the kernel's mappings covers, by the serial of its module.
+    pub(super) fn kernel(serial: u64) -> Self {
+        Self((u64::MAX >> 1) - serial)
+    }
 
     /// The anonymous memory of an address space.
     pub(super) fn private(serial: u64) -> Self {

@@ -117,7 +117,9 @@ impl Spaces {
     /// if both are equal.
     pub fn locate(&self, pid: u32, address: u64) -> (Object, u64) {
         if is_kernel(address) {
-            return (Object::KERNEL, address);
+            // A kernel module can take the pages of another that has gone.
+            let code = self.code(pid, address & !0xfff);
+            return (Object::kernel(code.map_or(0, |code| code.module.serial)), address);
         }
         let Some(process) = self.processes.get(&pid) else {
             return (Object::private(pid.into()), address);

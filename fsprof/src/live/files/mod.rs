@@ -29,7 +29,6 @@ enum Identity {
         size: u64,
         modified: (i64, i64),
     },
-    Kernel,
     Vdso,
     Generated {
         pid: u32,
@@ -63,7 +62,8 @@ impl Binaries for Files {
         if pid == KERNEL_PID {
             let loaded = self.kernel_memory.clone();
             let memory = || loaded.map_or_else(kernel_memory, Ok);
-            return self.image(Identity::Kernel, || Ok(Image::kernel(memory)));
+            // Each mapping has the modules of its own time.
+            return Ok(Arc::new(Image::kernel(memory)));
         }
         if mapping.path == Path::new("[vdso]") {
             // Only a 32-bit process has it this low, and that is another library than fsprof's own.

@@ -178,7 +178,7 @@ impl Recipes {
             context.link = function.architecture.link(&function, context.position);
         }
         let mut recipe = compile(&context);
-        // The kernel patches its own code, and never replaces it at one address.
+        // The kernel patches its own code. Where a module is loaded, recipes are withdrawn.
         if !is_kernel(ip) {
             recipe.fingerprint = fingerprint(address, read).unwrap_or_default();
         }

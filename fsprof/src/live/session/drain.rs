@@ -8,6 +8,7 @@ use fsprof_common::sighting::{Entry, Task};
 use fsprof_common::snapshot::Snapshot;
 
 use super::{Session, remaps};
+use crate::live::kernel_modules::kernel_mapping;
 use crate::live::sideband::News;
 use crate::live::source::Traced;
 use crate::live::watch::Watcher;
@@ -89,6 +90,10 @@ impl Session {
 
     pub(super) fn take_in(&mut self) {
         self.watcher.iter_mut().for_each(Watcher::disarm_if_due);
+        if let Some(addresses) = self.kernel_modules.newly_loaded() {
+            self.recipes.withdraw(0, addresses.clone(), &mut self.bpf);
+            self.tally.apply(kernel_mapping(addresses));
+        }
         let now = perf::now_ns();
         self.collect();
         self.remaps.cut(&mut self.waiting);

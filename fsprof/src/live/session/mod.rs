@@ -20,6 +20,7 @@ pub use self::unnamed::Unnamed;
 use super::bpf::{Bpf, Sizes};
 use super::caches::Stopwatch;
 use super::files::Files;
+use super::kernel_modules::{KernelModules, kernel_mapping};
 use super::machine;
 use super::recipes::Recipes;
 use super::scope::{self, Scope};
@@ -31,7 +32,6 @@ use super::watch::Watcher;
 use crate::analysis;
 use crate::container::Residents;
 use crate::profile::{Run, Source};
-use crate::space::{Change, KERNEL_PID, Mapping};
 use crate::tally::{Limits, Tally};
 
 const SHORTEST_SLOT_NS: u64 = 1 << 21;
@@ -67,6 +67,7 @@ pub struct Session {
     bpf: Bpf,
     recipes: Recipes,
     remaps: Remaps,
+    kernel_modules: KernelModules,
     members: Members,
     ends_with_members: bool,
     residents: Residents,
@@ -110,7 +111,7 @@ impl Session {
         let limits = Limits::live(scope.cpus.len());
         let files = Files::new(bpf.kernel_memory().ok());
         let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
-        tally.apply(Change::Map { pid: KERNEL_PID, mapping: kernel_mapping() });
+        tally.apply(kernel_mapping(1 << 63..u64::MAX));
         let mut members = Members::new(listed);
         for &pid in options.target.listed().unwrap_or_default() {
             members.meet(pid, &mut tally);
@@ -134,6 +135,7 @@ impl Session {
             bpf,
             recipes: Recipes::default(),
             remaps: Remaps::new(slot_ns),
+            kernel_modules: KernelModules::new(),
             members,
             ends_with_members: matches!(options.target, Target::Processes(_)),
             tally,
@@ -240,14 +242,4 @@ fn listen(target: &Target) -> Result<(Footing, Scope, Sideband)> {
         outcome => outcome,
     }
     .map_err(scope::explain)
-}
-
-fn kernel_mapping() -> Mapping {
-    Mapping {
-        start: 1 << 63,
-        end: u64::MAX,
-        path: "[kernel]".into(),
-        executable: true,
-        ..Mapping::default()
-    }
 }
