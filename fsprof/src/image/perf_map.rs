@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::bytes::Bytes;
 use super::root::Root;
 use super::symbol_table::{Entry, Symbol, SymbolKind, SymbolTable};
 
@@ -24,8 +25,18 @@ pub struct PerfMap {
     /// A container's `/tmp` is often a mount of its own, which would go with the container.
     folder: Option<Root>,
     writer: Option<Writer>,
-    /// The table, and how long the file was when it was read.
-    read: Mutex<(SymbolTable, u64)>,
+    /// How long the file was when fsprof met the process. What was replaced by then has no samples.
+    settled: usize,
+    /// The names, and how long the file was when they were read.
+    read: Mutex<(Names, u64)>,
+}
+
+/// Code is freed and its place reused, so a later line replaces the earlier ones that it overlaps.
+#[derive(Debug, Default)]
+struct Names {
+    current: SymbolTable,
+    /// What may have run while fsprof sampled. A map has no times to tell.
+    replaced: SymbolTable,
 }
 
 /// Anyone can write to `/tmp`, and maps stay there after their pid has been reused.
@@ -39,7 +50,10 @@ impl PerfMap {
     pub fn of_running(pid: u32, root: &Root) -> Self {
         let identity = identify(pid);
         let own_pid = identity.as_ref().map_or(pid, |&(own_pid, _)| own_pid);
-        Self { writer: identity.map(|(_, writer)| writer), ..Self::of_recorded(own_pid, root) }
+        let writer = identity.map(|(_, writer)| writer);
+        let map = Self { writer, ..Self::of_recorded(own_pid, root) };
+        let settled = map.open().ok().and_then(|(_, length)| length.try_into().ok());
+        Self { settled: settled.unwrap_or(0), ..map }
     }
 
     pub fn of_recorded(pid: u32, root: &Root) -> Self {
@@ -48,6 +62,7 @@ impl PerfMap {
             path,
             folder: root.enter(Path::new(FOLDER)).ok(),
             writer: None,
+            settled: 0,
             read: Mutex::default(),
         }
     }
@@ -64,7 +79,7 @@ impl PerfMap {
             && length != read.1
             && file.take(length).read_to_end(&mut text).is_ok()
         {
-            *read = (parse(text), length);
+            *read = (Names::parse(text, self.settled), length);
         }
         read.0.at(address)
     }
@@ -109,18 +124,43 @@ fn identify(pid: u32) -> Option<(u32, Writer)> {
     ))
 }
 
-/// Code is freed and its place reused, so a later line replaces the earlier ones that it overlaps.
-fn parse(text: Vec<u8>) -> SymbolTable {
-    let mut latest = BTreeMap::<u64, Entry>::new();
-    // What follows the last newline is still being written.
-    let lines = text.rsplit(|&byte| byte == b'\n').skip(1);
-    for entry in lines.filter_map(|line| parse_line(line, &text)) {
-        let before_end = latest.range(..entry.addresses.end).next_back();
+impl Names {
+    fn parse(text: Vec<u8>, settled: usize) -> Self {
+        let text = Bytes::from(text);
+        // What follows the last newline is still being written.
+        let whole_lines = |part: &[u8]| memchr::memrchr(b'\n', part).map_or(0, |last| last + 1);
+        let whole = &text[..whole_lines(&text)];
+        let (early, late) = whole.split_at(whole_lines(whole.get(..settled).unwrap_or(whole)));
+        let latest_first = |part: &[u8]| -> Vec<_> {
+            part.rsplit(|&byte| byte == b'\n').filter_map(|it| parse_line(it, &text)).collect()
+        };
+        let (at_start, _) = separate(latest_first(early));
+        let (current, replaced) = separate([latest_first(late), at_start].concat());
+        let table = |entries| SymbolTable::new(text.clone(), entries);
+        Self { current: table(current), replaced: table(replaced) }
+    }
+
+    fn at(&self, address: u64) -> Option<Symbol> {
+        let mut symbol = self.current.at(address)?;
+        if let Some(earlier) = self.replaced.at(address).filter(|it| it.name != symbol.name) {
+            symbol.name = format!("{} (or {})", symbol.name, earlier.name);
+        }
+        Some(symbol)
+    }
+}
+
+/// Gives the entries that no later one overlaps, and the others.
+fn separate(latest_first: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
+    let (mut current, mut replaced) = (BTreeMap::<u64, Entry>::new(), Vec::new());
+    for entry in latest_first {
+        let before_end = current.range(..entry.addresses.end).next_back();
         if before_end.is_none_or(|(_, later)| later.addresses.end <= entry.addresses.start) {
-            latest.insert(entry.addresses.start, entry);
+            current.insert(entry.addresses.start, entry);
+        } else {
+            replaced.push(entry);
         }
     }
-    SymbolTable::new(text.into(), latest.into_values().collect())
+    (current.into_values().collect(), replaced)
 }
 
 /// `START SIZE NAME`, with the numbers in hexadecimal.
@@ -147,15 +187,25 @@ mod tests {
 
     #[test]
     fn the_last_whole_line_for_an_address_names_it() {
-        let table = parse(
+        let table = Names::parse(
             b"1000 100 freed\n0x2000 0x10 void Main.run(int, long)\r\nnonsense\n1080 10 JS:*hot a.js:1\n\
               ffffffffffffffff 2 wraps\n2000 0 empty\n3000 10 unfini"
                 .to_vec(),
+            usize::MAX,
         );
         let name = |address| table.at(address).map(|symbol| symbol.name);
         assert_eq!(name(0x1080).as_deref(), Some("JS:*hot a.js:1"));
         assert_eq!(name(0x200f).as_deref(), Some("void Main.run(int, long)"));
         assert_eq!([0x1000, 0x2010, 0x3000, u64::MAX].map(name), [None, None, None, None]);
+    }
+
+    #[test]
+    fn an_address_that_was_reused_during_the_run_has_both_names() {
+        let before = "1000 10 gone\n1000 10 old\n2000 10 same\n";
+        let text = format!("{before}1008 10 new\n2000 10 same\n");
+        let names = Names::parse(text.into(), before.len());
+        let found = [0x1008, 0x1010, 0x2000].map(|address| names.at(address).unwrap().name);
+        assert_eq!(found, ["new (or old)", "new", "same"]);
     }
 
     #[test]
