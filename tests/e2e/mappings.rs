@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use fsprof_tests::{Launch, Line, Report, Result, Sandbox, Workload, need, paths};
+use fsprof_tests::{Guest, GuestRun, Launch, Line, Report, Result, Sandbox, Workload, need, paths};
 
 use crate::keeps_going::{phase, symbols};
 
@@ -45,16 +45,14 @@ fn libraries_that_take_turns_at_one_address() -> Result<()> {
     Ok(())
 }
 
-/// The kernel tells the newest listener first, and the others inherit its flag.
-#[test]
-fn another_profiler_that_asks_for_build_ids() -> Result<()> {
-    let (other, first) =
-        (need!(Workload::new("wants_build_ids.c").build()), need!(phase("first").build()));
-    let sandbox = need!(Sandbox::new());
-    let mut fsprof = sandbox.fsprof()?;
-    fsprof.args(EVERYTHING).arg("--").arg(other).arg(sandbox.cgroup().path());
-    let report = Report::parse(&fsprof.arg(first).arg("300").read()?)?;
-    assert_eq!(symbols(&report), ["first"].into(), "{report}");
+/// Adds what `mappings.sh` needs to a guest that has the phases.
+pub fn equip(guest: Guest) -> Result<Guest> {
+    guest.module("overlay")?.program(Workload::new("wants_build_ids.c").build()?)
+}
+
+pub fn assert_named_on_an_old_kernel(run: &GuestRun) -> Result<()> {
+    let report = run.report("old-kernel.json")?;
+    assert_eq!(symbols(&report), ["first", "second"].into(), "{report}");
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use fsprof_tests::{Guest, GuestRun, Kernel, Launch, Report, Result, need, paths}
 use serde_json::{Value, json};
 
 use crate::keeps_going::{phase, symbols};
+use crate::mappings;
 
 fn deployed(file: &str) -> Result<String> {
     Ok(fs::read_to_string(paths::workspace().join("deploy").join(file))?)
@@ -101,7 +102,9 @@ fn podman_containers_from_outside_and_inside() -> Result<()> {
 
 #[test]
 fn hotplug_pods_and_cgroup_v1() -> Result<()> {
-    let run = run(need!(guest_with_phases(Kernel::V6_1)), include_str!("machine.sh"))?;
+    let guest = need!(guest_with_phases(Kernel::V6_1).and_then(mappings::equip));
+    let run = run(guest, concat!(include_str!("../mappings.sh"), include_str!("machine.sh")))?;
+    mappings::assert_named_on_an_old_kernel(&run)?;
     for (file, expected) in [
         ("hotplug.json", &["first", "second"][..]),
         ("pod.json", &["first"]),
