@@ -13,7 +13,7 @@ const IN_A_GUEST: [&str; 4] = ["sort", "gzip", "awk", "SELF"];
 pub fn run(options: &Options) -> Result<()> {
     let mut outcomes = Vec::new();
     if options.selects("host") {
-        outcomes.push(unit_test::run("truth::recipes_hold_over_millions_of_steps")?);
+        outcomes.push(unit_test::run("single_step::recipes_hold_over_millions_of_steps")?);
         print_table("This machine", &outcomes);
     }
     let kernels = [("arm64-a72", Kernel::Arm64V6_1), ("arm64-n1", Kernel::Arm64V6_12)];
@@ -30,7 +30,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Together, the programs would take longer than a guest may.
 fn step_in_guest(kernel: Kernel, program: &str) -> Result<Outcome> {
-    let test = format!("unit-tests truth::recipes_hold_in_busybox {}", FLAGS.join(" "));
+    let test = format!("unit-tests single_step::recipes_hold_in_busybox {}", FLAGS.join(" "));
     let guest = Guest::new(kernel)?.program(paths::cross_built("unit-tests")?)?;
     Ok(guest.run(&format!("FSPROF_TRUTH_ONLY={program} {test}"))?.outcome)
 }

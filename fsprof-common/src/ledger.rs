@@ -39,13 +39,13 @@ pub struct Control {
 /// Finds entries by the hash of their sighting.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Index {
-    buckets: [[Link; 2]; BUCKETS],
+pub struct LedgerIndex {
+    buckets: [[IndexSlot; 2]; BUCKETS],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Link {
+struct IndexSlot {
     /// Links of earlier epochs are free, so the index is never cleared.
     epoch: u16,
     position: u16,
@@ -61,7 +61,7 @@ pub trait Ledger {
 
 /// When, where and with what weight a sample was taken.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment {
+pub struct SampleTime {
     pub time_ns: u64,
     pub weight: u64,
     /// How many such weights a hardware sample stands for. 1 for the timer.
@@ -71,13 +71,13 @@ pub struct Moment {
     pub epoch: u16,
 }
 
-impl Index {
+impl LedgerIndex {
     /// Counts `sighting`, or gives `None` if the ledger has no room.
     pub fn count(
         &mut self,
         ledger: &mut impl Ledger,
         sighting: &Sighting,
-        moment: &Moment,
+        moment: &SampleTime,
     ) -> Option<()> {
         let bucket = &mut self.buckets[usize::from(hash(sighting)) % BUCKETS];
         for link in &*bucket {
@@ -92,12 +92,12 @@ impl Index {
         *ledger.get(position)? =
             Entry::single(*sighting, moment.time_ns, moment.cpu, moment.weight)
                 .weighed_by(moment.period);
-        *bucket = [Link { epoch: moment.epoch, position }, bucket[0]];
+        *bucket = [IndexSlot { epoch: moment.epoch, position }, bucket[0]];
         Some(())
     }
 }
 
-fn add(entry: &mut Entry, sighting: &Sighting, moment: &Moment) -> bool {
+fn add(entry: &mut Entry, sighting: &Sighting, moment: &SampleTime) -> bool {
     let shift = moment.slot_shift & 63;
     let slot = (moment.time_ns >> shift).wrapping_sub(entry.first_ns >> shift);
     if slot >= SLOTS_PER_ENTRY || differences(&entry.sighting, sighting) != 0 {
@@ -144,15 +144,26 @@ mod tests {
         }
     }
 
-    fn count(index: &mut Index, ledger: &mut Vec<Entry>, address: u64, slot: u64) -> Option<()> {
-        let moment =
-            Moment { time_ns: slot << 10, weight: 7, period: 5, cpu: 3, slot_shift: 10, epoch: 1 };
+    fn count(
+        index: &mut LedgerIndex,
+        ledger: &mut Vec<Entry>,
+        address: u64,
+        slot: u64,
+    ) -> Option<()> {
+        let moment = SampleTime {
+            time_ns: slot << 10,
+            weight: 7,
+            period: 5,
+            cpu: 3,
+            slot_shift: 10,
+            epoch: 1,
+        };
         index.count(ledger, &Sighting { address, ..Sighting::default() }, &moment)
     }
 
     #[test]
     fn equal_sightings_share_an_entry_while_its_slots_last() {
-        let (mut index, mut ledger) = (Index::zeroed(), Vec::new());
+        let (mut index, mut ledger) = (LedgerIndex::zeroed(), Vec::new());
         for slot in [10, 11, 80, 137, 138] {
             count(&mut index, &mut ledger, 64, slot).unwrap();
         }
@@ -163,7 +174,7 @@ mod tests {
 
     #[test]
     fn collisions_lose_nothing_and_a_full_ledger_says_so() {
-        let (mut index, mut ledger) = (Index::zeroed(), Vec::new());
+        let (mut index, mut ledger) = (LedgerIndex::zeroed(), Vec::new());
         let addresses = (0..3000).cycle();
         let counted = addresses.take_while(|&at| count(&mut index, &mut ledger, at, 0).is_some());
         let counted = counted.count();

@@ -60,7 +60,7 @@ impl Operator {
 /// `left operator ((right << shift) + immediate)`, then a load from there, then a narrowing.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
-pub struct Step {
+pub struct RecipeStep {
     pub immediate: i64,
     pub operator: Operator,
     pub left: u8,
@@ -78,7 +78,7 @@ pub struct Step {
 /// One sighting that a recipe yields.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
-pub struct Operand {
+pub struct RecipeOperand {
     /// The address is this plus the value in `slot`.
     pub displacement: i32,
     /// From the sampled instruction to the one that has the operand.
@@ -114,8 +114,8 @@ pub struct Recipe {
     pub tag_bits: u8,
     pub padding: [u8; 4],
     /// The first one stands for the sample itself.
-    pub operands: [Operand; MOST_OPERANDS],
-    pub steps: [Step; MOST_STEPS],
+    pub operands: [RecipeOperand; MOST_OPERANDS],
+    pub steps: [RecipeStep; MOST_STEPS],
 }
 
 // SAFETY: its members have no padding, and the assertion below shows none between them.
@@ -149,7 +149,7 @@ pub const fn untagged(address: u64, tag_bits: u8) -> u64 {
 }
 
 /// Reads up to eight bytes of the sampled program's memory.
-pub trait Memory {
+pub trait TargetMemory {
     fn read(&self, address: u64, bytes: u8) -> Option<u64>;
 }
 
@@ -174,7 +174,7 @@ impl RegisterFile {
         self.values.first_chunk_mut()
     }
 
-    pub fn run(&mut self, recipe: &Recipe, memory: &impl Memory) {
+    pub fn run(&mut self, recipe: &Recipe, memory: &impl TargetMemory) {
         // arm64's kernel learns of a new thread pointer only at the next context switch.
         let lacks_thread = self.values[usize::from(slot::THREAD)] == 0;
         self.failed = 1 << slot::NOTHING | u64::from(lacks_thread) << slot::THREAD;
@@ -192,7 +192,12 @@ impl RegisterFile {
 
     /// What `operand` shows, once its recipe has run. The sample itself always shows something.
     #[must_use]
-    pub fn sighting(&self, recipe: &Recipe, operand: &Operand, task: Task) -> Option<Sighting> {
+    pub fn sighting(
+        &self,
+        recipe: &Recipe,
+        operand: &RecipeOperand,
+        task: Task,
+    ) -> Option<Sighting> {
         let base = self.get(operand.slot);
         let role = match (operand.role, base) {
             (Role::Blamed, None) => Role::NoAddress,
@@ -220,7 +225,12 @@ impl RegisterFile {
         (self.failed >> slot & 1 == 0).then_some(self.values[slot])
     }
 
-    fn evaluate(&self, recipe: &Recipe, step: &Step, memory: &impl Memory) -> Option<u64> {
+    fn evaluate(
+        &self,
+        recipe: &Recipe,
+        step: &RecipeStep,
+        memory: &impl TargetMemory,
+    ) -> Option<u64> {
         let right =
             (self.get(step.right)? << (step.shift & 63)).wrapping_add_signed(step.immediate);
         let mut value = step.operator.apply(self.get(step.left)?, right);
@@ -237,7 +247,8 @@ impl Recipe {
     #[must_use]
     pub fn without_address(role: Role) -> Self {
         let mut recipe = Self { operand_count: 1, caller: slot::NOTHING, ..Self::default() };
-        recipe.operands[0] = Operand { role, slot: slot::NOTHING, ..Operand::default() };
+        recipe.operands[0] =
+            RecipeOperand { role, slot: slot::NOTHING, ..RecipeOperand::default() };
         recipe
     }
 
@@ -246,7 +257,7 @@ impl Recipe {
     }
 
     #[must_use]
-    pub fn operands(&self) -> &[Operand] {
+    pub fn operands(&self) -> &[RecipeOperand] {
         self.operands.get(..self.operand_count.into()).unwrap_or(&self.operands)
     }
 }

@@ -39,7 +39,7 @@ pub struct Offsets {
 /// One address space of one process.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Incarnation {
+pub struct ProcessGeneration {
     pub pid: u32,
     pub generation: u32,
 }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::recipe::{Memory, Registers, slot};
+use crate::recipe::{Registers, TargetMemory, slot};
 use crate::sighting::Task;
 
 #[repr(C)]
@@ -18,10 +18,10 @@ pub struct Snapshot {
     pub watched: u64,
     pub registers: Registers,
     /// Around the stack pointer: spilled values, the red zone and the return address.
-    pub stack: Window,
+    pub stack: StackWindow,
     /// Around the frame pointer, where unoptimized code keeps its variables. It comes last, since
     /// the kernel leaves it out unless the register points into the stack.
-    pub frame: Window,
+    pub frame: StackWindow,
 }
 
 impl Snapshot {
@@ -51,7 +51,7 @@ impl Snapshot {
     }
 }
 
-impl Memory for Snapshot {
+impl TargetMemory for Snapshot {
     fn read(&self, address: u64, bytes: u8) -> Option<u64> {
         self.stack.read(address, bytes).or_else(|| self.frame.read(address, bytes))
     }
@@ -60,13 +60,13 @@ impl Memory for Snapshot {
 /// A copy of some of the stack.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Window {
+pub struct StackWindow {
     /// 0 if the memory could not be read.
     pub start: u64,
     pub bytes: [u8; 256],
 }
 
-impl Window {
+impl StackWindow {
     fn span(&self, address: u64, bytes: u8) -> Option<Range<usize>> {
         let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
         (self.start != 0).then_some(offset..offset.checked_add(bytes.into())?)

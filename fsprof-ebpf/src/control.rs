@@ -12,13 +12,13 @@ pub struct SharedControl(*mut Control);
 
 /// Points into a map, which outlives the program.
 #[derive(Clone, Copy)]
-pub struct Word(*mut u64);
+pub struct SharedWord(*mut u64);
 
 macro_rules! words {
     ($($name:ident)*) => {$(
-        pub fn $name(self) -> Word {
+        pub fn $name(self) -> SharedWord {
             // SAFETY: the control is in a map, which outlives the program.
-            Word(unsafe { &raw mut (*self.0).$name })
+            SharedWord(unsafe { &raw mut (*self.0).$name })
         }
     )*};
 }
@@ -32,13 +32,13 @@ impl SharedControl {
     words!(samples lost_map_full lost_busy lost_ring_full);
 
     /// Of the ledger that is filled in this epoch.
-    pub fn length(self, epoch: u16) -> Word {
+    pub fn length(self, epoch: u16) -> SharedWord {
         // SAFETY: as for the other words.
-        Word(unsafe { &raw mut (*self.0).lengths[usize::from(epoch & 1)] })
+        SharedWord(unsafe { &raw mut (*self.0).lengths[usize::from(epoch & 1)] })
     }
 }
 
-impl Word {
+impl SharedWord {
     pub fn get(self) -> u64 {
         // SAFETY: the word is valid and aligned, so this is one load.
         unsafe { self.0.read_volatile() }

@@ -7,7 +7,7 @@ use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::data_src::DataSource;
 use fsprof_common::settings::Offsets;
 
-use crate::ledger::Pen;
+use crate::ledger::LedgerWriter;
 use crate::maps::{CGROUP, SETTINGS};
 use crate::memory::member;
 use crate::{arch, task};
@@ -54,9 +54,9 @@ fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let latency = field(WEIGHT, offsets.sample_weight)? & 0xffff_ffff;
     let period: u64 = member(sample, offsets.sample_period)?;
 
-    let mut pen = Pen::take(&settings)?;
-    (pen.moment.weight, pen.moment.period) = (source.latency(latency), period.max(1));
-    pen.reserve(1).then(|| pen.count(&sighting))
+    let mut writer = LedgerWriter::take(&settings)?;
+    (writer.moment.weight, writer.moment.period) = (source.latency(latency), period.max(1));
+    writer.reserve(1).then(|| writer.count(&sighting))
 }
 
 /// IBS cannot exclude a virtual machine, whose addresses mean nothing in the task that runs it.

@@ -1,28 +1,28 @@
 //! This CPU's ledger, held for the time that one sample takes to count.
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
-use fsprof_common::ledger::{Index, Ledger, Moment};
+use fsprof_common::ledger::{Ledger, LedgerIndex, SampleTime};
 use fsprof_common::settings::Settings;
 use fsprof_common::sighting::{Entry, Sighting};
 
-use crate::control::{SharedControl, Word};
+use crate::control::{SharedControl, SharedWord};
 use crate::maps::{ENTRIES, INDEX};
 
-/// User space drains a ledger only after it has moved the epoch on and seen no `Pen` on that CPU.
-pub struct Pen {
-    pub moment: Moment,
+/// User space drains a ledger only after it has moved the epoch on and seen no `LedgerWriter` on that CPU.
+pub struct LedgerWriter {
+    pub moment: SampleTime,
     pub control: SharedControl,
-    index: *mut Index,
-    page: Page,
+    index: *mut LedgerIndex,
+    page: LedgerPage,
 }
 
-struct Page {
-    length: Word,
+struct LedgerPage {
+    length: SharedWord,
     first: u32,
     capacity: u64,
 }
 
-impl Pen {
+impl LedgerWriter {
     /// Begins a sample, whose weight is the timer's period until the caller sets another.
     pub fn take(settings: &Settings) -> Option<Self> {
         // SAFETY: the helpers have no preconditions.
@@ -38,7 +38,7 @@ impl Pen {
         let [first, _]: [u32; 2] =
             bytemuck::cast(control.first().get() + u64::from(epoch & 1) * capacity);
         Some(Self {
-            moment: Moment {
+            moment: SampleTime {
                 time_ns,
                 weight,
                 period: 1,
@@ -48,7 +48,7 @@ impl Pen {
             },
             control,
             index,
-            page: Page { length: control.length(epoch), first, capacity },
+            page: LedgerPage { length: control.length(epoch), first, capacity },
         })
     }
 
@@ -69,13 +69,13 @@ impl Pen {
     }
 }
 
-impl Drop for Pen {
+impl Drop for LedgerWriter {
     fn drop(&mut self) {
         self.control.busy().exchange(0);
     }
 }
 
-impl Ledger for Page {
+impl Ledger for LedgerPage {
     fn get(&mut self, position: u16) -> Option<&mut Entry> {
         if u64::from(position) >= self.length.get() {
             return None;

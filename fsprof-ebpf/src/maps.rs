@@ -5,9 +5,9 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use fsprof_common::KERNEL_BUFFER_BYTES;
-use fsprof_common::ledger::{Control, Index};
+use fsprof_common::ledger::{Control, LedgerIndex};
 use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile};
-use fsprof_common::settings::{Incarnation, Settings};
+use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::sighting::Entry;
 
 #[unsafe(no_mangle)]
@@ -27,7 +27,7 @@ pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 pub static ENTRIES: Array<Entry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static INDEX: PerCpuArray<Index> = PerCpuArray::with_max_entries(1, 0);
+pub static INDEX: PerCpuArray<LedgerIndex> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 pub static REGISTERS: PerCpuArray<RegisterFile> = PerCpuArray::with_max_entries(1, 0);
@@ -49,4 +49,4 @@ pub static LISTED: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 /// Other processes that user space has found to be no targets.
 #[map]
-pub static IGNORED: LruHashMap<Incarnation, u8> = LruHashMap::with_max_entries(1, 0);
+pub static IGNORED: LruHashMap<ProcessGeneration, u8> = LruHashMap::with_max_entries(1, 0);

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::{bpf_probe_read_kernel_buf, bpf_probe_read_user_buf};
 use bytemuck::Pod;
 use fsprof_common::is_kernel;
-use fsprof_common::recipe::Memory;
+use fsprof_common::recipe::TargetMemory;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Half {
@@ -35,7 +35,7 @@ impl Half {
     }
 }
 
-impl Memory for Half {
+impl TargetMemory for Half {
     fn read(&self, address: u64, bytes: u8) -> Option<u64> {
         let mut value = [0; 8];
         let length = usize::from(bytes.wrapping_sub(1) & 7) + 1;

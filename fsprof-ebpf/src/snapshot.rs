@@ -2,12 +2,11 @@
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, bpf_perf_event_data};
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
-
 use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::recipe::slot;
 use fsprof_common::settings::Settings;
 use fsprof_common::sighting::Task;
-use fsprof_common::snapshot::{Snapshot, Window};
+use fsprof_common::snapshot::{Snapshot, StackWindow};
 
 use crate::maps::{SETTINGS, SNAPSHOTS};
 use crate::memory::Half;
@@ -72,6 +71,6 @@ fn send_prefix<const SIZE: usize>(
     Some(())
 }
 
-fn copy(half: Half, start: u64, window: &mut Window) {
+fn copy(half: Half, start: u64, window: &mut StackWindow) {
     window.start = half.fill(start, &mut window.bytes).map_or(0, |()| start);
 }

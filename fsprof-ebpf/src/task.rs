@@ -1,7 +1,7 @@
 //! Who is running, and whether they are a target.
 
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task};
-use fsprof_common::settings::{Incarnation, Settings};
+use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::sighting::Task;
 
 use crate::maps::{IGNORED, LISTED};
@@ -33,7 +33,7 @@ pub fn target(settings: &Settings) -> Option<Task> {
     let wanted = if started < settings.listed_before_ns {
         LISTED.get_ptr(pid).is_some()
     } else {
-        IGNORED.get_ptr(Incarnation { pid, generation }).is_none()
+        IGNORED.get_ptr(ProcessGeneration { pid, generation }).is_none()
     };
     wanted.then_some(Task { pid, tid, generation })
 }

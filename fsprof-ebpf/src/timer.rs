@@ -6,7 +6,7 @@ use aya_log_ebpf::debug;
 use fsprof_common::recipe::{Recipe, RecipeKey, slot};
 use fsprof_common::sighting::Task;
 
-use crate::ledger::Pen;
+use crate::ledger::LedgerWriter;
 use crate::maps::{RECIPES, REGISTERS, SETTINGS};
 use crate::memory::Half;
 use crate::{arch, snapshot, task};
@@ -20,22 +20,22 @@ pub fn on_timer(context: PerfEventContext) -> u32 {
 fn sample(context: &PerfEventContext) -> Option<()> {
     let settings = SETTINGS.load();
     let task = task::target(&settings)?;
-    let mut pen = Pen::take(&settings)?;
+    let mut writer = LedgerWriter::take(&settings)?;
     // SAFETY: the file belongs to this CPU, and the pen keeps a second program out of it.
     let file = unsafe { &mut *REGISTERS.get_ptr_mut(0)? };
     let registers = file.registers()?;
     arch::copy_registers(context, registers);
     let ip = registers[usize::from(slot::IP)];
 
-    let wanted_whole = pen.control.samples().get() <= pen.control.snapshots_until().get();
+    let wanted_whole = writer.control.samples().get() <= writer.control.snapshots_until().get();
     let Some(recipe) = recipe(task, ip).filter(|_| !wanted_whole) else {
-        if snapshot::send(context, &settings, task, pen.moment.weight, 0).is_none() {
-            pen.control.lost_ring_full().increment();
-            debug!(context, "no room for a snapshot on CPU {}", pen.moment.cpu);
+        if snapshot::send(context, &settings, task, writer.moment.weight, 0).is_none() {
+            writer.control.lost_ring_full().increment();
+            debug!(context, "no room for a snapshot on CPU {}", writer.moment.cpu);
         }
         return None;
     };
-    if !pen.reserve(recipe.operand_count) {
+    if !writer.reserve(recipe.operand_count) {
         return None;
     }
     registers[usize::from(slot::THREAD)] = task::thread_pointer(&settings);
@@ -45,7 +45,7 @@ fn sample(context: &PerfEventContext) -> Option<()> {
             break;
         }
         if let Some(sighting) = file.sighting(recipe, operand, task) {
-            pen.count(&sighting);
+            writer.count(&sighting);
         }
     }
     Some(())

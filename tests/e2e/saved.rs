@@ -2,10 +2,9 @@
 //!
 //! The files in `tests/profiles` were saved by earlier releases. Never change or remove one.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{fs, io};
 
 use fsprof_tests::{Launch, Outcome, Report, Result, Verdict, paths};
 use serde_json::{Value, json};

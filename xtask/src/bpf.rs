@@ -47,7 +47,7 @@ impl Arch {
     }
 
     fn committed_object(self) -> PathBuf {
-        format!("fsprof/bpf/{}.o", self.name()).into()
+        format!("fsprof/crates/capture/bpf/{}.o", self.name()).into()
     }
 }
 

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use fsprof_report::{HotFunction, render};
 
 use super::sink::Sink;
 use super::{caller, input};
-use crate::render;
-use crate::report::HotFunction;
 
 #[derive(clap::Args)]
 pub struct Args {

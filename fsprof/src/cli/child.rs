@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use fsprof_capture::live::{ProcessTree, procfs};
+use fsprof_report::render::words::counted;
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait,
@@ -14,8 +16,6 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{sleep, timeout};
 
 use super::caller::Caller;
-use crate::live::{Tree, procfs};
-use crate::render::words::counted;
 
 /// How long a command gets to end by itself after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
@@ -62,7 +62,8 @@ impl Child {
         }
         // Orphans come to fsprof, so a daemon stays in the tree.
         set_child_subreaper(Some(getpid()))?;
-        let (strangers, exits) = (Tree::read().own_children(), unix::signal(SignalKind::child())?);
+        let (strangers, exits) =
+            (ProcessTree::read().own_children(), unix::signal(SignalKind::child())?);
         let process = command.args(arguments).spawn().map_err(|error| {
             let name = program.display();
             match (error.kind(), caller) {
@@ -156,13 +157,13 @@ impl Child {
                 Err(Errno::INTR) => {}
                 Err(_) => return true,
                 Ok(None) if self.status.is_none() || self.strangers.is_empty() => return false,
-                Ok(None) => return Tree::read().own_children() == self.strangers,
+                Ok(None) => return ProcessTree::read().own_children() == self.strangers,
             }
         }
     }
 
     fn running(&self) -> Vec<u32> {
-        let mut pids = Tree::read().below([std::process::id()], &self.strangers);
+        let mut pids = ProcessTree::read().below([std::process::id()], &self.strangers);
         pids.retain(|&pid| procfs::is_running(pid));
         pids
     }

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use fsprof_report::diff::Diff;
+use fsprof_report::{Filter, Report, diff};
 
 use super::sink::Sink;
 use super::{caller, input, output};
-use crate::diff::{self, Diff};
-use crate::report::{Filter, Report};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use fsprof_capture::live::Target;
+use fsprof_report::render::terminal::safe;
 
 use super::sink::Sink;
-use crate::doctor::{self, Check, Diagnosis, Outcome};
-use crate::live::Target;
-use crate::render::terminal::safe;
+use crate::doctor::{self, Check, CheckOutcome, Diagnosis};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -52,10 +52,10 @@ fn text(diagnosis: &Diagnosis, width: usize) -> String {
 
 fn row(check: &Check, width: usize) -> String {
     let outcome = match check.outcome {
-        Outcome::Works => "ok",
-        Outcome::Missing => "missing",
-        Outcome::Fails => "FAILS",
-        Outcome::Untried => "untried",
+        CheckOutcome::Works => "ok",
+        CheckOutcome::Missing => "missing",
+        CheckOutcome::Fails => "FAILS",
+        CheckOutcome::Untried => "untried",
     };
     let heading = format!("{outcome:8} {:12} ", check.name);
     let margin = " ".repeat(heading.len());

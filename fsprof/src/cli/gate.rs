@@ -1,7 +1,8 @@
 //! `--fail-on` and `--fail-on-cost`: the exit status that a report earns.
 
+use fsprof_report::{Doubt, FindingTotal, LEAST_UNJUDGED, Report, Status};
+
 use super::output::share;
-use crate::report::{Doubt, LEAST_UNJUDGED, Report, Stake, Status};
 
 const EXIT_OVER_LIMIT: u8 = 3;
 const EXIT_INCONCLUSIVE: u8 = 4;
@@ -41,7 +42,7 @@ fn check(
     limit: f64,
     flag: &str,
     claim: &str,
-    Stake { found, unjudged }: Stake,
+    FindingTotal { found, unjudged }: FindingTotal,
 ) -> Option<(u8, String)> {
     // One finding does not show that there is no other.
     let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_));

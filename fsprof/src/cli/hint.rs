@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
+use fsprof_report::render::terminal::safe;
 use rustix::fs::{Access, access};
-
-use crate::render::terminal::safe;
 
 pub fn add(mut error: Error) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();

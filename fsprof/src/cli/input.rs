@@ -1,17 +1,16 @@
 //! Opens the file that `report`, `annotate` and `diff` are given.
 
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fsprof_binary::image::Root;
+use fsprof_capture::recording;
+use fsprof_profile::Profile;
 
 use super::sink::Sink;
-use crate::image::Root;
-use crate::profile::Profile;
-use crate::report::saved;
-use crate::{line_size, recording};
 
 #[derive(clap::Args)]
 #[group(id = "input")]
@@ -39,22 +38,9 @@ impl Options {
             !file.metadata().is_ok_and(|file| sink.overwrites(&file)),
             "the output would overwrite its own input, {name}: give -o another path"
         );
-        read(file, symfs, self.double_cl).with_context(|| format!("cannot read {name}"))
+        crate::pipeline::read(file, symfs, self.double_cl)
+            .with_context(|| format!("cannot read {name}"))
     }
-}
-
-fn read(file: File, symfs: Option<Root>, in_pairs: bool) -> Result<Profile> {
-    let mut head = Vec::new();
-    (&file).take(recording::MAGIC_SIZE).read_to_end(&mut head)?;
-    if recording::is_recording(&head) {
-        return recording::read(head, file, symfs, in_pairs);
-    }
-    let profile = saved::read(BufReader::new(head.chain(file)))?;
-    ensure!(
-        !in_pairs || profile.run.line_size == line_size::LONGEST,
-        "its lines were judged singly when it was saved; profile again with --double-cl"
-    );
-    Ok(profile)
 }
 
 fn open_symfs(directory: &Path) -> Result<Root> {

@@ -2,9 +2,8 @@
 
 use std::io::Write;
 
+use fsprof_report::render::terminal::safe;
 use log::{Level, LevelFilter};
-
-use crate::render::terminal::safe;
 
 pub fn start(verbosity: u8) {
     let level = match verbosity {

@@ -6,13 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use fsprof_profile::{MemoryMode, Profile};
+use fsprof_report::{Filter, Report, render};
 
 use super::caller;
 use super::gate::Gate;
 use super::sink::Sink;
-use crate::profile::Profile;
-use crate::render;
-use crate::report::{Filter, Mode, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -96,8 +95,8 @@ impl From<FilterOptions> for Filter {
             types: options.types,
             symbols: options.symbols,
             mode: match (options.user_only, options.kernel_only) {
-                (true, _) => Some(Mode::User),
-                (_, true) => Some(Mode::Kernel),
+                (true, _) => Some(MemoryMode::User),
+                (_, true) => Some(MemoryMode::Kernel),
                 _ => None,
             },
         }

@@ -6,15 +6,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use fsprof_capture::live::Target;
+use fsprof_profile::Profile;
+use fsprof_report::MIN_SAMPLES;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::oneshot;
 
 use super::child::{Child, Streams};
 use super::ending::{interruption, or_never, request_to_end};
 use super::{output, sampling};
-use crate::live::{Options, Session, Target, Unnamed};
-use crate::profile::Profile;
-use crate::report::MIN_SAMPLES;
+use crate::pipeline::{MeasuredProfile, Options, Session};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -51,7 +52,7 @@ impl Args {
         } else {
             Streams::Inherited
         };
-        let (profile, failure) = crate::runtime::run(self.sample(&options, streams))?;
+        let (profile, failure) = fsprof_capture::runtime::run(self.sample(&options, streams))?;
         let profile = name(profile);
         let status = match (destination.sink.occupied(), nothing_to_keep(&profile, failure)) {
             (Some(path), Some(cause)) => {
@@ -67,7 +68,11 @@ impl Args {
     }
 
     /// Also gives the status of a command that failed.
-    async fn sample(&self, options: &Options, streams: Streams) -> Result<(Unnamed, Option<u8>)> {
+    async fn sample(
+        &self,
+        options: &Options,
+        streams: Streams,
+    ) -> Result<(MeasuredProfile, Option<u8>)> {
         let interrupted = interruption()?;
         let mut session = Session::start(options)?;
         if !self.delay.is_zero() {
@@ -160,9 +165,9 @@ fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static st
 }
 
 /// Naming can take long, so Ctrl-C ends its downloads, or else fsprof. No output has been begun yet.
-fn name(profile: Unnamed) -> Profile {
+fn name(profile: MeasuredProfile) -> Profile {
     let (naming, named) = oneshot::channel::<()>();
-    let watcher = thread::spawn(move || crate::runtime::run(exit_if_interrupted(named)));
+    let watcher = thread::spawn(move || fsprof_capture::runtime::run(exit_if_interrupted(named)));
     let profile = profile.name();
     drop(naming);
     _ = watcher.join();
@@ -180,7 +185,7 @@ async fn exit_if_interrupted(mut done: oneshot::Receiver<()>) -> Result<()> {
     tokio::select! {
         _ = &mut done => Ok(()),
         () = interrupted => {
-            if crate::image::abandon_downloads() {
+            if fsprof_binary::image::abandon_downloads() {
                 log::warn!("going on without debuginfod; interrupt again to end without a report");
                 return Box::pin(exit_if_interrupted(done)).await;
             }

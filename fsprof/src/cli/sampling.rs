@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use fsprof_capture::live;
+use fsprof_capture::live::Rate;
+use fsprof_profile::Source;
 
 use super::target;
-use crate::live::{self, Rate};
-use crate::profile::Source;
+use crate::pipeline;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SourceName {
@@ -52,7 +54,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn resolve(&self) -> Result<live::Options> {
+    pub fn resolve(&self) -> Result<pipeline::Options> {
         live::check_descriptors()?;
         let target = self.target.resolve()?;
         let source = match self.source {
@@ -63,7 +65,13 @@ impl Options {
             SourceName::Timer => Some(Source::Timer),
         };
         let rate = Rate { overhead: self.overhead, fixed_hz: self.frequency };
-        Ok(live::Options { target, source, rate, watch: !self.no_watch, in_pairs: self.double_cl })
+        Ok(pipeline::Options {
+            target,
+            source,
+            rate,
+            watch: !self.no_watch,
+            in_pairs: self.double_cl,
+        })
     }
 }
 

@@ -12,8 +12,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::ending::interruption;
 use super::sampling;
-use crate::live::{self, Session, Unnamed};
-use crate::serve::{self, Board, Reader, Readers};
+use crate::pipeline;
+use crate::pipeline::{MeasuredProfile, Session};
+use crate::serve::{self, Publisher, Reader, Readers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,17 +63,17 @@ impl Args {
             anyhow!("cannot listen on {}: {error}; give --listen another address", self.listen)
         })?;
         allow_all_descriptors();
-        crate::runtime::run(self.serve(options, listener)).map(|()| ExitCode::SUCCESS)
+        fsprof_capture::runtime::run(self.serve(options, listener)).map(|()| ExitCode::SUCCESS)
     }
 
-    async fn serve(&self, mut options: live::Options, listener: TcpListener) -> Result<()> {
+    async fn serve(&self, mut options: pipeline::Options, listener: TcpListener) -> Result<()> {
         let interrupted = interruption()?;
         let mut session = Session::start(&options)?;
-        let board = Board::new(self.board_options(), session.run().clone());
+        let publisher = Publisher::new(self.publisher_options(), session.run().clone());
         let address = listener.local_addr()?;
         let granted =
             Readers { of_names: self.metrics_for.clone(), of_report: self.report_for.clone() };
-        board.serve(listener, granted)?;
+        publisher.serve(listener, granted)?;
         // Unlike `eprintln!`, this survives a log on a full disk.
         _ = std::io::Write::write_all(
             &mut std::io::stderr(),
@@ -82,7 +83,7 @@ impl Args {
         loop {
             options.target = tokio::select! {
                 () = &mut interrupted => break,
-                () = roll_windows(&mut session, &board, self.window) => {
+                () = roll_windows(&mut session, &publisher, self.window) => {
                     log::warn!("the target has exited, so there is nothing to serve");
                     break;
                 }
@@ -91,12 +92,12 @@ impl Args {
             log::warn!("the pod was made anew; profiling the new one");
             let last = session.finish();
             session = Session::start(&options)?;
-            tokio::task::spawn_blocking(publishing(last, &board));
+            tokio::task::spawn_blocking(publishing(last, &publisher));
         }
         Ok(())
     }
 
-    fn board_options(&self) -> serve::Options {
+    fn publisher_options(&self) -> serve::Options {
         serve::Options {
             window: self.window,
             max_series: self.max_series,
@@ -107,7 +108,7 @@ impl Args {
 }
 
 /// A window lasts until the one before it has been named, so slow naming builds no backlog.
-async fn roll_windows(session: &mut Session, board: &Arc<Board>, window: Duration) {
+async fn roll_windows(session: &mut Session, publisher: &Arc<Publisher>, window: Duration) {
     let mut ends = interval_at(Instant::now() + window, window);
     ends.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut naming = JoinSet::new();
@@ -115,7 +116,7 @@ async fn roll_windows(session: &mut Session, board: &Arc<Board>, window: Duratio
         tokio::select! {
             () = session.due() => session.drain(),
             _ = ends.tick(), if naming.is_empty() => {
-                naming.spawn_blocking(publishing(session.roll(), board));
+                naming.spawn_blocking(publishing(session.roll(), publisher));
             }
             Some(named) = naming.join_next() => {
                 if let Err(error) = named {
@@ -123,15 +124,15 @@ async fn roll_windows(session: &mut Session, board: &Arc<Board>, window: Duratio
                 }
             }
         }
-        board.beat(session.stoppage().map(Into::into));
+        publisher.beat(session.stoppage().map(Into::into));
     }
 }
 
 /// The job of naming a window and posting it, for a thread that may block.
-fn publishing(profile: Unnamed, board: &Arc<Board>) -> impl FnOnce() + use<> {
-    let board = Arc::clone(board);
+fn publishing(profile: MeasuredProfile, publisher: &Arc<Publisher>) -> impl FnOnce() + use<> {
+    let publisher = Arc::clone(publisher);
     move || {
-        if let Err(error) = board.publish(&profile.name_contended()) {
+        if let Err(error) = publisher.publish(&profile.name_contended()) {
             log::warn!("a window was lost: {error:#}");
         }
         release_freed_memory();

@@ -6,11 +6,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use fsprof_report::render::terminal::Screen;
 use rustix::fs::{Access, PROC_SUPER_MAGIC};
 use tempfile::NamedTempFile;
 
 use super::caller::Caller;
-use crate::render::terminal::Screen;
 
 pub enum Sink {
     Stdout,

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
-
-use crate::cgroup::Hierarchy;
-use crate::container::{self, PodName};
-use crate::live::Target;
+use fsprof_capture::cgroup::Hierarchy;
+use fsprof_capture::container;
+use fsprof_capture::container::PodName;
+use fsprof_capture::live::Target;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

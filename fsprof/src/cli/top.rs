@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
+use fsprof_capture::live::Target;
+use fsprof_profile::Profile;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
@@ -15,8 +17,8 @@ use super::child::{Child, Streams};
 use super::ending::{interruption, or_never};
 use super::sink::Sink;
 use super::{caller, output, sampling};
-use crate::live::{self, Session, Target};
-use crate::profile::Profile;
+use crate::pipeline;
+use crate::pipeline::Session;
 use crate::top::{Request, View};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -60,10 +62,10 @@ impl Args {
             let is_file = matches!(Sink::open(Some(path), None)?, Sink::File(..));
             ensure!(is_file, "top saves only to a regular file; give -o the name of one");
         }
-        crate::runtime::run(self.watch(&options))
+        fsprof_capture::runtime::run(self.watch(&options))
     }
 
-    async fn watch(self, options: &live::Options) -> Result<ExitCode> {
+    async fn watch(self, options: &pipeline::Options) -> Result<ExitCode> {
         let stop = stop(self.duration)?;
         let mut session = Session::start(options)?;
         let mut view = View::open(Box::new(move |it| save(it, self.output.as_deref(), self.user)))?;

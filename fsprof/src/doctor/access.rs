@@ -16,7 +16,7 @@ pub enum Call {
 }
 
 #[derive(Clone, Debug)]
-pub struct Access {
+pub struct Permissions {
     capabilities: CapabilitySet,
     pub paranoia: Option<i32>,
     /// `None` if the kernel does not say.
@@ -25,7 +25,7 @@ pub struct Access {
     in_user_namespace: bool,
 }
 
-impl Access {
+impl Permissions {
     pub fn read() -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let uid_map = read("/proc/self/uid_map");
@@ -112,14 +112,14 @@ mod tests {
 
     #[test]
     fn the_cure_names_the_guard_that_refused() {
-        let able = Access {
+        let able = Permissions {
             capabilities: SAMPLING,
             paranoia: Some(2),
             lockdown: None,
             has_seccomp_filter: false,
             in_user_namespace: false,
         };
-        let with = |change: fn(&mut Access)| {
+        let with = |change: fn(&mut Permissions)| {
             let mut access = able.clone();
             change(&mut access);
             access

@@ -2,15 +2,16 @@
 
 mod access;
 mod names;
+mod probe;
 mod sampling;
 
 use serde::Serialize;
 
-use self::access::Access;
+use self::access::Permissions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum CheckOutcome {
     Works,
     /// fsprof can profile without it, but sees or names less.
     Missing,
@@ -23,7 +24,7 @@ pub enum Outcome {
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub outcome: Outcome,
+    pub outcome: CheckOutcome,
     pub detail: String,
     /// Set if the outcome is `missing` or `fails`.
     pub cure: Option<String>,
@@ -31,19 +32,24 @@ pub struct Check {
 
 impl Check {
     fn works(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, outcome: Outcome::Works, detail: detail.into(), cure: None }
+        Self { name, outcome: CheckOutcome::Works, detail: detail.into(), cure: None }
     }
 
     fn missing(name: &'static str, detail: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { name, outcome: Outcome::Missing, detail: detail.into(), cure: Some(cure.into()) }
+        Self {
+            name,
+            outcome: CheckOutcome::Missing,
+            detail: detail.into(),
+            cure: Some(cure.into()),
+        }
     }
 
     fn fails(name: &'static str, detail: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Fails, ..Self::missing(name, detail, cure) }
+        Self { outcome: CheckOutcome::Fails, ..Self::missing(name, detail, cure) }
     }
 
     fn untried(name: &'static str) -> Self {
-        Self { outcome: Outcome::Untried, ..Self::works(name, "needs what failed above") }
+        Self { outcome: CheckOutcome::Untried, ..Self::works(name, "needs what failed above") }
     }
 }
 
@@ -56,10 +62,10 @@ pub struct Diagnosis {
 
 /// Checks the machine, and then each of the processes. Only fsprof itself is sampled.
 pub fn examine(pids: &[u32]) -> Diagnosis {
-    let access = Access::read();
+    let access = Permissions::read();
     let mut checks = vec![access.check_privileges(), access.check_lockdown()];
     checks.extend(sampling::check_all(&access));
     checks.extend([names::check_pids(), names::check_roots(), names::check_kernel()]);
     checks.extend(pids.iter().flat_map(|&pid| names::check_process(pid)));
-    Diagnosis { ready: checks.iter().all(|check| check.outcome != Outcome::Fails), checks }
+    Diagnosis { ready: checks.iter().all(|check| check.outcome != CheckOutcome::Fails), checks }
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use fsprof_binary::image::{Image, Root};
+use fsprof_capture::live::{SHARE_PIDS, kernel_memory};
 
 use super::Check;
-use crate::image::{Image, Root};
-use crate::live::{SHARE_PIDS, kernel_memory, probe};
+use crate::doctor::probe;
 
 const READ_OTHERS: &str =
     "run fsprof with sudo, or grant it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";

@@ -1,13 +1,14 @@
 //! Tries what sampling takes: BPF, perf events, each source, watchpoints and cgroups.
 
 use anyhow::Error;
+use fsprof_binary::btf::Btf;
+use fsprof_capture::cgroup::Hierarchy;
+use fsprof_capture::live::Denied;
+use fsprof_profile::Source;
 
-use super::access::{Access, Call};
-use super::{Check, Outcome};
-use crate::btf::Btf;
-use crate::cgroup::Hierarchy;
-use crate::live::{Denied, probe};
-use crate::profile::Source;
+use super::access::{Call, Permissions};
+use super::{Check, CheckOutcome};
+use crate::doctor::probe;
 
 /// Those that a processor of this architecture can have.
 const SOURCES: &[Source] = if cfg!(target_arch = "aarch64") {
@@ -16,8 +17,8 @@ const SOURCES: &[Source] = if cfg!(target_arch = "aarch64") {
     &[Source::Pebs, Source::Ibs, Source::Timer]
 };
 
-pub fn check_all(access: &Access) -> Vec<Check> {
-    let works = |check: &Check| check.outcome == Outcome::Works;
+pub fn check_all(access: &Permissions) -> Vec<Check> {
+    let works = |check: &Check| check.outcome == CheckOutcome::Works;
     let btf = check_btf();
     let bpf = if works(&btf) { check_bpf(access) } else { Check::untried("BPF") };
     let events = check_events(access);
@@ -41,7 +42,7 @@ fn check_btf() -> Check {
     }
 }
 
-fn check_bpf(access: &Access) -> Check {
+fn check_bpf(access: &Permissions) -> Check {
     match probe::load_bpf() {
         Ok(()) => Check::works("BPF", "the kernel accepts fsprof's program"),
         Err(error) if error.is::<Denied>() => {
@@ -51,7 +52,7 @@ fn check_bpf(access: &Access) -> Check {
     }
 }
 
-fn check_events(access: &Access) -> Check {
+fn check_events(access: &Permissions) -> Check {
     const NAME: &str = "perf events";
     let level = access.paranoia.map_or("unknown".into(), |level| level.to_string());
     let at_level = |what: &str| format!("{what}, with perf_event_paranoid {level}");
@@ -103,7 +104,9 @@ fn check_watchpoints() -> Check {
     match probe::count_watchpoints() {
         Ok(slots) => Check::works("watchpoints", format!("{slots} free, and they fire")),
         Err(error) => {
-            let cure = error.downcast_ref::<probe::Defect>().map_or(CURE, |defect| defect.cure());
+            let cure = error
+                .downcast_ref::<crate::pipeline::watch::Defect>()
+                .map_or(CURE, |defect| defect.cure());
             Check::missing("watchpoints", error.root_cause().to_string(), cure)
         }
     }

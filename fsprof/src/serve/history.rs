@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::labels::{self, Charge, Labels};
+use fsprof_profile::{Loss, Run};
+use fsprof_report::{Report, Status};
+
+use super::labels::{self, CostShares, MetricLabels};
 use super::series::Series;
-use crate::profile::{Loss, Run};
-use crate::report::{Report, Status};
 
 #[derive(Debug)]
 pub struct History {
@@ -58,7 +59,7 @@ impl History {
 
     pub fn charge(
         &mut self,
-        charges: BTreeMap<Labels, Charge>,
+        charges: BTreeMap<MetricLabels, CostShares>,
         length: Duration,
         cpu_seconds: f64,
     ) {

@@ -4,10 +4,9 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::ready;
-use std::net;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{net, thread};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -32,13 +31,13 @@ const TIME_TO_LEAVE: Duration = Duration::from_mins(1);
 const TIME_WHEN_CROWDED: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 
-pub struct Page {
+pub struct Route {
     pub status: StatusCode,
     pub content_type: &'static str,
     pub body: Bytes,
 }
 
-impl Page {
+impl Route {
     pub fn of(content_type: &'static str, body: Bytes) -> Self {
         Self { status: StatusCode::OK, content_type, body }
     }
@@ -63,7 +62,7 @@ impl Page {
 }
 
 /// Gives the page for a path, and for the uid of the client if that is known.
-type Pages = dyn Fn(&str, Option<u32>) -> Page + Send + Sync;
+type Pages = dyn Fn(&str, Option<u32>) -> Route + Send + Sync;
 
 struct Site {
     pages: Box<Pages>,
@@ -72,10 +71,10 @@ struct Site {
 }
 
 impl Site {
-    fn page(&self, request: &Request<Incoming>, connection: Option<Connection>) -> Page {
+    fn page(&self, request: &Request<Incoming>, connection: Option<Connection>) -> Route {
         let is_direct = request.headers().get_all(header::HOST).into_iter().all(is_safe_host);
         match *request.method() {
-            _ if !self.is_on_network && !is_direct => Page::text(
+            _ if !self.is_on_network && !is_direct => Route::text(
                 StatusCode::FORBIDDEN,
                 "fsprof listens on the loopback: ask for it as localhost or by IP address",
             ),
@@ -84,7 +83,7 @@ impl Site {
                 let user = connection.filter(|_| is_direct).and_then(|it| self.sockets.user_of(it));
                 (self.pages)(request.uri().path(), user)
             }
-            _ => Page::text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
+            _ => Route::text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
         }
     }
 }
@@ -95,7 +94,7 @@ pub fn is_on_network(listener: net::SocketAddr) -> bool {
 
 /// Answers each request with its page, until the process ends.
 pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
-    let runtime = crate::runtime::new()?;
+    let runtime = fsprof_capture::runtime::new()?;
     let address = listener.local_addr()?;
     let site =
         Site { pages, sockets: SocketTable::open(address), is_on_network: is_on_network(address) };

@@ -4,16 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::number::ratio;
-use crate::profile::{Access, Container, Profile, Verdict, without_indexes};
-use crate::render::terminal::safe;
-use crate::report::Report;
+use fsprof_profile::number::ratio;
+use fsprof_profile::{Access, Container, Profile, Verdict, without_indexes};
+use fsprof_report::Report;
+use fsprof_report::render::terminal::safe;
 
 const MAX_LABEL_BYTES: usize = 200;
 
 /// What is unknown is empty, which to Prometheus is the same as absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Labels {
+pub struct MetricLabels {
     pub verdict: &'static str,
     pub type_name: String,
     pub field: String,
@@ -24,7 +24,7 @@ pub struct Labels {
     pub namespace: String,
 }
 
-impl Labels {
+impl MetricLabels {
     pub const NAMES: [&str; 8] =
         ["verdict", "type", "field", "symbol", "program", "container", "pod", "namespace"];
 
@@ -57,14 +57,14 @@ impl Labels {
 
 /// Shares of one window's sampled time or latency.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Charge {
+pub struct CostShares {
     pub cost: f64,
     pub saving: f64,
 }
 
 /// Each access takes the part of its finding that its samples weigh.
-pub fn charges(report: &Report) -> BTreeMap<Labels, Charge> {
-    let mut charges = BTreeMap::<Labels, Charge>::new();
+pub fn charges(report: &Report) -> BTreeMap<MetricLabels, CostShares> {
+    let mut charges = BTreeMap::<MetricLabels, CostShares>::new();
     for finding in &report.findings {
         // A finding that only watchpoints have seen has no weight of its own.
         let is_weighed = finding.accesses().any(|access| access.weight > 0);
@@ -72,7 +72,7 @@ pub fn charges(report: &Report) -> BTreeMap<Labels, Charge> {
         let whole = finding.accesses().map(weight).sum();
         for access in finding.accesses() {
             let part = ratio(weight(access), whole);
-            let labels = Labels::new(report.profile, finding.verdict, access);
+            let labels = MetricLabels::new(report.profile, finding.verdict, access);
             let charge = charges.entry(labels).or_default();
             charge.cost += part * finding.cost.unwrap_or_default();
             charge.saving += part * finding.saving.map_or(0.0, |saving| saving.estimate);
@@ -82,10 +82,13 @@ pub fn charges(report: &Report) -> BTreeMap<Labels, Charge> {
 }
 
 /// Adds the charges up by verdict.
-pub fn without_names(charges: &BTreeMap<Labels, Charge>) -> BTreeMap<Labels, Charge> {
-    let mut sums = BTreeMap::<Labels, Charge>::new();
+pub fn without_names(
+    charges: &BTreeMap<MetricLabels, CostShares>,
+) -> BTreeMap<MetricLabels, CostShares> {
+    let mut sums = BTreeMap::<MetricLabels, CostShares>::new();
     for (labels, charge) in charges {
-        let sum = sums.entry(Labels { program: "(hidden)".into(), ..labels.lumped() }).or_default();
+        let sum =
+            sums.entry(MetricLabels { program: "(hidden)".into(), ..labels.lumped() }).or_default();
         sum.cost += charge.cost;
         sum.saving += charge.saving;
     }
@@ -109,9 +112,10 @@ fn value(name: Option<&str>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use fsprof_profile::{DataName, Interval, Line, Problem, Site, Thread, Totals};
+    use fsprof_report::Filter;
+
     use super::*;
-    use crate::profile::{DataName, Interval, Line, Problem, Site, Thread, Totals};
-    use crate::report::Filter;
 
     #[test]
     fn values_are_short_and_inert() {

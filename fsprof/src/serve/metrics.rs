@@ -1,40 +1,40 @@
 //! The page that Prometheus scrapes. Dashboards rely on every name here.
 
 use anyhow::Result;
+use fsprof_profile::number::real;
 use procfs::process::Process;
 use procfs::{ProcResult, WithCurrentSystemInfo};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::history::History;
-use super::labels::Labels;
+use super::labels::MetricLabels;
 use super::readers::Clearance;
-use super::series::Account;
-use crate::number::real;
+use super::series::SeriesTotals;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn page(history: &History, clearance: Clearance, is_sampling: bool) -> Result<String> {
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     add_contention(&mut page, history, clearance);
     add_samples(&mut page, history);
     add_state(&mut page, history, is_sampling);
     // With no descriptor to spare, the rest is still worth having.
-    if let Ok(usage) = Usage::read() {
+    if let Ok(usage) = OwnUsage::read() {
         usage.add_to(&mut page);
     }
     Ok(TextEncoder::new().encode_to_string(&page.0)?)
 }
 
-fn add_contention(page: &mut Page, history: &History, clearance: Clearance) {
+fn add_contention(page: &mut MetricsPage, history: &History, clearance: Clearance) {
     let series = if clearance >= Clearance::Names { &history.series } else { &history.nameless };
-    let rows = |value: fn(&Account) -> f64| {
+    let rows = |value: fn(&SeriesTotals) -> f64| {
         series.iter().map(move |(labels, account)| (labels.values(), value(account)))
     };
     page.family(
         "fsprof_contention_cost_ratio",
         "Share of the latest window's CPU time (timer) or load latency (hardware).",
-        Labels::NAMES,
+        MetricLabels::NAMES,
         rows(|account| account.cost),
     );
     if !history.knows_cpu_time() {
@@ -43,19 +43,19 @@ fn add_contention(page: &mut Page, history: &History, clearance: Clearance) {
     page.family(
         "fsprof_contention_cpu_seconds_total",
         "CPU time lost to contended cache lines.",
-        Labels::NAMES,
+        MetricLabels::NAMES,
         rows(|account| account.cpu_seconds),
     );
     page.family(
         "fsprof_contention_recoverable_cpu_seconds_total",
         "Estimate of the CPU time that fixing false sharing would have saved.",
-        Labels::NAMES,
+        MetricLabels::NAMES,
         rows(|account| account.recoverable_cpu_seconds),
     );
     page.single("fsprof_sampled_cpu_seconds_total", "CPU time profiled.", history.cpu_seconds);
 }
 
-fn add_samples(page: &mut Page, history: &History) {
+fn add_samples(page: &mut MetricsPage, history: &History) {
     page.single("fsprof_samples_total", "Samples taken.", real(history.samples));
     page.single("fsprof_resolved_total", "Samples that got an address.", real(history.resolved));
     page.family(
@@ -77,7 +77,7 @@ fn add_samples(page: &mut Page, history: &History) {
     );
 }
 
-fn add_state(page: &mut Page, history: &History, is_sampling: bool) {
+fn add_state(page: &mut MetricsPage, history: &History, is_sampling: bool) {
     let identity = [env!("CARGO_PKG_VERSION"), history.run.source.name()];
     page.family("fsprof_info", "Always 1.", ["version", "source"], [(identity, 1.0)]);
     page.single("fsprof_sampling", "1 while /healthz succeeds, else 0.", is_sampling.into());
@@ -85,13 +85,13 @@ fn add_state(page: &mut Page, history: &History, is_sampling: bool) {
 }
 
 /// What fsprof itself takes, under the names that every Prometheus client gives it.
-struct Usage {
+struct OwnUsage {
     cpu_seconds: f64,
     resident_bytes: u64,
     descriptors: usize,
 }
 
-impl Usage {
+impl OwnUsage {
     fn read() -> ProcResult<Self> {
         let process = Process::myself()?;
         let stat = process.stat()?;
@@ -102,7 +102,7 @@ impl Usage {
         })
     }
 
-    fn add_to(&self, page: &mut Page) {
+    fn add_to(&self, page: &mut MetricsPage) {
         let Self { cpu_seconds, resident_bytes, descriptors } = *self;
         page.single("process_cpu_seconds_total", "CPU time of fsprof itself.", cpu_seconds);
         page.single("process_resident_memory_bytes", "Resident memory.", real(resident_bytes));
@@ -112,9 +112,9 @@ impl Usage {
 
 // Not the crate's `CounterVec`, which takes ("a", "") and ("", "a") for the same label set.
 #[derive(Default)]
-struct Page(Vec<MetricFamily>);
+struct MetricsPage(Vec<MetricFamily>);
 
-impl Page {
+impl MetricsPage {
     fn single(&mut self, name: &str, help: &str, value: f64) {
         self.family(name, help, [], [([], value)]);
     }
@@ -162,21 +162,22 @@ fn metric(names: &[&str], values: &[&str], value: f64) -> Metric {
 mod tests {
     use std::time::Duration;
 
-    use super::*;
-    use crate::profile::{Run, Source};
-    use crate::serve::labels::Charge;
+    use fsprof_profile::{Run, Source};
 
-    fn page_of(source: Source, labels: impl IntoIterator<Item = Labels>) -> String {
+    use super::*;
+    use crate::serve::labels::CostShares;
+
+    fn page_of(source: Source, labels: impl IntoIterator<Item = MetricLabels>) -> String {
         page_for(Clearance::Names, source, labels)
     }
 
     fn page_for(
         clearance: Clearance,
         source: Source,
-        labels: impl IntoIterator<Item = Labels>,
+        labels: impl IntoIterator<Item = MetricLabels>,
     ) -> String {
         let mut history = History::new(Run { source, ..Run::default() }, 10, Duration::MAX);
-        let charges = labels.into_iter().map(|it| (it, Charge { cost: 0.5, saving: 0.25 }));
+        let charges = labels.into_iter().map(|it| (it, CostShares { cost: 0.5, saving: 0.25 }));
         history.charge(charges.collect(), Duration::ZERO, 4.0);
         let page = page(&history, clearance, true).unwrap();
         let is_steady = |line: &&str| !line.contains("process_") && !line.contains("version=");
@@ -186,14 +187,14 @@ mod tests {
     #[test]
     fn names_are_pinned_and_labels_escaped() {
         let type_name = "Text<\"a\\b\">\n} 1".into();
-        let labels = Labels { verdict: "mixed", type_name, ..Labels::default() };
+        let labels = MetricLabels { verdict: "mixed", type_name, ..MetricLabels::default() };
         insta::assert_snapshot!(page_of(Source::Timer, [labels]));
     }
 
     #[test]
     fn label_sets_that_differ_only_in_place_stay_apart() {
-        let by_type = Labels { type_name: "conn".into(), ..Labels::default() };
-        let by_symbol = Labels { symbol: "conn".into(), ..Labels::default() };
+        let by_type = MetricLabels { type_name: "conn".into(), ..MetricLabels::default() };
+        let by_symbol = MetricLabels { symbol: "conn".into(), ..MetricLabels::default() };
         let page = page_of(Source::Timer, [by_type, by_symbol]);
         assert_eq!(page.matches("fsprof_contention_cost_ratio{").count(), 2, "{page}");
     }
@@ -202,7 +203,7 @@ mod tests {
     fn without_clearance_there_are_only_sums() {
         let secret = |suffix: &str| {
             let name = || format!("secret{suffix}");
-            Labels {
+            MetricLabels {
                 verdict: "mixed",
                 type_name: name(),
                 field: name(),
@@ -220,7 +221,7 @@ mod tests {
 
     #[test]
     fn hardware_claims_no_cpu_time() {
-        let page = page_of(Source::Pebs, [Labels::default()]);
+        let page = page_of(Source::Pebs, [MetricLabels::default()]);
         assert!(page.contains("cost_ratio 0.5") && !page.contains("cpu_seconds"), "{page}");
     }
 }

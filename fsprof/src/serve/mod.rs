@@ -1,4 +1,4 @@
-//! What `fsprof serve` shows: the sampling loop posts to a [`Board`], and HTTP clients read it.
+//! What `fsprof serve` shows: the sampling loop posts to a [`Publisher`], and HTTP clients read it.
 
 mod history;
 mod http;
@@ -14,15 +14,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytes::Bytes;
+use fsprof_profile::{Profile, Run};
+use fsprof_report::{Filter, Report, render};
 use hyper::StatusCode;
 
 use self::history::History;
-use self::http::Page;
+use self::http::Route;
 use self::readers::Clearance;
 pub use self::readers::{Reader, Readers};
-use crate::profile::{Profile, Run};
-use crate::render;
-use crate::report::{Filter, Report};
 
 /// Many times the interval between two drains.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
@@ -40,12 +39,12 @@ pub struct Options {
     pub serves_report: bool,
 }
 
-pub struct Board {
+pub struct Publisher {
     options: Options,
-    state: Mutex<State>,
+    state: Mutex<PublishedState>,
 }
 
-struct State {
+struct PublishedState {
     history: History,
     report: Option<Bytes>,
     drained: Instant,
@@ -54,17 +53,18 @@ struct State {
     stoppage: Option<String>,
 }
 
-impl Board {
+impl Publisher {
     pub fn new(options: Options, run: Run) -> Arc<Self> {
         let history = History::new(run, options.max_series, options.series_lifetime);
         let now = Instant::now();
-        let state = State { history, report: None, drained: now, published: now, stoppage: None };
+        let state =
+            PublishedState { history, report: None, drained: now, published: now, stoppage: None };
         Arc::new(Self { options, state: Mutex::new(state) })
     }
 
     pub fn serve(self: &Arc<Self>, listener: TcpListener, granted: Readers) -> Result<()> {
         let readers = granted.with_defaults(http::is_on_network(listener.local_addr()?));
-        let (board, warning) = (Arc::clone(self), Once::new());
+        let (publisher, warning) = (Arc::clone(self), Once::new());
         let page = move |path: &str, user| {
             let clearance = readers.clearance(user);
             if let ("/metrics", Clearance::Totals, Some(uid)) = (path, clearance, user) {
@@ -76,7 +76,7 @@ impl Board {
                     );
                 });
             }
-            board.page(path, clearance, Instant::now())
+            publisher.page(path, clearance, Instant::now())
         };
         http::spawn(listener, Box::new(page))
     }
@@ -97,44 +97,44 @@ impl Board {
         Ok(())
     }
 
-    fn page(&self, path: &str, clearance: Clearance, now: Instant) -> Page {
+    fn page(&self, path: &str, clearance: Clearance, now: Instant) -> Route {
         let state = self.state();
         let ailment = state.ailment(self.options.window, now);
         match (path, &state.report) {
-            ("/", _) => Page::text(StatusCode::OK, "fsprof serves /metrics, /report and /healthz"),
+            ("/", _) => Route::text(StatusCode::OK, "fsprof serves /metrics, /report and /healthz"),
             ("/healthz", _) => match ailment {
-                None => Page::text(StatusCode::OK, "ok"),
+                None => Route::text(StatusCode::OK, "ok"),
                 // The reason can name a cgroup.
                 Some(_) if clearance < Clearance::Names => {
-                    Page::text(StatusCode::SERVICE_UNAVAILABLE, "not sampling; root can see why")
+                    Route::text(StatusCode::SERVICE_UNAVAILABLE, "not sampling; root can see why")
                 }
-                Some(ailment) => Page::text(StatusCode::SERVICE_UNAVAILABLE, &ailment),
+                Some(ailment) => Route::text(StatusCode::SERVICE_UNAVAILABLE, &ailment),
             },
             ("/metrics", _) => match metrics::page(&state.history, clearance, ailment.is_none()) {
-                Ok(text) => Page::of(metrics::CONTENT_TYPE, text.into()),
-                Err(error) => Page::text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+                Ok(text) => Route::of(metrics::CONTENT_TYPE, text.into()),
+                Err(error) => Route::text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },
             ("/report", _) if !self.options.serves_report => {
-                Page::text(StatusCode::NOT_FOUND, "turned off by --no-report")
+                Route::text(StatusCode::NOT_FOUND, "turned off by --no-report")
             }
             ("/report", _) if clearance < Clearance::Report => {
-                Page::text(StatusCode::FORBIDDEN, REPORT_REFUSED)
+                Route::text(StatusCode::FORBIDDEN, REPORT_REFUSED)
             }
-            ("/report", Some(json)) => Page::of("application/json", json.clone()),
+            ("/report", Some(json)) => Route::of("application/json", json.clone()),
             ("/report", None) => {
-                Page::text(StatusCode::SERVICE_UNAVAILABLE, "the first window has not ended yet")
+                Route::text(StatusCode::SERVICE_UNAVAILABLE, "the first window has not ended yet")
             }
-            _ => Page::text(StatusCode::NOT_FOUND, "try /metrics, /report or /healthz"),
+            _ => Route::text(StatusCode::NOT_FOUND, "try /metrics, /report or /healthz"),
         }
     }
 
     // Counters that a panic left half updated are still better than no answer.
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PublishedState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl PublishedState {
     fn ailment(&self, window: Duration, now: Instant) -> Option<String> {
         let (silence, wait) = (now - self.drained, now - self.published);
         if silence > LONGEST_SILENCE {
@@ -153,26 +153,26 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_mins(1);
 
-    fn board(serves_report: bool) -> Arc<Board> {
+    fn publisher(serves_report: bool) -> Arc<Publisher> {
         let options =
             Options { window: MINUTE, max_series: 1, series_lifetime: MINUTE, serves_report };
-        Board::new(options, Run::default())
+        Publisher::new(options, Run::default())
     }
 
     #[test]
     fn health_fails_when_any_stage_stops() {
-        let (board, start) = (board(true), Instant::now());
+        let (publisher, start) = (publisher(true), Instant::now());
         let health = |after| {
-            let page = board.page("/healthz", Clearance::Names, start + after);
+            let page = publisher.page("/healthz", Clearance::Names, start + after);
             (page.status.as_u16(), String::from_utf8(page.body.into()).unwrap())
         };
         assert_eq!(health(Duration::ZERO), (200, "ok\n".into()));
         assert!(matches!(health(MINUTE), (503, text) if text.starts_with("no samples")));
-        board.state().drained = start + 10 * MINUTE;
+        publisher.state().drained = start + 10 * MINUTE;
         assert!(matches!(health(10 * MINUTE), (503, text) if text.starts_with("no window")));
-        board.beat(Some("the cgroup is gone".into()));
+        publisher.beat(Some("the cgroup is gone".into()));
         assert_eq!(health(Duration::ZERO), (503, "the cgroup is gone\n".into()));
-        let page = board.page("/healthz", Clearance::Totals, start);
+        let page = publisher.page("/healthz", Clearance::Totals, start);
         assert!(page.status == 503 && !page.body.escape_ascii().to_string().contains("cgroup"));
     }
 
@@ -184,10 +184,10 @@ mod tests {
             (true, Clearance::Totals, 403, 403),
             (false, Clearance::Report, 404, 404),
         ] {
-            let board = board(serves_report);
-            assert_eq!(board.page("/report", clearance, Instant::now()).status, before);
-            board.publish(&Profile::default()).unwrap();
-            assert_eq!(board.page("/report", clearance, Instant::now()).status, after);
+            let publisher = publisher(serves_report);
+            assert_eq!(publisher.page("/report", clearance, Instant::now()).status, before);
+            publisher.publish(&Profile::default()).unwrap();
+            assert_eq!(publisher.page("/report", clearance, Instant::now()).status, after);
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::labels::{Charge, Labels};
+use super::labels::{CostShares, MetricLabels};
 
 /// A newcomer takes a place only from a series this many times cheaper, so that noise at the
 /// edge of the cap does not mint new series in every window.
 const DISPLACEMENT_FACTOR: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Account {
+pub struct SeriesTotals {
     /// Of the latest window.
     pub cost: f64,
     pub cpu_seconds: f64,
@@ -22,9 +22,9 @@ pub struct Account {
 pub struct Series {
     capacity: usize,
     lifetime: Duration,
-    named: BTreeMap<Labels, Account>,
+    named: BTreeMap<MetricLabels, SeriesTotals>,
     /// What found no room, under one label set for each verdict.
-    others: BTreeMap<Labels, Account>,
+    others: BTreeMap<MetricLabels, SeriesTotals>,
 }
 
 impl Series {
@@ -32,12 +32,17 @@ impl Series {
         Self { capacity, lifetime, named: BTreeMap::new(), others: BTreeMap::new() }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Labels, &Account)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&MetricLabels, &SeriesTotals)> {
         self.named.iter().chain(&self.others)
     }
 
     /// Adds a window that lasted `length`, and in which `cpu_seconds` were sampled.
-    pub fn add(&mut self, charges: BTreeMap<Labels, Charge>, length: Duration, cpu_seconds: f64) {
+    pub fn add(
+        &mut self,
+        charges: BTreeMap<MetricLabels, CostShares>,
+        length: Duration,
+        cpu_seconds: f64,
+    ) {
         for account in self.named.values_mut().chain(self.others.values_mut()) {
             account.cost = 0.0;
             account.unseen_for += length;
@@ -60,13 +65,13 @@ impl Series {
 
     /// Leaves in `named` the members and newcomers with the best claims: the costliest now, and
     /// after them the most lately seen.
-    fn admit(&mut self, charges: &BTreeMap<Labels, Charge>) {
+    fn admit(&mut self, charges: &BTreeMap<MetricLabels, CostShares>) {
         let members = self.named.iter().map(|(labels, account)| {
             let cost = charges.get(labels).map_or(0.0, |charge| charge.cost);
             (cost * DISPLACEMENT_FACTOR, labels, *account)
         });
         let newcomers = (charges.iter().filter(|(labels, _)| !self.named.contains_key(labels)))
-            .map(|(labels, charge)| (charge.cost, labels, Account::default()));
+            .map(|(labels, charge)| (charge.cost, labels, SeriesTotals::default()));
         let mut claims: Vec<_> = members.chain(newcomers).collect();
         claims.sort_by(|(a_claim, _, a), (b_claim, _, b)| {
             b_claim.total_cmp(a_claim).then(a.unseen_for.cmp(&b.unseen_for))
@@ -88,8 +93,8 @@ mod tests {
 
     fn add(series: &mut Series, costs: impl IntoIterator<Item = (impl Into<String>, f64)>) {
         let charges = costs.into_iter().map(|(name, cost)| {
-            let labels = Labels { program: name.into(), ..Labels::default() };
-            (labels, Charge { cost, saving: cost / 2.0 })
+            let labels = MetricLabels { program: name.into(), ..MetricLabels::default() };
+            (labels, CostShares { cost, saving: cost / 2.0 })
         });
         series.add(charges.collect(), MINUTE, 8.0);
     }

@@ -2,25 +2,30 @@
 
 use anstream::adapter::WinconBytes;
 use anstyle::Effects;
+use fsprof_report::Report;
+use fsprof_report::render::terminal::{Screen, safe};
+use fsprof_report::render::text;
+use fsprof_report::render::words::{counted, run_facts};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Modifier, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Cell, Paragraph, Table, TableState, Wrap};
 
-use super::row::{Row, TREND_WIDTH};
-use super::state::{Mode, State};
-use crate::render::terminal::{Screen, safe};
-use crate::render::text;
-use crate::render::words::{counted, run_facts};
-use crate::report::Report;
+use super::row::{FindingRow, TREND_WIDTH};
+use super::state::{ViewMode, ViewState};
 
 /// `report` is `None` until the first profile has come.
-pub fn screen(frame: &mut Frame, report: Option<&Report>, rows: &[Row], state: &mut State) {
+pub fn screen(
+    frame: &mut Frame,
+    report: Option<&Report>,
+    rows: &[FindingRow],
+    state: &mut ViewState,
+) {
     let rows = state.visible(rows);
     let position = state.position(&rows);
-    if state.mode == Mode::Detail && position.is_none() {
-        state.mode = Mode::List;
+    if state.mode == ViewMode::Detail && position.is_none() {
+        state.mode = ViewMode::List;
     }
     let message = state.message.as_deref().map(|message| safe(message).into_owned());
     let message_lines =
@@ -43,7 +48,7 @@ pub fn screen(frame: &mut Frame, report: Option<&Report>, rows: &[Row], state: &
     let screen = Screen { color: state.color, ..Screen::plain(body.width.into()) };
     match (report, position) {
         (None, _) => frame.render_widget("Sampling…", body),
-        (Some(report), Some(position)) if state.mode == Mode::Detail => {
+        (Some(report), Some(position)) if state.mode == ViewMode::Detail => {
             scrolled(frame, body, &text::finding(report, rows[position].index, screen), state);
         }
         (Some(report), _) if report.findings.is_empty() => {
@@ -61,7 +66,7 @@ pub fn screen(frame: &mut Frame, report: Option<&Report>, rows: &[Row], state: &
     }
 }
 
-fn heading(report: Option<&Report>, state: &State) -> Line<'static> {
+fn heading(report: Option<&Report>, state: &ViewState) -> Line<'static> {
     let mut flags = vec!["fsprof top".to_owned()];
     flags.extend(state.paused.then(|| "PAUSED".into()));
     flags.extend(state.ended.then(|| "TARGET ENDED".into()));
@@ -77,29 +82,29 @@ fn heading(report: Option<&Report>, state: &State) -> Line<'static> {
     flags.chain([safe(&facts.join(" · ")).into_owned().into()]).collect()
 }
 
-fn keys(state: &State) -> Line<'static> {
+fn keys(state: &ViewState) -> Line<'static> {
     let pause = ("p", if state.paused { "resume" } else { "pause" });
     let common = [pause, ("s", "save"), ("r", "restart"), ("↑↓", "move")];
     let keys = match state.mode {
-        Mode::Typing => vec![("Enter", "keep"), ("Esc", "clear")],
-        Mode::List => {
+        ViewMode::Typing => vec![("Enter", "keep"), ("Esc", "clear")],
+        ViewMode::List => {
             [&[("q", "quit"), ("Enter", "details"), ("/", "filter")], &common[..]].concat()
         }
-        Mode::Detail => [&[("q", "quit"), ("Esc", "back")], &common[..]].concat(),
+        ViewMode::Detail => [&[("q", "quit"), ("Esc", "back")], &common[..]].concat(),
     };
     let filter = match state.mode {
-        Mode::Typing => Some(format!("Filter: {}▏  ", safe(&state.filter))),
-        Mode::List if !state.filter.is_empty() => {
+        ViewMode::Typing => Some(format!("Filter: {}▏  ", safe(&state.filter))),
+        ViewMode::List if !state.filter.is_empty() => {
             Some(format!("Filter: {}  ", safe(&state.filter)))
         }
-        Mode::List | Mode::Detail => None,
+        ViewMode::List | ViewMode::Detail => None,
     };
     let keys = keys.into_iter().flat_map(|(key, verb)| [key.bold(), format!(" {verb}  ").dim()]);
     filter.map(Stylize::bold).into_iter().chain(keys).collect()
 }
 
 /// A narrow screen does without the columns that matter least.
-fn list<'a>(rows: &[&'a Row], width: u16, color: bool) -> Table<'a> {
+fn list<'a>(rows: &[&'a FindingRow], width: u16, color: bool) -> Table<'a> {
     let number = |text: &str| Cell::new(Line::from(text.to_owned()).right_aligned());
     let trend_width = u16::try_from(TREND_WIDTH).unwrap_or(0);
     let processes = rows.iter().map(|row| Span::raw(row.processes.as_str()).width()).max();
@@ -139,7 +144,7 @@ fn list<'a>(rows: &[&'a Row], width: u16, color: bool) -> Table<'a> {
 }
 
 /// Draws a text report, which may have colours, from the line that the user has scrolled to.
-fn scrolled(frame: &mut Frame, area: Rect, text: &str, state: &mut State) {
+fn scrolled(frame: &mut Frame, area: Rect, text: &str, state: &mut ViewState) {
     state.scroll = state.scroll.min(text.lines().count().saturating_sub(area.height.into()));
     let lines = text.lines().skip(state.scroll).map(|line| {
         let mut parser = WinconBytes::new();

@@ -13,15 +13,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
+use fsprof_profile::Profile;
+use fsprof_report::render::terminal::Screen;
+use fsprof_report::{Filter, Report};
 use ratatui::crossterm::event;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use self::fullscreen::Fullscreen;
-use self::row::Row;
-use self::state::{Action, State};
-use crate::profile::Profile;
-use crate::render::terminal::Screen;
-use crate::report::{Filter, Report};
+use self::row::FindingRow;
+use self::state::{Action, ViewState};
 
 /// Saves a profile, and returns the name of the file.
 pub type Save = Box<dyn Fn(&Profile) -> Result<String> + Send>;
@@ -33,7 +33,7 @@ pub enum Request {
     Quit,
 }
 
-enum Event {
+enum UiEvent {
     Terminal(event::Event),
     Profile(Box<Profile>),
     Ended,
@@ -42,7 +42,7 @@ enum Event {
 
 /// Has the terminal until it is closed or dropped.
 pub struct View {
-    events: Sender<Event>,
+    events: Sender<UiEvent>,
     requests: UnboundedReceiver<Request>,
     painter: Option<JoinHandle<Result<()>>>,
 }
@@ -54,21 +54,21 @@ impl View {
         let keys = events.clone();
         // Nothing waits for this thread: a read from a terminal that has hung up may never return.
         thread::spawn(move || {
-            while keys.send(event::read().map_or(Event::Close, Event::Terminal)).is_ok() {}
+            while keys.send(event::read().map_or(UiEvent::Close, UiEvent::Terminal)).is_ok() {}
         });
-        let state = State { color: Screen::of_stdout().color, ..State::default() };
+        let state = ViewState { color: Screen::of_stdout().color, ..ViewState::default() };
         let painter = Painter { screen, state, inbox, outbox, save };
         Ok(Self { events, requests, painter: Some(thread::spawn(|| painter.run())) })
     }
 
     pub fn show(&self, profile: Profile) {
-        self.send(Event::Profile(profile.into()));
+        self.send(UiEvent::Profile(profile.into()));
     }
 
     /// Shows the profile of a target that has ended.
     pub fn show_last(&self, profile: Profile) {
         self.show(profile);
-        self.send(Event::Ended);
+        self.send(UiEvent::Ended);
     }
 
     /// Waits for the user to ask for something. It can be cancelled and called again.
@@ -83,12 +83,12 @@ impl View {
 
     /// Gives the terminal back.
     pub fn close(&mut self) -> Result<()> {
-        self.send(Event::Close);
+        self.send(UiEvent::Close);
         let Some(painter) = self.painter.take() else { return Ok(()) };
         painter.join().unwrap_or_else(|_| Err(anyhow!("the view crashed; please report this")))
     }
 
-    fn send(&self, event: Event) {
+    fn send(&self, event: UiEvent) {
         // If the painter is gone, `request` tells of it.
         let _ = self.events.send(event);
     }
@@ -102,8 +102,8 @@ impl Drop for View {
 
 struct Painter {
     screen: Fullscreen,
-    state: State,
-    inbox: Receiver<Event>,
+    state: ViewState,
+    inbox: Receiver<UiEvent>,
     outbox: UnboundedSender<Request>,
     save: Save,
 }
@@ -120,23 +120,23 @@ impl Painter {
     /// Shows one profile until it is time for the next, which it returns, or time to quit.
     fn present(&mut self, profile: Option<&Profile>) -> Result<Option<Box<Profile>>> {
         let report = profile.map(|profile| Report::new(profile, &Filter::default()));
-        let rows = report.as_ref().map(Row::all).unwrap_or_default();
+        let rows = report.as_ref().map(FindingRow::all).unwrap_or_default();
         let mut next = None;
         while next.is_none() || self.state.paused {
             (self.screen.terminal)
                 .draw(|frame| draw::screen(frame, report.as_ref(), &rows, &mut self.state))
                 .context("cannot draw on the terminal")?;
-            match self.inbox.recv().unwrap_or(Event::Close) {
-                Event::Profile(profile) => next = Some(profile),
-                Event::Ended => self.state.ended = true,
-                Event::Terminal(event::Event::Key(key)) => match self.state.press(key, &rows) {
+            match self.inbox.recv().unwrap_or(UiEvent::Close) {
+                UiEvent::Profile(profile) => next = Some(profile),
+                UiEvent::Ended => self.state.ended = true,
+                UiEvent::Terminal(event::Event::Key(key)) => match self.state.press(key, &rows) {
                     Some(Action::Save) => self.state.message = Some(self.save(profile)),
                     Some(Action::Restart) => _ = self.outbox.send(Request::Restart),
                     Some(Action::Quit) => return Ok(None),
                     None => {}
                 },
-                Event::Terminal(_) => {}
-                Event::Close => return Ok(None),
+                UiEvent::Terminal(_) => {}
+                UiEvent::Close => return Ok(None),
             }
         }
         Ok(next)

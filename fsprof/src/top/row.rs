@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::profile::{Address, Profile, Verdict};
-use crate::render::terminal::safe;
-use crate::render::words::{percent, processes, subject};
-use crate::report::{Finding, Report};
+use fsprof_profile::{Address, Profile, Verdict};
+use fsprof_report::render::terminal::safe;
+use fsprof_report::render::words::{percent, processes, subject};
+use fsprof_report::{Finding, Report};
 
 pub const TREND_WIDTH: usize = 16;
 
-pub struct Row {
+pub struct FindingRow {
     /// Into the report's findings.
     pub index: usize,
     /// They tell which finding of the next profile is this one.
@@ -24,7 +24,7 @@ pub struct Row {
     searchable: String,
 }
 
-impl Row {
+impl FindingRow {
     pub fn all(report: &Report) -> Vec<Self> {
         let findings = report.findings.iter().enumerate();
         findings.map(|(index, finding)| Self::new(report.profile, finding, index)).collect()

@@ -1,12 +1,12 @@
 //! What the user is looking at, and what each key does to it.
 
+use fsprof_profile::Address;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::row::Row;
-use crate::profile::Address;
+use super::row::FindingRow;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
+pub enum ViewMode {
     #[default]
     List,
     /// The list, while keys edit the filter.
@@ -22,8 +22,8 @@ pub enum Action {
 }
 
 #[derive(Debug, Default)]
-pub struct State {
-    pub mode: Mode,
+pub struct ViewState {
+    pub mode: ViewMode,
     /// A line of the chosen finding, which keeps the choice as ranks change. `None` is the first.
     pub chosen: Option<Address>,
     pub filter: String,
@@ -39,34 +39,37 @@ pub struct State {
     pub color: bool,
 }
 
-impl State {
-    pub fn visible<'a>(&self, rows: &'a [Row]) -> Vec<&'a Row> {
+impl ViewState {
+    pub fn visible<'a>(&self, rows: &'a [FindingRow]) -> Vec<&'a FindingRow> {
         rows.iter().filter(|row| row.matches(&self.filter)).collect()
     }
 
     /// Of the chosen finding, if it is still among `rows`.
-    pub fn position(&self, rows: &[&Row]) -> Option<usize> {
+    pub fn position(&self, rows: &[&FindingRow]) -> Option<usize> {
         rows.iter().position(|row| self.chosen.is_none_or(|line| row.lines.contains(&line)))
     }
 
-    pub fn press(&mut self, key: KeyEvent, rows: &[Row]) -> Option<Action> {
+    pub fn press(&mut self, key: KeyEvent, rows: &[FindingRow]) -> Option<Action> {
         self.message = None;
         if key.modifiers.contains(KeyModifiers::CONTROL) {
             return (key.code == KeyCode::Char('c')).then_some(Action::Quit);
         }
         match (self.mode, key.code) {
-            (Mode::Typing, KeyCode::Char(character)) => self.filter.push(character),
-            (Mode::Typing, KeyCode::Backspace) => _ = self.filter.pop(),
-            (Mode::Typing, KeyCode::Enter)
-            | (Mode::Detail, KeyCode::Esc | KeyCode::Enter | KeyCode::Left | KeyCode::Backspace) => {
-                (self.mode, self.scroll) = (Mode::List, 0);
+            (ViewMode::Typing, KeyCode::Char(character)) => self.filter.push(character),
+            (ViewMode::Typing, KeyCode::Backspace) => _ = self.filter.pop(),
+            (ViewMode::Typing, KeyCode::Enter)
+            | (
+                ViewMode::Detail,
+                KeyCode::Esc | KeyCode::Enter | KeyCode::Left | KeyCode::Backspace,
+            ) => {
+                (self.mode, self.scroll) = (ViewMode::List, 0);
             }
-            (_, KeyCode::Esc) => (self.mode, self.filter) = (Mode::List, String::new()),
-            (Mode::List, KeyCode::Enter | KeyCode::Right) => {
+            (_, KeyCode::Esc) => (self.mode, self.filter) = (ViewMode::List, String::new()),
+            (ViewMode::List, KeyCode::Enter | KeyCode::Right) => {
                 self.step(0, rows);
-                self.mode = Mode::Detail;
+                self.mode = ViewMode::Detail;
             }
-            (_, KeyCode::Char('/' | 'f')) => self.mode = Mode::Typing,
+            (_, KeyCode::Char('/' | 'f')) => self.mode = ViewMode::Typing,
             (_, KeyCode::Char('p' | ' ')) => self.paused = !self.paused,
             (_, KeyCode::Char('r')) if !self.ended => {
                 self.paused = false;
@@ -93,9 +96,9 @@ impl State {
     }
 
     /// Moves through the list, or through the text that stands in its place.
-    fn step(&mut self, distance: isize, rows: &[Row]) {
+    fn step(&mut self, distance: isize, rows: &[FindingRow]) {
         let rows = self.visible(rows);
-        if self.mode == Mode::Detail || rows.is_empty() {
+        if self.mode == ViewMode::Detail || rows.is_empty() {
             self.scroll = self.scroll.saturating_add_signed(distance);
         } else {
             let target = self.position(&rows).unwrap_or(0).saturating_add_signed(distance);

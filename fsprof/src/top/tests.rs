@@ -1,12 +1,12 @@
 //! What the screen shows after each sequence of keys, at any size.
 
+use fsprof_profile::Language;
+use fsprof_report::fixture::{Fixture, Object};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode::{self, Char, Down, End, Enter, Esc};
 
 use super::*;
-use crate::profile::Language;
-use crate::report::fixture::{Fixture, Object};
 
 /// `conn`, then a cheaper `queue`.
 fn profile() -> Profile {
@@ -19,9 +19,9 @@ fn profile() -> Profile {
     fixture.profile
 }
 
-fn screen(profile: &Profile, state: &mut State, keys: &[KeyCode], size: (u16, u16)) -> String {
-    let report = crate::report::fixture::report(profile, &Filter::default());
-    let rows = Row::all(&report);
+fn screen(profile: &Profile, state: &mut ViewState, keys: &[KeyCode], size: (u16, u16)) -> String {
+    let report = fsprof_report::fixture::report(profile, &Filter::default());
+    let rows = FindingRow::all(&report);
     for &key in keys {
         state.press(key.into(), &rows);
     }
@@ -32,7 +32,7 @@ fn screen(profile: &Profile, state: &mut State, keys: &[KeyCode], size: (u16, u1
 }
 
 fn after(keys: &[KeyCode]) -> String {
-    screen(&profile(), &mut State { color: true, ..State::default() }, keys, (100, 12))
+    screen(&profile(), &mut ViewState { color: true, ..ViewState::default() }, keys, (100, 12))
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_filter_takes_keys_as_text_until_it_is_kept_or_cleared() {
 
 #[test]
 fn the_choice_follows_a_finding_whose_rank_changes() {
-    let (mut profile, mut state) = (profile(), State::default());
+    let (mut profile, mut state) = (profile(), ViewState::default());
     screen(&profile, &mut state, &[Down, Enter], (100, 12));
     profile.lines[1].weight *= 4;
     let shown = screen(&profile, &mut state, &[], (100, 12));
@@ -69,7 +69,8 @@ fn scrolling_stops_at_the_last_line() {
 fn any_size_will_do() {
     for size in [(0, 0), (1, 1), (3, 2), (20, 4), (59, 5), (300, 90)] {
         for keys in [&[][..], &[Enter, End], &[Char('/'), Char('界')]] {
-            let mut state = State { message: Some("Saved a file".into()), ..State::default() };
+            let mut state =
+                ViewState { message: Some("Saved a file".into()), ..ViewState::default() };
             let shown = screen(&profile(), &mut state, keys, size);
             assert!(size.0 < 20 || shown.contains("fsprof top"), "{shown}");
         }
@@ -80,7 +81,7 @@ fn any_size_will_do() {
 fn a_container_is_named_with_both_pids_and_can_be_searched_for() {
     let profile = Fixture::connection(Language::C).contained("web").profile;
     for keys in [&[Char('/'), Char('w'), Char('e'), Char('b')][..], &[Enter]] {
-        let shown = screen(&profile, &mut State::default(), keys, (120, 12));
+        let shown = screen(&profile, &mut ViewState::default(), keys, (120, 12));
         assert!(shown.contains("server[4112] in web (pid 1)"), "{shown}");
     }
 }

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
-use fsprof_tests::perf_data::{Compression, Fields, Format, Mapping, Recording, Sample};
-use fsprof_tests::perf_data::{Thread, Transport};
+use fsprof_tests::perf_data::{
+    Compression, Fields, Format, Mapping, Recording, Sample, Thread, Transport,
+};
 use fsprof_tests::{Launch, Report, Result, Verdict, need, paths};
 use serde_json::json;
 
 use super::oracle::{Display, Oracle};
-use super::{CODE, HEAP, LOCAL_HITM, MAIN, WORKER};
-use super::{anonymous, fight, fsprof_report, notes, record, report};
+use super::{
+    CODE, HEAP, LOCAL_HITM, MAIN, WORKER, anonymous, fight, fsprof_report, notes, record, report,
+};
 
 const OTHER: Thread = Thread { pid: 200, tid: 200, cpu: 3 };
 const SEGMENT: u64 = 0x7000_0000;

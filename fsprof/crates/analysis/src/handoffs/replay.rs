@@ -1,0 +1,172 @@
+//! Plays the accesses to one line against a layout, and counts the handoffs.
+
+use std::iter::Sum;
+
+use fsprof_profile::number::real;
+use smallvec::SmallVec;
+
+use crate::tally::{Round, Step, User};
+
+/// The accesses to one line, in order.
+#[derive(Clone, Debug, Default)]
+pub struct AccessTrace {
+    /// Each with what its handoff would cost, relative to the others'.
+    pub steps: Vec<(Step, f64)>,
+    /// `None` if the order is made up from samples.
+    pub timing: Option<ReplayTiming>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_field_names, reason = "the suffix is the unit")]
+pub struct ReplayTiming {
+    pub length_ns: f64,
+    /// Accesses that are no further apart are one visit to the line.
+    pub visit_ns: f64,
+    /// How long the line stays in a core's own cache.
+    pub lifetime_ns: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AccessOutcome {
+    /// Nothing is known of who had the line before.
+    First,
+    /// The user has just had it.
+    Again,
+    /// It comes from wherever an uncontended line would.
+    Return,
+    Handoff {
+        from: User,
+    },
+}
+
+/// Counts of outcomes, and their sums by worth.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReplayCounts {
+    pub handoffs: f64,
+    pub firsts: f64,
+    pub others: f64,
+    pub handoff_worth: f64,
+    pub first_worth: f64,
+    pub return_worth: f64,
+    /// The lines that each user needs, summed over the users.
+    pub lines_used: f64,
+    /// The lines that all need together.
+    pub lines: f64,
+}
+
+/// Who has a copy of one line, and since when.
+#[derive(Clone, Default)]
+struct Copies {
+    holders: SmallVec<[(User, f64); 2]>,
+    written: Option<(User, f64)>,
+}
+
+impl AccessTrace {
+    /// `crowding` is the size of the data, as a multiple of what a core's own cache holds.
+    pub fn watched(round: &Round, trap_ns: f64, crowding: f64) -> Self {
+        let widest = round.steps.iter().map(|step| step.words.count_ones()).max().unwrap_or(1);
+        let timing = ReplayTiming {
+            length_ns: real(round.length_ns),
+            visit_ns: trap_ns * f64::from(widest + 2),
+            lifetime_ns: f64::INFINITY,
+        };
+        let steps = round.steps.iter().map(|&step| (step, 1.0)).collect();
+        let mut trace = Self { steps, timing: Some(timing) };
+        if crowding > 1.0 {
+            // Between two visits to a line, a user goes through all the data once.
+            let visits = round.steps.chunk_by(|last, next| trace.is_one_visit(last, next));
+            let between =
+                timing.length_ns * trace.play(&[]).lines_used / real(visits.count() as u64);
+            let lifetime_ns = (between / crowding).max(timing.visit_ns);
+            trace.timing = Some(ReplayTiming { lifetime_ns, ..timing });
+        }
+        trace
+    }
+
+    pub fn is_one_visit(&self, last: &Step, next: &Step) -> bool {
+        let is_soon = |timing: ReplayTiming| real(next.at_ns - last.at_ns) <= timing.visit_ns;
+        last.user == next.user && self.timing.is_some_and(is_soon)
+    }
+
+    /// `parts` gives the new line of each byte. If it is empty, all stay together.
+    pub fn play(&self, parts: &[u16]) -> ReplayCounts {
+        let (mut played, mut used) = (ReplayCounts::default(), Vec::new());
+        self.visit(parts, |step, worth, part, outcome| {
+            used.push((part, step.user.cpu));
+            let (count, sum) = match outcome {
+                AccessOutcome::First => (&mut played.firsts, &mut played.first_worth),
+                AccessOutcome::Again => (&mut played.others, &mut 0.0),
+                AccessOutcome::Return => (&mut played.others, &mut played.return_worth),
+                AccessOutcome::Handoff { .. } => (&mut played.handoffs, &mut played.handoff_worth),
+            };
+            (*count, *sum) = (*count + 1.0, *sum + worth);
+        });
+        used.sort_unstable();
+        used.dedup();
+        let lines = real(used.chunk_by(|one, next| one.0 == next.0).count() as u64);
+        ReplayCounts { lines_used: real(used.len() as u64), lines, ..played }
+    }
+
+    pub fn visit(&self, parts: &[u16], mut visit: impl FnMut(&Step, f64, u16, AccessOutcome)) {
+        let count = parts.iter().max().map_or(1, |&last| usize::from(last) + 1);
+        let mut lines = vec![Copies::default(); count];
+        // A round is a glimpse of a steady state, so its end says who had each line at its start.
+        let rehearsal = self.timing.map(|timing| -timing.length_ns);
+        for shift in rehearsal.into_iter().map(Some).chain([None]) {
+            for (step, worth) in &self.steps {
+                let now = real(step.at_ns) + shift.unwrap_or(0.0);
+                let bytes = parts.iter().skip(step.offset.into()).take(step.size.max(1).into());
+                let mut touched: SmallVec<[u16; 8]> = bytes.copied().collect();
+                touched.sort_unstable();
+                touched.dedup();
+                touched.extend(touched.is_empty().then_some(0));
+                for part in touched {
+                    let outcome = lines[usize::from(part)].access(step, now, self.timing);
+                    if shift.is_none() {
+                        visit(step, *worth, part, outcome);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Copies {
+    fn access(&mut self, step: &Step, now: f64, timing: Option<ReplayTiming>) -> AccessOutcome {
+        let is_first = self.holders.is_empty();
+        let is_fresh = |then: f64| timing.is_none_or(|timing| now - then <= timing.lifetime_ns);
+        let is_own = |holder: &(User, f64)| holder.0.shares_cache_with(step.user);
+        let own = self.holders.iter().find(|it| is_own(it)).map(|it| it.1);
+        let rival = match own {
+            _ if step.usage.writes() => self.holders.iter().rfind(|it| !is_own(it)).copied(),
+            Some(_) => None,
+            None => self.written,
+        };
+        self.holders.retain(|holder| !step.usage.writes() && !is_own(holder));
+        self.holders.push((step.user, now));
+        if step.usage.writes() {
+            self.written = Some((step.user, now));
+        }
+        match (rival.filter(|it| is_fresh(it.1)), own.zip(timing)) {
+            (Some((from, _)), _) => AccessOutcome::Handoff { from },
+            _ if is_first => AccessOutcome::First,
+            (_, Some((then, timing))) if now - then <= timing.visit_ns => AccessOutcome::Again,
+            _ => AccessOutcome::Return,
+        }
+    }
+}
+
+impl Sum for ReplayCounts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            handoffs: sum.handoffs + more.handoffs,
+            firsts: sum.firsts + more.firsts,
+            others: sum.others + more.others,
+            handoff_worth: sum.handoff_worth + more.handoff_worth,
+            first_worth: sum.first_worth + more.first_worth,
+            return_worth: sum.return_worth + more.return_worth,
+            lines: sum.lines + more.lines,
+            lines_used: sum.lines_used + more.lines_used,
+        })
+    }
+}

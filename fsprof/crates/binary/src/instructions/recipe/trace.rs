@@ -1,0 +1,116 @@
+//! The memory operands along one path through a sample, with the means to compute each address.
+
+use fsprof_common::is_kernel;
+
+use super::algebra::{OffsetNode, StepFormula};
+use super::machine::SymbolicState;
+use super::solver::Solver;
+use super::{ReturnSlot, SampleContext, path};
+use crate::instructions::instruction::{MemoryOperand, Operator, StallPoint, Sum};
+
+/// One operand of one instruction on the path.
+pub struct OperandUse {
+    pub position: usize,
+    pub operand: MemoryOperand,
+    pub address: OffsetNode,
+    when: Distance,
+}
+
+/// In instructions from the sample, starting at 0 on either side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Distance {
+    Before(usize),
+    After(usize),
+}
+
+pub struct PathTrace {
+    pub solver: Solver,
+    pub caller: Option<OffsetNode>,
+    uses: Vec<OperandUse>,
+}
+
+impl PathTrace {
+    /// Follows `past`, which has the most recent instruction first, and then the certain future.
+    pub fn new(context: &SampleContext<'_>, past: &[usize]) -> Self {
+        let mut machine = SymbolicState::new(context);
+        let mut uses = Vec::new();
+        let mut run = |machine: &mut SymbolicState<'_>, position: usize, when| {
+            let instruction = &context.function.instructions[position];
+            let mut addresses = machine.run(instruction);
+            if instruction.timing == StallPoint::Repeated && matches!(when, Distance::Before(_)) {
+                addresses = machine.last_elements(instruction);
+            }
+            let operands = instruction.operands.iter().zip(addresses);
+            uses.extend(operands.map(|(&operand, address)| OperandUse {
+                position,
+                operand,
+                address,
+                when,
+            }));
+        };
+        for (index, &position) in past.iter().enumerate().rev() {
+            run(&mut machine, position, Distance::Before(index));
+        }
+        machine.take_sample();
+        let caller = context.link.map(|link| return_address(&mut machine, link));
+        let caller = caller.map(|signed| without_signature(&mut machine, context, signed));
+        for (index, position) in
+            path::certain_future(context.function, context.position).into_iter().enumerate()
+        {
+            run(&mut machine, position, Distance::After(index));
+        }
+        Self { solver: Solver::new(machine.algebra), caller, uses }
+    }
+
+    /// The main operand of the instruction with this index in the past.
+    pub fn past(&self, index: usize) -> Option<&OperandUse> {
+        self.main_operand(|used| used.when == Distance::Before(index))
+    }
+
+    /// The main operand of the instruction at `position`, if that is sure to run.
+    pub fn coming(&self, position: usize) -> Option<&OperandUse> {
+        self.main_operand(|used| {
+            used.position == position && matches!(used.when, Distance::After(_))
+        })
+    }
+
+    pub fn nearest_first(&self) -> Vec<&OperandUse> {
+        let mut uses: Vec<_> = self.uses.iter().collect();
+        uses.sort_by_key(|used| match used.when {
+            Distance::Before(distance) | Distance::After(distance) => distance,
+        });
+        uses
+    }
+
+    /// Of an instruction with two operands, the one that it writes.
+    fn main_operand(&self, selected: impl Fn(&&OperandUse) -> bool) -> Option<&OperandUse> {
+        self.uses.iter().filter(selected).max_by_key(|used| used.operand.usage.writes())
+    }
+}
+
+/// A caller lies in the same half of the address space as its callee.
+fn without_signature(
+    machine: &mut SymbolicState<'_>,
+    context: &SampleContext<'_>,
+    signed: OffsetNode,
+) -> OffsetNode {
+    let kept = (u64::MAX >> context.convention().signature_bits).cast_signed();
+    match kept {
+        -1 => signed,
+        _ if is_kernel(context.ip()) => {
+            machine.algebra.apply(Operator::Or, signed, OffsetNode::ZERO.plus(!kept))
+        }
+        _ => machine.algebra.apply(Operator::And, signed, OffsetNode::ZERO.plus(kept)),
+    }
+}
+
+fn return_address(machine: &mut SymbolicState<'_>, link: ReturnSlot) -> OffsetNode {
+    match link {
+        ReturnSlot::In(reg) => machine.sum(Sum::offset(reg, 0)),
+        ReturnSlot::InMemory(address) => {
+            let (address, value) = (machine.sum(address), machine.algebra.unknown());
+            machine.algebra.equate(value, StepFormula::load(address, 8));
+            value
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Gives a container its name and its pod, from whoever on this machine knows them.
+
+use std::path::Path;
+
+use fsprof_profile::Container;
+use rustc_hash::FxHashMap;
+
+use super::engine::Engine;
+use super::id::{ContainerId, PodUid};
+use super::kubelet::{Kubelet, LOG_FOLDER, PodName};
+use super::memory::NameCache;
+use crate::cgroup::Cgroup;
+
+/// The names that were known at one moment.
+#[derive(Debug, Default)]
+pub struct ContainerNames {
+    kubelet: Kubelet,
+    engine_names: FxHashMap<ContainerId, String>,
+    trouble: Option<String>,
+}
+
+impl ContainerNames {
+    pub fn of_kubelet() -> Self {
+        Self { kubelet: Kubelet::read(Path::new(LOG_FOLDER)), ..Self::default() }
+    }
+
+    /// Also asks the engines, which can take seconds.
+    pub fn read() -> Self {
+        let mut directory = Self::of_kubelet();
+        for engine in Engine::all() {
+            match engine.names() {
+                Ok(names) => {
+                    log::debug!("{} containers are named by {engine:?}", names.len());
+                    directory.engine_names.extend(names);
+                }
+                Err(error) => directory.trouble = Some(format!("{error:#}")),
+            }
+        }
+        directory
+    }
+
+    /// Why an engine gave no names.
+    pub fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
+    }
+
+    /// `cgroup` is the container's own, or one below it. The answer is remembered, and fills the
+    /// gaps of later ones.
+    pub fn describe(&self, id: &ContainerId, cgroup: &Cgroup) -> Container {
+        let in_pod = self.kubelet.containers.get(id);
+        let pod = in_pod.map(|container| &container.pod).or_else(|| self.pod_around(cgroup));
+        NameCache::shared().complete(Container {
+            id: id.as_str().to_owned(),
+            name: in_pod.map(|one| &one.name).or_else(|| self.engine_names.get(id)).cloned(),
+            pod: pod.map(|pod| pod.name.clone()),
+            namespace: pod.map(|pod| pod.namespace.clone()),
+        })
+    }
+
+    /// Either of the kubelet's folders is enough: a pod is also known by its containers.
+    pub fn pod_name(&self, pod: &Cgroup) -> Option<PodName> {
+        let by_container = || {
+            let below = pod.subtree();
+            let mut ids = below.iter().filter_map(|one| ContainerId::of_cgroup(one.directory()));
+            ids.find_map(|id| Some(&self.kubelet.containers.get(&id)?.pod))
+        };
+        self.pod_around(pod).or_else(by_container).cloned()
+    }
+
+    fn pod_around(&self, cgroup: &Cgroup) -> Option<&PodName> {
+        self.kubelet.pods.get(&cgroup.directory().ancestors().find_map(PodUid::of_cgroup)?)
+    }
+}

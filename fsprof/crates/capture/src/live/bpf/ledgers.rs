@@ -1,0 +1,152 @@
+//! Drains the CPUs' ledgers through shared memory.
+//!
+//! A map system call would make the kernel skip, uncounted, any sample that came during it.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fsprof_binary::shared_memory::SharedMemory;
+use fsprof_common::ledger::Control;
+use fsprof_common::sighting::Entry;
+use fsprof_profile::Loss;
+
+use super::sizes;
+
+const LOSSES: [(Loss, usize); 3] = [
+    (Loss::MapFull, offset_of!(Control, lost_map_full)),
+    (Loss::Busy, offset_of!(Control, lost_busy)),
+    (Loss::RingFull, offset_of!(Control, lost_ring_full)),
+];
+
+pub struct Ledgers {
+    controls: SharedMemory,
+    entries: SharedMemory,
+    possible_cpus: u32,
+    entry_count: u32,
+    /// The CPUs that have ledgers, in the order of those.
+    cpus: Vec<u32>,
+    capacity: u32,
+    epoch: u64,
+    reported_losses: [u64; LOSSES.len()],
+    /// Entries that were not valid, since the losses were last reported.
+    damaged: u64,
+}
+
+impl Ledgers {
+    /// No CPU has a ledger until [`Self::share_among`] gives it one.
+    pub fn map(
+        controls: BorrowedFd<'_>,
+        entries: BorrowedFd<'_>,
+        possible_cpus: u32,
+        entry_count: u32,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            controls: SharedMemory::map(
+                controls,
+                0,
+                possible_cpus as usize * size_of::<Control>(),
+            )?,
+            entries: SharedMemory::map(entries, 0, entry_count as usize * size_of::<Entry>())?,
+            possible_cpus,
+            entry_count,
+            cpus: Vec::new(),
+            capacity: 0,
+            epoch: 0,
+            reported_losses: [0; _],
+            damaged: 0,
+        })
+    }
+
+    /// Divides the entries evenly among these CPUs. Sampling must have stopped before the last
+    /// drain.
+    pub fn share_among(&mut self, cpus: &[u32]) {
+        self.capacity = sizes::ledger_capacity(self.entry_count, cpus.len());
+        self.cpus = cpus.to_vec();
+        let set = |cpu, member, value| self.control(cpu, member).store(value, Ordering::SeqCst);
+        for cpu in 0..self.possible_cpus {
+            set(cpu, offset_of!(Control, capacity), 0);
+        }
+        for (place, &cpu) in cpus.iter().enumerate() {
+            set(cpu, offset_of!(Control, epoch), self.epoch);
+            set(cpu, offset_of!(Control, first), self.first_entry(place, 0) as u64);
+            set(cpu, offset_of!(Control, capacity), self.capacity.into());
+        }
+    }
+
+    /// The entries that each ledger has room for.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// Turns every CPU to its other ledger, visits the old entries, and gives their size in bytes.
+    pub fn drain(&mut self, mut visit: impl FnMut(Entry)) -> usize {
+        let side = usize::from(self.epoch % 2 == 1);
+        self.epoch += 1;
+        for &cpu in &self.cpus {
+            self.control(cpu, offset_of!(Control, epoch)).store(self.epoch, Ordering::SeqCst);
+        }
+        let mut bytes = self.cpus.len() * size_of::<Control>();
+        for (place, &cpu) in self.cpus.iter().enumerate() {
+            // A program that began before the turn ends within microseconds.
+            while self.control(cpu, offset_of!(Control, busy)).load(Ordering::SeqCst) != 0 {
+                std::thread::yield_now();
+            }
+            let length = self.control(cpu, offset_of!(Control, lengths) + side * size_of::<u64>());
+            let length = length.swap(0, Ordering::SeqCst).min(self.capacity.into());
+            let (first, length) = (self.first_entry(place, side), length.try_into().unwrap_or(0));
+            for index in first..first + length {
+                match self.entry(index) {
+                    Some(entry) => visit(entry),
+                    None => self.damaged += 1,
+                }
+            }
+            bytes += length * size_of::<Entry>();
+        }
+        bytes
+    }
+
+    /// What was lost since the last call.
+    pub fn new_losses(&mut self) -> impl Iterator<Item = (Loss, u64)> + use<> {
+        let in_kernel: [_; LOSSES.len()] = std::array::from_fn(|index| {
+            let (loss, member) = LOSSES[index];
+            let of_cpu = |cpu| self.control(cpu, member).load(Ordering::Relaxed);
+            let total = (0..self.possible_cpus).map(of_cpu).sum();
+            (loss, total - std::mem::replace(&mut self.reported_losses[index], total))
+        });
+        in_kernel.into_iter().chain([(Loss::Damaged, std::mem::take(&mut self.damaged))])
+    }
+
+    /// The samples of targets that the CPU has taken so far.
+    pub fn samples(&self, cpu: u32) -> u64 {
+        self.control(cpu, offset_of!(Control, samples)).load(Ordering::Relaxed)
+    }
+
+    pub fn set_period(&self, cpu: u32, period_ns: u64) {
+        self.control(cpu, offset_of!(Control, period_ns)).store(period_ns, Ordering::Relaxed);
+    }
+
+    /// Has the next timer samples of each CPU sent as snapshots, with all their registers.
+    pub fn request_snapshots(&self, count: u64) {
+        for &cpu in &self.cpus {
+            let until = self.control(cpu, offset_of!(Control, snapshots_until));
+            until.store(self.samples(cpu) + count, Ordering::Relaxed);
+        }
+    }
+
+    fn first_entry(&self, place: usize, side: usize) -> usize {
+        (place * 2 + side) * self.capacity as usize
+    }
+
+    /// `None` if the bytes are no entry, as where a role has a number that stands for none.
+    fn entry(&self, index: usize) -> Option<Entry> {
+        let mut bytes = [0; size_of::<Entry>()];
+        self.entries.copy_to(index * bytes.len(), &mut bytes);
+        bytemuck::checked::try_pod_read_unaligned(&bytes).ok()
+    }
+
+    fn control(&self, cpu: u32, member: usize) -> &AtomicU64 {
+        self.controls.word(cpu as usize * size_of::<Control>() + member)
+    }
+}

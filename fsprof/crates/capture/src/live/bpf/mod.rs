@@ -1,0 +1,181 @@
+//! Loads the BPF programs, and holds the maps that user space reaches by system call.
+
+mod ledgers;
+mod offsets;
+mod recipe_map;
+mod sizes;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
+use aya::programs::{PerfEvent, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use fsprof_binary::btf::Btf;
+use fsprof_binary::image::KernelMemory;
+use fsprof_common::recipe::{Recipe, RecipeKey};
+use fsprof_common::settings::{ProcessGeneration, Settings};
+use fsprof_common::snapshot::Snapshot;
+
+pub use self::ledgers::Ledgers;
+use self::recipe_map::RecipeMap;
+pub use self::sizes::{Sizes, ring_bytes};
+use super::scope::Denied;
+use super::{machine, procfs};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+
+const MOST_IGNORED: u32 = 4096;
+
+pub struct Bpf {
+    pub ledgers: Ledgers,
+    pub sizes: Sizes,
+    object: Ebpf,
+    /// Programs that are loaded later refer to the ledgers by these descriptors.
+    _ledger_maps: [MapData; 2],
+    recipes: RecipeMap,
+    ignored: HashMap<MapData, u64, u8>,
+    snapshots: RingBuf<MapData>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Bpf {
+    /// Of the processes that started before the time in `listed`, only those in it are sampled.
+    pub fn load(sizes: Sizes, slot_shift: u32, listed: Option<(&[u32], u64)>) -> Result<Self> {
+        let settings = Settings {
+            listed_before_ns: listed.map_or(0, |(_, before_ns)| before_ns),
+            slot_shift,
+            padding: 0,
+            pid_namespace: procfs::own_pid_namespace()?,
+            offsets: offsets::find(&Btf::running()?)?,
+        };
+        let (cpus, listed) = (machine::possible_cpus()?, listed.unwrap_or_default().0);
+        let entry_count = sizes.entries(cpus);
+        let mut object = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .map_max_entries("CONTROLS", cpus)
+            .map_max_entries("ENTRIES", entry_count)
+            .map_max_entries("RECIPES", sizes.recipes)
+            .map_max_entries("SNAPSHOTS", sizes.snapshot_bytes)
+            .map_max_entries("LISTED", u32::try_from(listed.len())?.max(1))
+            .map_max_entries("IGNORED", MOST_IGNORED)
+            .load(OBJECT)
+            .map_err(explain)?;
+        let mut targets: HashMap<_, u32, u8> =
+            object.map_mut("LISTED").context("no LISTED")?.try_into()?;
+        listed.iter().try_for_each(|pid| targets.insert(pid, 1, 0))?;
+        let logger =
+            log::log_enabled!(log::Level::Debug).then(|| EbpfLogger::init(&mut object).ok());
+        let mut take =
+            |name| object.take_map(name).with_context(|| format!("the BPF object has no {name}"));
+        let (Map::Array(controls), Map::Array(entries)) = (take("CONTROLS")?, take("ENTRIES")?)
+        else {
+            anyhow::bail!("the BPF object's ledgers are not arrays");
+        };
+        Ok(Self {
+            ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, entry_count)?,
+            sizes,
+            recipes: RecipeMap::new(take("RECIPES")?)?,
+            ignored: take("IGNORED")?.try_into()?,
+            snapshots: take("SNAPSHOTS")?.try_into()?,
+            logger: logger.flatten(),
+            object,
+            _ledger_maps: [controls, entries],
+        })
+    }
+
+    /// Has the kernel verify a program, unless it already has.
+    pub fn program(&mut self, name: &str) -> Result<OwnedFd> {
+        let program = self
+            .object
+            .program_mut(name)
+            .with_context(|| format!("the BPF object has no {name}"))?;
+        let program: &mut PerfEvent = program.try_into()?;
+        if program.fd().is_err() {
+            program.load().map_err(explain)?;
+        }
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Gives the reader of the kernel's code, once. It does not keep the other maps alive.
+    pub fn kernel_memory(&mut self) -> Result<Arc<KernelMemory>> {
+        let Some(Map::Array(buffer)) = self.object.take_map("KERNEL_BUFFER") else {
+            anyhow::bail!("the BPF object has no KERNEL_BUFFER");
+        };
+        let program =
+            self.object.program_mut("read_kernel").context("the BPF object has no read_kernel")?;
+        let program: &mut RawTracePoint = program.try_into()?;
+        program.load().map_err(explain)?;
+        let program = program.fd()?.as_fd().try_clone_to_owned()?;
+        KernelMemory::new(program, buffer.fd().as_fd()).map(Arc::new).map_err(explain)
+    }
+
+    /// Has the hardware program keep only the samples of a v2 cgroup and those below it.
+    pub fn confine(&mut self, cgroup_id: u64) -> Result<()> {
+        let map = self.object.map_mut("CGROUP").context("the BPF object has no CGROUP")?;
+        Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
+    }
+
+    /// If this fails, the samples keep coming as snapshots, which costs time and room in the ring.
+    pub fn install(&mut self, key: RecipeKey, recipe: &Recipe) {
+        self.recipes.install(key, recipe);
+    }
+
+    pub fn withdraw(&mut self, key: RecipeKey) {
+        self.recipes.withdraw(key);
+    }
+
+    /// How many recipes could not be installed or withdrawn since the last call.
+    pub fn new_recipe_failures(&mut self) -> u64 {
+        self.recipes.new_failures()
+    }
+
+    /// Spares the kernel the counting of a process whose samples user space would discard.
+    pub fn ignore(&mut self, process: ProcessGeneration) {
+        // If this fails, user space goes on discarding them.
+        let _ = self.ignored.insert(bytemuck::cast::<_, u64>(process), 1, 0);
+    }
+
+    /// Visits the snapshots that have arrived, and gives their size in bytes.
+    pub fn read_snapshots(&mut self, mut visit: impl FnMut(Snapshot)) -> usize {
+        let mut bytes = 0;
+        while let Some(item) = self.snapshots.next() {
+            bytes += item.len();
+            Snapshot::from_prefix(&item).into_iter().for_each(&mut visit);
+        }
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        bytes
+    }
+}
+
+/// The reader of the kernel's code, where no live run has loaded the programs.
+pub fn kernel_memory() -> Result<Arc<KernelMemory>> {
+    Bpf::load(Sizes::new(1, 1), 0, None)?.kernel_memory()
+}
+
+/// Leaves the verifier's log, which can be megabytes, to `-v`.
+fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    log::debug!("{error:#}");
+    match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(cause) if cause.raw_os_error() == Some(libc::EPERM) => {
+            anyhow!(Denied("load BPF programs"))
+        }
+        Some(cause) => anyhow!(
+            "the kernel refused fsprof's BPF program: {cause}. It needs Linux 6.1 or later, and no \
+             confidentiality lockdown; run `fsprof doctor`, or add -v for the kernel's reason"
+        ),
+        None => anyhow!("cannot load fsprof's BPF program: add -v for the reason, and report it"),
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs the programs in the kernel, on the thread of the test.
+
+use std::hint::black_box;
+use std::os::fd::AsFd;
+
+use anyhow::{Result, ensure};
+use fsprof_binary::instructions::Architecture;
+use fsprof_common::recipe::{Recipe, RecipeKey, slot};
+use fsprof_common::sighting::Role;
+use fsprof_tests::{Unavailable, need};
+
+use super::{Bpf, Sizes};
+use crate::perf::{self, Event, EventTarget};
+
+pub fn as_root() -> Result<()> {
+    let needs_root = Unavailable::Required("this needs root: run `cargo xtask test`".into());
+    ensure!(rustix::process::geteuid().is_root(), needs_root);
+    Ok(())
+}
+
+fn sample_this_thread(bpf: &mut Bpf) -> Result<Event> {
+    let event = Event::open(&perf::cpu_clock(100_000), EventTarget::ThisThread, None)?;
+    event.attach(bpf.program("on_timer")?.as_fd())?;
+    event.enable()?;
+    Ok(event)
+}
+
+fn compute() {
+    black_box((0..20_000).map(black_box).sum::<u64>());
+}
+
+#[test]
+fn a_snapshot_holds_nothing_of_the_records_before_it() -> Result<()> {
+    need!(as_root());
+    let mut sizes = Sizes::new(1, 1);
+    sizes.snapshot_bytes = 64 << 10;
+    let mut bpf = Bpf::load(sizes, 0, None)?;
+    let registers = if Architecture::HOST == Architecture::X86_64 { 16 } else { 32 };
+    let _event = sample_this_thread(&mut bpf)?;
+    let mut bytes = 0;
+    while bytes < 4 * sizes.snapshot_bytes as usize {
+        compute();
+        bytes += bpf.read_snapshots(|snapshot| {
+            let unused = &snapshot.registers[registers..slot::THREAD.into()];
+            assert!(unused.iter().all(|&value| value == 0), "{unused:x?}");
+        });
+    }
+    Ok(())
+}
+
+#[test]
+fn every_sample_is_counted_once_while_the_ledgers_are_shared_out_anew() -> Result<()> {
+    need!(as_root());
+    let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
+    let reversed: Vec<_> = online.iter().rev().copied().collect();
+    let mut bpf = Bpf::load(Sizes::new(online.len(), 1), 21, None)?;
+    let (mut whole, mut counted, mut lost) = (0, 0, 0);
+    for cpus in [&online, &reversed, &online] {
+        bpf.ledgers.share_among(cpus);
+        let (mut event, goal) = (Some(sample_this_thread(&mut bpf)?), counted + 200);
+        while event.is_some() {
+            compute();
+            event = event.filter(|_| counted < goal);
+            bpf.ledgers.drain(|entry| counted += u64::from(entry.count));
+            let mut keys = Vec::new();
+            bpf.read_snapshots(|snapshot| keys.push(RecipeKey::new(snapshot.task, snapshot.ip())));
+            whole += keys.len() as u64;
+            for key in keys {
+                bpf.install(key, &Recipe::without_address(Role::NoOperand));
+            }
+            lost += bpf.ledgers.new_losses().map(|(_, count)| count).sum::<u64>();
+        }
+    }
+    let taken: u64 = online.iter().map(|&cpu| bpf.ledgers.samples(cpu)).sum();
+    assert_eq!((whole + counted, lost, bpf.new_recipe_failures()), (taken, 0, 0));
+    Ok(())
+}
+
+#[test]
+fn the_kernel_is_read_in_pieces_of_any_size_and_nothing_else_is() -> Result<()> {
+    need!(as_root());
+    let memory = super::kernel_memory()?;
+    let symbols = std::fs::read_to_string("/proc/kallsyms")?;
+    let start = symbols.lines().find_map(|line| line.strip_suffix(" T schedule"));
+    let start = u64::from_str_radix(start.unwrap(), 16)?;
+
+    let at_once: Vec<u32> = memory.array(start, 2500).unwrap();
+    let singly = (0..2500).map(|index| memory.value::<u32>(start + 4 * index).unwrap());
+    assert_eq!(at_once, singly.collect::<Vec<_>>());
+    assert!(at_once.iter().any(|&word| word != at_once[0]));
+    for elsewhere in [0, at_once.as_ptr().addr() as u64, u64::MAX - 2] {
+        assert_eq!(memory.value::<u64>(elsewhere), None, "{elsewhere:#x}");
+    }
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! Live sampling. A `source` opens events on a `scope`. `bpf` counts their samples in the kernel,
+//! and the `sideband` tells of mappings and threads. `caches` and `wait_sampler` measure what no
+//! sample shows.
+
+pub mod bpf;
+pub mod caches;
+pub mod files;
+pub mod kernel_modules;
+pub mod machine;
+pub mod procfs;
+pub mod scope;
+pub mod sideband;
+pub mod source;
+pub mod target;
+mod tree;
+pub mod wait_sampler;
+mod wake;
+
+pub use self::bpf::kernel_memory;
+pub use self::scope::{Denied, check_descriptors};
+pub use self::source::Rate;
+pub use self::target::{SHARE_PIDS, Target};
+pub use self::tree::ProcessTree;

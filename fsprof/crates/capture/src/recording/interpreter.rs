@@ -1,0 +1,219 @@
+//! Gives each record its meaning: a sample, a change, a loss, or a fact about the recording.
+
+use anyhow::{Result, ensure};
+use bytes::Buf;
+use fsprof_common::counter::Counter;
+use fsprof_common::sighting::{Role, Sighting, Task};
+use perf_event_open_sys::bindings as perf;
+
+use super::event::{RecordedEvent, RecordedEvents};
+use super::machine::{Feature, RecordedHost, known_cpu};
+use super::order::{Item, TimeOrder};
+use super::records::kind;
+use super::sample::{self, SampleId, take};
+use super::trace::SpeTrace;
+use crate::event::{Change, record};
+use crate::perf::{Clock, Record};
+use crate::spe::{Pauses, UNKNOWN};
+
+/// In cycles. No load takes a third of a second, and one such would hide every other cost.
+const MAX_LATENCY: u64 = 1 << 30;
+/// A day of cycles between two samples, and five years of them in a recording.
+const MAX_WEIGHT: u64 = 1 << 48;
+const MAX_TOTAL_WEIGHT: u64 = 1 << 59;
+/// Marks the samples that `perf record --filter` left out on purpose.
+const FILTERED: u16 = 1 << 15;
+/// More than any machine can lose in one recording.
+const MAX_LOST: u64 = 1 << 48;
+
+/// What went missing while perf was recording, or could not be read now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gaps {
+    overrun: u64,
+    lost_samples: u64,
+    pub throttled: u64,
+    pub collisions: u64,
+    pub unreadable_records: u64,
+    pub impossible_latencies: u64,
+    pub from_guests: u64,
+}
+
+impl Gaps {
+    /// Since 6.1 perf repeats the kernel's count of overruns as a count of lost samples.
+    pub fn lost(&self) -> u64 {
+        self.overrun.max(self.lost_samples)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct RecordParser {
+    pub events: RecordedEvents,
+    pub machine: RecordedHost,
+    pub order: TimeOrder,
+    pub trace: Option<SpeTrace>,
+    pub clock: Option<Clock>,
+    pub gaps: Gaps,
+    pub pauses: Pauses,
+    /// Of all samples so far.
+    pub weight: u64,
+}
+
+impl RecordParser {
+    /// A record that makes no sense is counted, and costs no other.
+    #[inline]
+    pub fn take(&mut self, record: Record<'_>) {
+        let understood = if record.kind == perf::PERF_RECORD_SAMPLE {
+            self.take_sample(record).is_some()
+        } else {
+            self.take_other(record).is_ok()
+        };
+        self.gaps.unreadable_records += u64::from(!understood);
+    }
+
+    /// Hands over what is due, completed with what is known by now.
+    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
+        self.order.release(|mut item| {
+            if let Item::Change(Change::Map { mapping, .. }) = &mut item {
+                self.machine.exchange_build_id(mapping);
+            }
+            match (&mut self.trace, &mut item) {
+                (Some(trace), Item::Change(change)) => trace.follow(change),
+                (Some(trace), Item::Sample(entry)) => trace.attribute(entry),
+                (None, _) => {}
+            }
+            deliver(item);
+        });
+    }
+
+    #[inline]
+    fn take_sample(&mut self, Record { misc, body, .. }: Record<'_>) -> Option<()> {
+        let sample = self.events.of_sample(body)?.sample(body)?;
+        let SampleId { task, time_ns, cpu } = sample.origin;
+        let task = task.unwrap_or(Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 });
+        let mut sighting = sample.source.sighting(task, sample.ip, sample.address);
+        let (mut latency, mut period) =
+            (sample.source.latency(sample.weight), sample.period.unwrap_or(1).max(1));
+        if is_from_guest(misc) {
+            // Its addresses mean nothing on the host, and its time is not the host's to lose.
+            let class = sighting.class.with_if(Counter::Unmapped, sighting.role == Role::Blamed);
+            sighting = Sighting { task, class, role: Role::NoOperand, ..Sighting::default() };
+            period = 0;
+            self.gaps.from_guests += 1;
+        }
+        let weight = latency.saturating_mul(period);
+        if latency > MAX_LATENCY || weight > MAX_WEIGHT.min(MAX_TOTAL_WEIGHT - self.weight) {
+            self.gaps.impossible_latencies += 1;
+            latency = 0;
+        }
+        self.weight += latency * period;
+        self.order.push_sample(time_ns, sighting, known_cpu(cpu), latency, period);
+        Some(())
+    }
+
+    fn take_other(&mut self, record: Record<'_>) -> Result<()> {
+        let mut body = record.body;
+        match record.kind {
+            // A trace is written when its buffer fills, which can be many rounds later.
+            kind::FINISHED_ROUND if self.trace.is_none() => self.order.end_round(),
+            kind::ATTRIBUTES => {
+                let size = body.get(4..).unwrap_or_default().try_get_u32_le()?;
+                self.events.add(RecordedEvent::parse(take(&mut body, size.into())?), body)?;
+            }
+            kind::FEATURE => {
+                if let Some(feature) = Feature::numbered(body.try_get_u64_le()?) {
+                    self.machine.learn(feature, body)?;
+                }
+            }
+            kind::BUILD_ID => self.machine.learn_build_id(record.misc, body)?,
+            kind::AUXTRACE_INFO => self.trace = SpeTrace::announced(body, self.machine.midr())?,
+            kind::TIME_CONVERSION => self.clock = Some(Clock::parse(body)?),
+            perf::PERF_RECORD_SWITCH
+            | perf::PERF_RECORD_SWITCH_CPU_WIDE
+            | perf::PERF_RECORD_ITRACE_START => self.take_switch(record)?,
+            _ => {
+                let origin = self.origin(body);
+                self.take_loss(record, origin)?;
+                self.take_change(record, origin.time_ns)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_loss(
+        &mut self,
+        Record { kind, misc, mut body }: Record<'_>,
+        origin: SampleId,
+    ) -> Result<()> {
+        let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
+        let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
+        let (counter, count) = match kind {
+            perf::PERF_RECORD_LOST => (overrun, word(8)?),
+            perf::PERF_RECORD_LOST_SAMPLES if misc & FILTERED == 0 => (lost_samples, word(0)?),
+            perf::PERF_RECORD_AUX => {
+                let (offset, size, flags) = (word(0)?, word(0)?, word(0)?);
+                let has = |flag| flags & u64::from(flag) != 0;
+                *collisions += u64::from(has(perf::PERF_AUX_FLAG_COLLISION));
+                let buffer = origin.cpu.or(origin.task.map(|it| it.tid)).unwrap_or(UNKNOWN);
+                if let Some(trace) =
+                    self.trace.as_mut().filter(|_| has(perf::PERF_AUX_FLAG_PARTIAL))
+                {
+                    trace.expect_cut(buffer, offset.saturating_add(size));
+                }
+                (overrun, self.pauses.begins(buffer, size, flags).into())
+            }
+            perf::PERF_RECORD_THROTTLE => (throttled, 1),
+            _ => return Ok(()),
+        };
+        ensure!(counter.saturating_add(count) <= MAX_LOST, "too many lost samples");
+        *counter += count;
+        Ok(())
+    }
+
+    fn take_change(
+        &mut self,
+        Record { kind, misc, body }: Record<'_>,
+        time_ns: Option<u64>,
+    ) -> Result<()> {
+        let change = match record::parse(Record { kind, misc, body }, self.events.build_ids())? {
+            // A process that was already running has its own mappings listed, not its parent's.
+            Some(Change::Fork { pid, tid, .. })
+                if pid == tid && u32::from(misc) & perf::PERF_RECORD_MISC_FORK_EXEC != 0 =>
+            {
+                return Ok(());
+            }
+            Some(change) if !is_from_guest(misc) => change,
+            _ => return Ok(()),
+        };
+        self.order.push_change(time_ns, change);
+        Ok(())
+    }
+
+    fn take_switch(&mut self, Record { kind, misc, mut body }: Record<'_>) -> Result<()> {
+        let origin = self.origin(body);
+        let leaving = u32::from(misc) & perf::PERF_RECORD_MISC_SWITCH_OUT != 0;
+        let next = match (kind, leaving) {
+            (perf::PERF_RECORD_ITRACE_START, _) | (perf::PERF_RECORD_SWITCH_CPU_WIDE, true) => {
+                Some(sample::task(&mut body)?)
+            }
+            (_, leaving) => origin.task.filter(|_| !leaving),
+        };
+        if let (Some(trace), Some(cpu), Some(time_ns), Some(next)) =
+            (&mut self.trace, origin.cpu, origin.time_ns, next)
+        {
+            trace.switch(cpu, time_ns, next);
+        }
+        Ok(())
+    }
+
+    fn origin(&self, body: &[u8]) -> SampleId {
+        let layout = self.events.layout_of_other(body);
+        layout.and_then(|layout| layout.trailer(body).ok()).unwrap_or_default()
+    }
+}
+
+fn is_from_guest(misc: u16) -> bool {
+    matches!(
+        u32::from(misc) & perf::PERF_RECORD_MISC_CPUMODE_MASK,
+        perf::PERF_RECORD_MISC_GUEST_KERNEL | perf::PERF_RECORD_MISC_GUEST_USER
+    )
+}

@@ -1,0 +1,127 @@
+//! Recordings: the `perf.data` that `perf c2c record` and `perf mem record` write.
+//!
+//! A recording is streamed as events, in a fixed amount of memory.
+
+mod binaries;
+mod event;
+mod file;
+mod inflate;
+mod interpreter;
+mod machine;
+mod order;
+mod reader;
+mod records;
+mod sample;
+mod summary;
+mod trace;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fsprof_binary::image::Image;
+use fsprof_common::counter::Counter;
+use fsprof_profile::{Counters, Loss, Profile, Run};
+
+pub use self::binaries::RecordedBinaries;
+pub use self::file::{IN_PARTS, MAGIC_SIZE, is_recording};
+use self::interpreter::RecordParser;
+use self::machine::RecordedHost;
+use self::order::Item;
+use self::reader::RecordingReader;
+use self::trace::SpeTrace;
+use crate::event::CaptureEvent;
+use crate::spe::Core;
+
+/// What perf samples at unless it is told otherwise.
+const USUAL_FREQUENCY_HZ: u32 = 4000;
+const PERIODS_PER_SLOT: u64 = 4;
+const NO_MEMORY_SAMPLES: &str = "it has no memory samples; record some with `perf c2c record -- COMMAND`, \
+     or profile without a PMU with `sudo fsprof -- COMMAND`";
+
+pub struct Recording {
+    reader: RecordingReader,
+    /// From the first sample to the last.
+    duration: Duration,
+}
+
+impl Recording {
+    /// `head` is what has already been read from `file`.
+    pub fn open(head: Vec<u8>, file: File) -> Result<Self> {
+        Ok(Self { reader: RecordingReader::open(head, file)?, duration: Duration::ZERO })
+    }
+
+    /// Of the recorded machine, if perf noted it.
+    pub fn line_size(&self) -> Option<u32> {
+        self.reader.interpreter.machine.line_size
+    }
+
+    /// A span of time in which a busy CPU is all but sure to be sampled.
+    pub fn slot_ns(&self) -> u64 {
+        let hz = summary::frequency_hz(&self.reader.interpreter).unwrap_or(USUAL_FREQUENCY_HZ);
+        (PERIODS_PER_SLOT * 1_000_000_000).div_ceil(hz.into())
+    }
+
+    pub fn replay(&mut self, mut deliver: impl FnMut(CaptureEvent)) -> Result<()> {
+        let (mut first_ns, mut last_ns) = (u64::MAX, 0);
+        self.reader.replay(|item| match item {
+            Item::Change(change) => deliver(CaptureEvent::Change(change)),
+            Item::Sample(entry) => {
+                (first_ns, last_ns) = (first_ns.min(entry.first_ns), last_ns.max(entry.first_ns));
+                deliver(CaptureEvent::Entry(entry));
+            }
+        })?;
+        self.duration = Duration::from_nanos(last_ns.saturating_sub(first_ns));
+        let RecordParser { gaps, trace, .. } = &self.reader.interpreter;
+        for (loss, count) in [
+            (Loss::RingFull, gaps.lost()),
+            (Loss::Throttled, gaps.throttled),
+            (Loss::Collision, gaps.collisions),
+            (Loss::Damaged, trace.as_ref().map_or(0, SpeTrace::damaged_records)),
+        ] {
+            deliver(CaptureEvent::Lost(loss, count));
+        }
+        Ok(())
+    }
+
+    /// What is wrong with the part that has been replayed.
+    pub fn warnings(&self) -> Vec<String> {
+        summary::warnings(&self.reader.interpreter, self.reader.damage.as_ref())
+    }
+
+    /// Fails unless loads or stores were `seen` in the replay.
+    pub fn run(&self, seen: &Counters) -> Result<Run> {
+        ensure!(seen.get(Counter::Load) + seen.get(Counter::Store) > 0, NO_MEMORY_SAMPLES);
+        let duration_s = self.duration.as_secs_f64();
+        Ok(Run { duration_s, ..summary::run(&self.reader.interpreter, seen) })
+    }
+
+    /// Adds what only the recording knows to the profile that was made of it.
+    pub fn annotate(&self, profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+        profile.threads.iter_mut().for_each(trace::unmask_stand_in);
+        profile.notes.extend(Core::note(summary::cores(&self.reader.interpreter)));
+        profile.notes.extend(unverified(&self.reader.interpreter.machine, images));
+        if let forgotten @ 1.. = profile.totals.forgotten {
+            profile.notes.push(format!(
+                "the recording has too many distinct accesses to keep: {forgotten} samples of the \
+                 coldest lines count in the totals, but in no access. Record a narrower target"
+            ));
+        }
+    }
+}
+
+/// A note on the files that gave names with no build id to vouch for them.
+fn unverified(machine: &RecordedHost, images: &[Option<Arc<Image>>]) -> Option<String> {
+    let files = images.iter().flatten().filter(|image| image.address_of(0).is_some());
+    let paths = files.map(|image| image.path()).filter(|path| machine.build_id(path).is_none());
+    let paths: Vec<_> = paths.map(Path::to_string_lossy).collect();
+    (!paths.is_empty()).then(|| {
+        format!(
+            "the recording has no build id for {}, so names are wrong if a file has changed \
+             since: record with --buildid-mmap",
+            paths.join(", ")
+        )
+    })
+}

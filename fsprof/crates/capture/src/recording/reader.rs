@@ -1,0 +1,149 @@
+//! Streams a recording from end to end, through its compressed records and its AUX traces.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+
+use anyhow::Result;
+use bytes::{Buf, TryGetError};
+
+use super::file::{self, Damage, Opened};
+use super::inflate::Inflater;
+use super::interpreter::RecordParser;
+use super::order::Item;
+use super::records::{Records, kind};
+use super::sample::take;
+use super::trace::AuxChunk;
+use crate::perf::Record;
+
+/// What the reader is in the middle of.
+#[derive(Clone, Copy)]
+enum ReadState {
+    Records,
+    CompressedRecords,
+    Trace(AuxChunk),
+    /// So many bytes that are of no use.
+    Padding(u64),
+    End,
+}
+
+pub struct RecordingReader {
+    pub interpreter: RecordParser,
+    pub damage: Option<Damage>,
+    records: Records<Box<dyn Read>>,
+    compressed: Records<Inflater>,
+    within: ReadState,
+}
+
+impl RecordingReader {
+    /// Reads far enough for the events and the machine to be known, in pipe mode too.
+    pub fn open(head: Vec<u8>, file: File) -> Result<Self> {
+        let Opened { events, machine, records, damage } = file::open(head, file)?;
+        let mut reader = Self {
+            interpreter: RecordParser { events, machine, ..RecordParser::default() },
+            damage,
+            records: Records::new(records),
+            compressed: Records::new(Inflater::default()),
+            within: ReadState::Records,
+        };
+        reader.read_until_due()?;
+        Ok(reader)
+    }
+
+    /// Delivers all samples and changes in order of time.
+    pub fn replay(&mut self, mut deliver: impl FnMut(Item)) -> io::Result<()> {
+        loop {
+            self.interpreter.release(&mut deliver);
+            if matches!(self.within, ReadState::End) {
+                return Ok(());
+            }
+            self.read_until_due()?;
+        }
+    }
+
+    fn read_until_due(&mut self) -> io::Result<()> {
+        while !self.interpreter.order.is_due() {
+            self.within = match self.step() {
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    self.end(Some(Damage::Damaged(error.to_string())))
+                }
+                within => within?,
+            };
+        }
+        Ok(())
+    }
+
+    /// Reads one record, or one bufferful of what follows a record.
+    #[inline]
+    fn step(&mut self) -> io::Result<ReadState> {
+        Ok(match self.within {
+            ReadState::Records => self.record()?,
+            ReadState::CompressedRecords => match self.compressed.next()? {
+                Some(record) => {
+                    self.interpreter.take(record);
+                    ReadState::CompressedRecords
+                }
+                None => ReadState::Records,
+            },
+            ReadState::Trace(AuxChunk { size: 0, .. }) | ReadState::Padding(0) => {
+                ReadState::Records
+            }
+            ReadState::Trace(stretch) => self.trace(stretch)?,
+            ReadState::Padding(size) => match self.records.raw(size)?.len() {
+                0 => self.end(Some(Damage::Truncated)),
+                read => ReadState::Padding(size - read as u64),
+            },
+            ReadState::End => ReadState::End,
+        })
+    }
+
+    #[inline]
+    fn record(&mut self) -> io::Result<ReadState> {
+        let Some(record) = self.records.next()? else {
+            let cut = self.records.is_inside_a_record() || self.compressed.is_inside_a_record();
+            return Ok(self.end(cut.then_some(Damage::Truncated)));
+        };
+        let Record { mut body, .. } = record;
+        let too_short =
+            |_: TryGetError| io::Error::new(ErrorKind::InvalidData, "a record is too short");
+        Ok(match record.kind {
+            kind::AUXTRACE => ReadState::Trace(AuxChunk::parse(body).map_err(too_short)?),
+            kind::TRACING_DATA => {
+                ReadState::Padding(body.try_get_u32_le().map_err(too_short)?.into())
+            }
+            kind::COMPRESSED => {
+                self.compressed.source.push(body);
+                ReadState::CompressedRecords
+            }
+            kind::COMPRESSED_ALIGNED => {
+                let payload = body.try_get_u64_le().and_then(|size| take(&mut body, size));
+                self.compressed.source.push(payload.map_err(too_short)?);
+                ReadState::CompressedRecords
+            }
+            _ => {
+                self.interpreter.take(record);
+                ReadState::Records
+            }
+        })
+    }
+
+    fn trace(&mut self, mut stretch: AuxChunk) -> io::Result<ReadState> {
+        let RecordParser { trace: Some(trace), clock, order, .. } = &mut self.interpreter else {
+            return Ok(ReadState::Padding(stretch.size));
+        };
+        let bytes = self.records.raw(stretch.size)?;
+        if bytes.is_empty() {
+            return Ok(self.end(Some(Damage::Truncated)));
+        }
+        stretch.size -= bytes.len() as u64;
+        trace.feed(stretch, bytes, *clock, order);
+        stretch.offset = stretch.offset.saturating_add(bytes.len() as u64);
+        Ok(ReadState::Trace(stretch))
+    }
+
+    /// What the header showed to be wrong explains what is found at the end.
+    fn end(&mut self, damage: Option<Damage>) -> ReadState {
+        self.damage = self.damage.take().or(damage);
+        self.interpreter.order.end();
+        ReadState::End
+    }
+}

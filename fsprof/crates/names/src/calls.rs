@@ -1,0 +1,95 @@
+//! Where calls lead, through stubs and the global offset table, and whether they come back.
+
+use std::slice;
+
+use fsprof_binary::image::{GotEntry, Image};
+use fsprof_binary::instructions::function::DecodedFunction;
+use fsprof_binary::instructions::instruction::{Base, Effect, Expr, Flow, Instruction, Sum};
+
+/// Enough for any instruction, and for a stub of the procedure linkage table.
+pub const GLANCE: usize = 24;
+
+/// Functions that only report a failure are short.
+const LONGEST_DEAD_END: u64 = 2048;
+
+/// Of other libraries, whose code is not at hand.
+const DEAD_ENDS: [&str; 9] = [
+    "abort",
+    "exit",
+    "_exit",
+    "pthread_exit",
+    "__assert_fail",
+    "__stack_chk_fail",
+    "__cxa_throw",
+    "__cxa_rethrow",
+    "_Unwind_Resume",
+];
+
+/// Where the stub at `address` jumps to.
+pub fn stub(image: &Image, address: u64) -> Option<GotEntry> {
+    let architecture = image.architecture()?;
+    let code = architecture.decode(&image.bytes_at(address, GLANCE)?, address);
+    let jump = code.iter().position(|it| it.flow != Flow::Next)?;
+    let arguments = architecture.convention().arguments;
+    let changes_argument =
+        |it: &Instruction| arguments.iter().any(|&reg| it.value_of(reg).is_some());
+    let only_jumps =
+        code[jump].flow == Flow::IndirectJump && !code[..jump].iter().any(changes_argument);
+    link(image, &code[..=jump]).filter(|_| only_jumps)
+}
+
+/// The slot of the global offset table that `code` reads. A64 takes the slot's page first.
+pub fn link(image: &Image, code: &[Instruction]) -> Option<GotEntry> {
+    let slot = |(at, instruction): (usize, &Instruction)| {
+        let mut addresses = instruction.operands.iter().filter_map(|operand| operand.address);
+        addresses.find_map(|sum| match sum.base {
+            Base::Image => Some(sum.displacement),
+            Base::Reg(reg) => match code[..at].iter().rev().find_map(|it| it.value_of(reg))? {
+                Expr::Sum(Sum { base: Base::Image, displacement: page, .. }) => {
+                    Some(page.wrapping_add(sum.displacement))
+                }
+                _ => None,
+            },
+            Base::None => None,
+        })
+    };
+    image.link_at(code.iter().enumerate().find_map(slot)?.cast_unsigned()).cloned()
+}
+
+/// What the call at `position` calls.
+pub fn callee(image: &Image, function: &DecodedFunction, position: usize) -> Option<GotEntry> {
+    let call = &function.instructions[position];
+    // Unoptimized code fetches the address just before, into a register that is no argument.
+    let fetched = || {
+        let fetch = &function.instructions[position.checked_sub(1)?];
+        let [Effect::Set { to, .. }] = fetch.effects[..] else { return None };
+        let is_argument = function.architecture.convention().arguments.contains(&to);
+        link(image, slice::from_ref(fetch)).filter(|_| !is_argument)
+    };
+    match call.flow {
+        Flow::Call(Some(target)) => {
+            stub(image, target).or(Some(GotEntry { target: Some(target), ..GotEntry::default() }))
+        }
+        Flow::Call(None) => link(image, slice::from_ref(call)).or_else(fetched),
+        _ => None,
+    }
+}
+
+/// Whether a function is known never to come back.
+pub fn is_dead_end(image: &Image, callee: &GotEntry) -> bool {
+    let has_no_way_out = || {
+        let entry = callee.target?;
+        let code = image.function_at(entry).filter(|it| it.start == entry)?;
+        let length = code.end.checked_sub(entry).filter(|&it| it <= LONGEST_DEAD_END)?;
+        let bytes = image.bytes_at(entry, length.try_into().ok()?)?;
+        let instructions = image.architecture()?.decode(&bytes, entry);
+        let stays = |instruction: &Instruction| match instruction.flow {
+            Flow::Next | Flow::Call(_) => true,
+            Flow::Jump(target) | Flow::Branch(target) => code.contains(&target),
+            Flow::IndirectJump | Flow::Stop => false,
+        };
+        let last = instructions.last().filter(|it| it.end() == code.end)?;
+        Some(last.flow != Flow::Next && instructions.iter().all(stays))
+    };
+    DEAD_ENDS.contains(&callee.name.as_str()) || has_no_way_out() == Some(true)
+}

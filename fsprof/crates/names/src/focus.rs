@@ -1,0 +1,93 @@
+//! Names only what findings need, for a profile that is made again and again.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+
+use fsprof_binary::image::Image;
+use fsprof_profile::{Line, Profile};
+
+/// Lines this close to a contended one may hold the same object, and so help to name it.
+const NEAR: u64 = 4096;
+/// With less of the time unexplained, no report says where that was.
+const MUCH_UNEXPLAINED: f64 = 0.05;
+
+/// Like [`super::name`], but the other lines and their code keep only their addresses. Naming them
+/// would open the debug info of nearly every library that was sampled.
+pub fn name_contended(profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+    let contended = profile.lines.iter().filter(|line| line.verdict.is_contended());
+    let contended: BTreeSet<_> = contended.map(|line| line.address.0).collect();
+    let is_far = |&Line { address, .. }: &Line| {
+        let around = address.0.saturating_sub(NEAR)..=address.0.saturating_add(NEAR);
+        contended.range(around).next().is_none()
+    };
+    let accesses: Vec<_> = (profile.lines.iter_mut())
+        .map(|line| is_far(line).then(|| mem::take(&mut line.accesses)))
+        .collect();
+
+    let wanted = wanted_sites(profile);
+    let modules: Vec<_> = (profile.sites.iter_mut().enumerate())
+        .map(|(index, site)| site.module.take_if(|_| !wanted.contains(&index)))
+        .collect();
+
+    super::name(profile, images);
+
+    for (site, module) in profile.sites.iter_mut().zip(modules) {
+        site.module = site.module.or(module);
+    }
+    for (line, accesses) in profile.lines.iter_mut().zip(accesses) {
+        line.accesses.extend(accesses.into_iter().flatten());
+    }
+}
+
+fn wanted_sites(profile: &Profile) -> BTreeSet<usize> {
+    let accesses = profile.lines.iter().flat_map(|line| &line.accesses);
+    let of_accesses = accesses.flat_map(|access| [Some(access.site), access.caller]).flatten();
+    let is_much = profile.share(profile.totals.unexplained_weight) >= MUCH_UNEXPLAINED;
+    let unexplained = profile.unexplained.iter().filter(|_| is_much).map(|hot| hot.site);
+    of_accesses.chain(unexplained).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use fsprof_profile::{Access, Address, Region, Site, Thread, Verdict};
+    use fsprof_tests::{Result, Workload, need};
+    use object::{Object, ObjectSymbol};
+
+    use super::*;
+
+    #[test]
+    fn only_contended_lines_and_their_neighbours_are_named() -> Result<()> {
+        let path = need!(Workload::new("connection.c").flags(["-O2"]).build());
+        let bytes = std::fs::read(&path)?;
+        let file = object::File::parse(&*bytes)?;
+        let address_of = |name| Address(file.symbol_by_name(name).unwrap().address());
+        let line = |site, address, verdict| {
+            let region = Region::Module { module: 0, address: address_of("conn") };
+            let access = Access { site, region, size: Some(1), ..Access::default() };
+            Line { address: Address(address), verdict, accesses: vec![access], ..Line::default() }
+        };
+        let site = Site { module: Some(0), address: address_of("main"), ..Site::default() };
+        let unnamed = Profile {
+            threads: vec![Thread::default()],
+            sites: vec![site; 3],
+            lines: vec![
+                line(0, 0x10000, Verdict::FalseSharing),
+                line(1, 0x10040, Verdict::Private),
+                line(2, 0x90000, Verdict::Private),
+            ],
+            ..Profile::default()
+        };
+        let images = [Some(Image::open(File::open(&path)?, &path)?.into())];
+        let (mut all, mut some) = (unnamed.clone(), unnamed.clone());
+        super::super::name(&mut all, &images);
+        name_contended(&mut some, &images);
+
+        assert!(all.lines[2] != unnamed.lines[2] && all.sites[2] != unnamed.sites[2]);
+        assert_eq!((&some.lines[..2], &some.sites[..2]), (&all.lines[..2], &all.sites[..2]));
+        assert_eq!((&some.lines[2], &some.sites[2]), (&unnamed.lines[2], &unnamed.sites[2]));
+        Ok(())
+    }
+}

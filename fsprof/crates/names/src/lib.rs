@@ -1,0 +1,185 @@
+//! Gives a profile's code and data their names, from symbols and debug info.
+//!
+//! [`name`] takes a profile and the images of its modules, and fills in functions, source lines,
+//! types and fields. It parses only the debug info that the profile needs.
+//!
+//! `source` describes an image's types and variables, from `dwarf` or `btf`. A global is then found
+//! by its address, and all else by what `flow` makes of the instruction. Last, `objects` passes what
+//! one access has shown on to its neighbours.
+
+mod btf;
+mod calls;
+mod demangle;
+mod dwarf;
+mod flow;
+mod focus;
+mod locate;
+mod module;
+mod objects;
+mod scope;
+mod source;
+mod spread;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::sync::Arc;
+
+use fsprof_binary::image::Image;
+use fsprof_profile::{Access, Address, DataName, OperandName, Profile, Region, Site, Variable};
+
+use self::demangle::demangle;
+pub use self::focus::name_contended;
+use self::locate::Locator;
+use self::module::{ModuleNames, NamedOperand};
+use self::types::layout::Layouts;
+use self::types::object::Extent;
+use self::types::route::{Wording, path};
+use self::types::spot::TypeOffset;
+
+/// Names all that `profile` holds. `images[i]` belongs to `profile.modules[i]`.
+pub fn name(profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+    let modules: Vec<_> =
+        images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
+    let uses = name_sites(&mut profile.sites, &modules);
+    let mut located = Locator { profile, modules: &modules, uses: &uses }.locate_all();
+    objects::share(profile, &mut located);
+
+    let mut layouts = Layouts::default();
+    let accesses = profile.lines.iter_mut().flat_map(|line| &mut line.accesses);
+    for (access, located) in accesses.zip(located.into_iter().flatten()) {
+        access.name =
+            located.spot.map(|it| data_name(access, &it, &mut layouts)).unwrap_or_default();
+        if let Some(global) = global(access, &modules) {
+            access.name.variable = Some(global);
+        }
+    }
+    profile.layouts = layouts.into_list();
+    let notes = notes(profile, &modules);
+    profile.notes.extend(notes);
+}
+
+/// Gives the memory operands of each site.
+fn name_sites(sites: &mut [Site], modules: &[Option<ModuleNames<'_>>]) -> Vec<Vec<NamedOperand>> {
+    let mut uses: Vec<_> = sites.iter().map(|_| Vec::new()).collect();
+    let module_of = |site: &Site| modules.get(site.module?)?.as_ref();
+    let mut in_order: Vec<_> = sites.iter_mut().zip(&mut uses).collect();
+    in_order.sort_by_key(|(site, _)| (site.module, site.address));
+    // Frames come first: they open the units that define most of the globals and types.
+    for (site, _) in &mut in_order {
+        site.frames = module_of(site).map(|it| it.frames(site.address.0)).unwrap_or_default();
+    }
+    for (site, uses) in in_order {
+        let Some(module) = module_of(site) else { continue };
+        site.instruction = module.instruction(site.address.0);
+        *uses = module.uses(site.address.0).unwrap_or_default();
+        site.operand = uses.iter().find_map(|it| operand_name(module, it));
+    }
+    uses
+}
+
+fn operand_name(module: &ModuleNames<'_>, used: &NamedOperand) -> Option<OperandName> {
+    let spot =
+        TypeOffset::best(module.scope.spots(&used.pointees, used.operand.size.max(1).into()))?;
+    Some(OperandName {
+        type_name: spot.level.ty.name.clone(),
+        offset: spot.first_offset(),
+        field: path(&spot.routes, Wording::Folded),
+    })
+}
+
+fn data_name(access: &Access, spot: &TypeOffset, layouts: &mut Layouts) -> DataName {
+    let (ty, at) = (&spot.level.ty, spot.level.at);
+    let type_offset = at.is_exact().then_some(at.offset.cast_unsigned());
+    let variable = spot.variable.as_ref().filter(|(_, at)| at.is_exact()).and_then(|(it, at)| {
+        Some(Variable {
+            name: it.declared.name.clone()?,
+            size: it.size,
+            offset: at.offset.cast_unsigned(),
+            storage: it.storage,
+            written: it.written.clone(),
+            declaration: it.declared.declaration.clone(),
+            language: it.declared.language,
+        })
+    });
+    DataName {
+        index: spot.index.clone().filter(|_| variable.is_some()),
+        variable,
+        type_name: Some(ty.name.clone()),
+        type_size: Some(ty.size),
+        type_offset,
+        first_offset: type_offset.is_none().then(|| spot.first_offset()),
+        field: path(&spot.routes, Wording::Full),
+        folded_field: path(&spot.routes, Wording::Folded),
+        layout: Some(layouts.add(ty)),
+        object: type_offset.map(|offset| Address(access.address.0.wrapping_sub(offset))),
+        array: spot.array,
+    }
+}
+
+/// The symbol that the access lies in. Debug info has the better name: linkers add suffixes.
+fn global(access: &Access, modules: &[Option<ModuleNames<'_>>]) -> Option<Variable> {
+    let Region::Module { module, address: Address(address) } = access.region else { return None };
+    let scope = &modules.get(module)?.as_ref()?.scope;
+    let symbol = scope.image.symbol_at(address)?;
+    let variable = scope.global_at(address).and_then(|(global, _)| match global.extent {
+        Extent::Variable(variable, _) => Some(variable),
+        _ => None,
+    });
+    let declared = variable.as_ref().map(|it| it.declared.clone());
+    Some(Variable {
+        name: declared
+            .as_ref()
+            .and_then(|it| it.name.clone())
+            .unwrap_or_else(|| demangle(&symbol.name)),
+        size: symbol.addresses.end - symbol.addresses.start,
+        offset: address - symbol.addresses.start,
+        language: declared.as_ref().map(|it| it.language).unwrap_or_default(),
+        declaration: declared.and_then(|it| it.declaration),
+        written: variable.and_then(|it| it.written.clone()),
+        ..Variable::default()
+    })
+}
+
+/// Missing debug info is worth a note where it leaves a contended line without a name, or any
+/// line if none is contended.
+fn notes(profile: &Profile, modules: &[Option<ModuleNames<'_>>]) -> Vec<String> {
+    let any_contended = profile.lines.iter().any(|line| line.verdict.is_contended());
+    let lines = profile.lines.iter().filter(|line| line.verdict.is_contended() == any_contended);
+    let mut wanting = vec![false; modules.len()];
+    for access in lines.flat_map(|line| &line.accesses).filter(|it| it.name.type_name.is_none()) {
+        let code = [Some(access.site), access.caller].map(|site| profile.sites.get(site?)?.module);
+        let culprits = match access.region {
+            Region::Module { module, .. } => [Some(module), None],
+            _ => code,
+        };
+        for module in culprits.into_iter().flatten().filter(|&module| module < modules.len()) {
+            wanting[module] = true;
+        }
+    }
+    let explain = |(index, (module, wanting)): (usize, (&Option<ModuleNames<'_>>, bool))| {
+        let module = module.as_ref()?;
+        let unreadable =
+            module.scope.image.code_trouble().filter(|_| is_much_unexplained(profile, index));
+        // The vdso is the kernel's to build, and touches little but its caller's arguments.
+        let has_cure = module.scope.image.path() != "[vdso]";
+        let missing = module.scope.image.dwarf().err().filter(|_| wanting && has_cure);
+        Some(
+            missing
+                .into_iter()
+                .chain(unreadable)
+                .map(str::to_owned)
+                .chain(module.notes())
+                .collect::<Vec<_>>(),
+        )
+    };
+    modules.iter().zip(wanting).enumerate().filter_map(explain).flatten().collect()
+}
+
+/// Every program spends a little time in the kernel, whose code may be unreadable.
+fn is_much_unexplained(profile: &Profile, module: usize) -> bool {
+    const WORTH_A_NOTE: f64 = 0.05;
+    let hot = profile.unexplained.iter().filter(|it| profile.sites[it.site].module == Some(module));
+    fsprof_profile::number::ratio(hot.map(|it| it.weight).sum(), profile.totals.weight)
+        >= WORTH_A_NOTE
+}

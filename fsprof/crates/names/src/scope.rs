@@ -1,0 +1,91 @@
+//! One image and its types: what lies at its addresses, and behind its pointers.
+
+use std::cell::RefCell;
+
+use fsprof_binary::image::{Image, SymbolKind};
+use fsprof_profile::Storage;
+use rustc_hash::FxHashMap;
+
+use super::btf::BtfSource;
+use super::dwarf::DwarfSource;
+use super::flow::pointee::Pointee;
+use super::source::TypeSource;
+use super::types::object::TypedObject;
+use super::types::spot::TypeOffset;
+use super::types::{Types, WORD};
+
+pub struct VariableScope<'i> {
+    pub image: &'i Image,
+    /// `None` without debug info.
+    pub types: Option<Types<'i>>,
+    globals: RefCell<FxHashMap<u64, Option<TypedObject>>>,
+}
+
+impl<'i> VariableScope<'i> {
+    pub fn new(image: &'i Image) -> Self {
+        let source: Option<Box<dyn TypeSource>> = match image.dwarf() {
+            Ok(dwarf) => Some(Box::new(DwarfSource::new(image, dwarf))),
+            Err(_) if image.is_kernel() => Some(Box::new(BtfSource::new(image))),
+            Err(_) => None,
+        };
+        Self { image, types: source.map(Types::new), globals: RefCell::default() }
+    }
+
+    /// The global that holds `address`, and the offset in it.
+    pub fn global_at(&self, address: u64) -> Option<(TypedObject, u64)> {
+        let types = self.types.as_ref()?;
+        let symbol = self.image.symbol_at(address).filter(|it| it.kind == SymbolKind::Data)?;
+        let start = symbol.addresses.start;
+        let load = || {
+            let global = types.variable(types.source.global(start)?, Storage::Static)?;
+            global.filling(symbol.addresses.end - start)
+        };
+        Some((
+            self.globals.borrow_mut().entry(start).or_insert_with(load).clone()?,
+            address - start,
+        ))
+    }
+
+    /// The thread-local that lies `distance` from the thread's base, and the offset in it.
+    pub fn thread_local_at(&self, distance: i64) -> Option<(TypedObject, u64)> {
+        let types = self.types.as_ref()?;
+        let offset = u64::try_from(distance.checked_sub(self.image.thread_block()?)?).ok()?;
+        let (variable, start) = types.source.thread_local(offset)?;
+        Some((types.variable(variable, Storage::ThreadLocal)?, offset - start))
+    }
+
+    /// Every description of the `size` bytes at an address that has these pointees.
+    pub fn spots(&self, pointees: &[Pointee], size: u64) -> Vec<TypeOffset> {
+        let spot = |pointee: &Pointee| {
+            let (object, at) = pointee.settle(self)?;
+            self.types.as_ref()?.spot(&object, at, size, pointee.evidence)
+        };
+        pointees.iter().filter_map(spot).collect()
+    }
+
+    /// The best description, if even conjectures count.
+    pub fn guess(&self, pointees: &[Pointee], size: u64) -> Option<TypeOffset> {
+        let guess = |pointee: &Pointee| {
+            let (object, at) = pointee.settle(self)?;
+            self.types.as_ref()?.guess(&object, at, size, pointee.evidence)
+        };
+        TypeOffset::best(pointees.iter().filter_map(guess).collect())
+    }
+
+    /// What the word at an address that has these pointees points to. Readings of the address
+    /// that the best one contradicts are left out.
+    pub fn targets(&self, holders: &[Pointee]) -> Vec<TypedObject> {
+        let Some(types) = &self.types else { return Vec::new() };
+        let read = |holder: &Pointee| {
+            let (object, at) = holder.settle(self)?;
+            Some((types.spot(&object, at, WORD, holder.evidence)?, types.follow(&object, at)))
+        };
+        let (spots, targets): (Vec<_>, Vec<_>) = holders.iter().filter_map(read).unzip();
+        let Some(best) = TypeOffset::best(spots.clone()) else { return Vec::new() };
+        let agreeing = spots
+            .iter()
+            .zip(targets)
+            .filter(|(spot, _)| best.encloses(&spot.level) || !spot.level.ty.is_record());
+        agreeing.filter_map(|(_, target)| target).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! Offsets of which only a part is known.
+
+use fsprof_profile::number::gcd;
+
+/// `offset`, plus an unknown multiple of `stride`. With a stride of 0 it is exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StridedOffset {
+    pub offset: i64,
+    pub stride: u64,
+}
+
+impl StridedOffset {
+    pub const ANY: Self = Self { offset: 0, stride: 1 };
+
+    pub const fn exactly(offset: i64) -> Self {
+        Self { offset, stride: 0 }
+    }
+
+    pub const fn is_exact(self) -> bool {
+        self.stride == 0
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { offset: self.offset.wrapping_add(other.offset), ..self.stepping(other.stride) }
+    }
+
+    pub fn times(self, factor: i64) -> Self {
+        let stride = self.stride.checked_mul(factor.unsigned_abs()).unwrap_or(1);
+        Self { offset: self.offset.wrapping_mul(factor), stride }
+    }
+
+    /// The narrowest that covers both.
+    pub fn or(self, other: Self) -> Self {
+        self.stepping(other.stride).stepping(self.offset.abs_diff(other.offset))
+    }
+
+    /// After `step` has been added any number of times.
+    pub fn stepping(self, step: u64) -> Self {
+        Self { stride: gcd(self.stride, step), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn covers(spread: StridedOffset, value: i64) -> bool {
+        value.abs_diff(spread.offset).is_multiple_of(spread.stride)
+    }
+
+    fn with_member() -> impl Strategy<Value = (StridedOffset, i64)> {
+        (-999..999_i64, 0..99_i64, -9..9_i64).prop_map(|(offset, stride, turns)| {
+            (StridedOffset { offset, stride: stride.unsigned_abs() }, offset + stride * turns)
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn arithmetic_keeps_every_possible_value(
+            (left, a) in with_member(), (right, b) in with_member(), factor in -99..99_i64,
+        ) {
+            prop_assert!(covers(left.plus(right), a + b));
+            prop_assert!(covers(left.times(factor), a * factor));
+            prop_assert!(covers(left.or(right), a) && covers(left.or(right), b));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The ways from a type down to the bytes at some offset in it.
+
+use std::fmt::Write;
+use std::rc::Rc;
+
+use super::library::{LibraryRole, is_lock_state};
+use super::{Type, TypeShape};
+use crate::source::{DISCRIMINANT, Field};
+use crate::spread::StridedOffset;
+
+/// Unions of unions multiply the routes. Past this many steps none is given.
+const MOST_STEPS: usize = 4096;
+const MOST_ALTERNATIVES: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub steps: Vec<RouteStep>,
+    /// A scalar or a pointer; or a record, if the offset lies in its padding.
+    pub end: Level,
+}
+
+/// A type that the route passes through, and where in it the route leads.
+#[derive(Clone, Debug)]
+pub struct Level {
+    pub ty: Rc<Type>,
+    pub at: StridedOffset,
+}
+
+#[derive(Clone, Debug)]
+pub struct RouteStep {
+    pub from: Level,
+    pub turn: Turn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Field(usize),
+    /// With its index, unless that varies.
+    Element(Option<u64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wording {
+    Full,
+    /// Without the insides of wrappers.
+    Folded,
+}
+
+impl Level {
+    pub fn is(&self, other: &Self) -> bool {
+        self.at.offset == other.at.offset && self.ty.is(&other.ty)
+    }
+}
+
+impl RouteStep {
+    pub fn field(&self) -> Option<&Field<Rc<Type>>> {
+        match self.turn {
+            Turn::Field(index) => self.from.ty.fields().get(index),
+            Turn::Element(_) => None,
+        }
+    }
+
+    pub fn field_name(&self) -> Option<&str> {
+        self.field()?.name.as_deref()
+    }
+}
+
+impl Route {
+    /// The outermost first.
+    pub fn levels(&self) -> impl Iterator<Item = &Level> {
+        self.steps.iter().map(|step| &step.from).chain([&self.end])
+    }
+
+    pub fn ends_in_padding(&self) -> bool {
+        self.end.ty.is_record()
+    }
+
+    /// Whether an access of `size` bytes takes the scalar at the end, whole and alone.
+    pub fn fits(&self, size: u64) -> bool {
+        self.end.at.offset == 0 && self.end.ty.size == size && !self.ends_in_padding()
+    }
+
+    /// Whether an access of `size` bytes is one that code for the field at the end would make.
+    pub fn suits(&self, size: u64) -> bool {
+        const NARROWEST_VECTOR: u64 = 16;
+        let is_bits =
+            self.steps.last().and_then(RouteStep::field).is_some_and(|it| it.bits.is_some());
+        let is_several = size >= NARROWEST_VECTOR && self.end.at.offset == 0;
+        !self.ends_in_padding() && (self.fits(size) || is_bits || is_several)
+    }
+
+    /// Whether it leads to the start of a scalar that a pointer to `scalar` may well point to.
+    pub fn ends_in(&self, scalar: &Type) -> bool {
+        self.fits(scalar.size) && self.end.ty.kind() == scalar.kind()
+    }
+
+    fn words(&self, wording: Wording) -> Vec<String> {
+        let is_internal = |step: &RouteStep| {
+            let ty = &step.from.ty;
+            ty.role == LibraryRole::Opaque
+                || step.field_name().is_some_and(|it| is_lock_state(ty, it))
+        };
+        let steps = self.steps.iter().take_while(|it| wording == Wording::Full || !is_internal(it));
+        let word = |step: &RouteStep| match step.turn {
+            _ if wording == Wording::Folded && step.from.ty.role == LibraryRole::Transparent => {
+                None
+            }
+            Turn::Field(_) => Some(format!(".{}", step.field_name()?)),
+            Turn::Element(Some(index)) => Some(format!("[{index}]")),
+            Turn::Element(None) => Some("[]".to_owned()),
+        };
+        steps.filter_map(word).collect()
+    }
+}
+
+/// The routes that an access of `size` bytes may take. There are several through a union, or to
+/// bit fields that share their bytes.
+pub fn routes(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<Route> {
+    let mut search = RouteSearch { size, steps: Vec::new(), found: Vec::new(), taken: 0 };
+    search.descend(Level { ty: Rc::clone(ty), at }, true);
+    let mut found = if search.taken > MOST_STEPS { Vec::new() } else { search.found };
+    prefer(&mut found, |route| !route.ends_in_padding());
+    prefer(&mut found, |route| route.fits(size));
+    prefer(&mut found, |route| route.steps.iter().all(|it| it.field_name() != Some(DISCRIMINANT)));
+    found
+}
+
+/// Keeps the items that pass the test, if any does.
+pub fn prefer<T>(items: &mut Vec<T>, test: impl Fn(&T) -> bool) {
+    if items.iter().any(&test) {
+        items.retain(test);
+    }
+}
+
+/// The path that all routes share, then their alternatives if those are few: `value.{a|b}`.
+pub fn path(routes: &[Route], wording: Wording) -> Option<String> {
+    let mut all: Vec<_> = routes.iter().map(|route| route.words(wording)).collect();
+    all.dedup();
+    let first = all.first()?;
+    let agreed = |&at: &usize| all.iter().all(|words| words.get(at) == first.get(at));
+    let shared = (0..first.len()).take_while(agreed).count();
+    let mut path = first[..shared].concat();
+    let mut next: Vec<_> = all.iter().filter_map(|words| words.get(shared)).collect();
+    next.dedup();
+    if next.len() > 1 && (next.len() <= MOST_ALTERNATIVES || shared == 0) {
+        let names: Vec<_> = next.iter().map(|word| word.trim_start_matches('.')).collect();
+        let more = if names.len() > MOST_ALTERNATIVES { "|…" } else { "" };
+        write!(path, ".{{{}{more}}}", names[..names.len().min(MOST_ALTERNATIVES)].join("|"))
+            .ok()?;
+    }
+    Some(path.trim_start_matches('.').to_owned()).filter(|path| !path.is_empty())
+}
+
+struct RouteSearch {
+    size: u64,
+    steps: Vec<RouteStep>,
+    found: Vec<Route>,
+    taken: usize,
+}
+
+impl RouteSearch {
+    /// `last` says that nothing follows the type, so that an array at its end may run on.
+    fn descend(&mut self, level: Level, last: bool) {
+        self.taken += 1;
+        let open = last && level.ty.open_ended;
+        let Ok(offset) = u64::try_from(level.at.offset) else { return };
+        if self.taken > MOST_STEPS || (!open && offset.max(level.at.stride) >= level.ty.size) {
+            return;
+        }
+        let found_before = self.found.len();
+        match &level.ty.shape {
+            TypeShape::Array { element, .. } => return self.enter_element(&level, element, offset),
+            TypeShape::Record(record) => {
+                for (index, field) in record.fields.iter().enumerate() {
+                    let last = open && (record.overlapping || index + 1 == record.fields.len());
+                    self.enter_field(&level, (index, field), offset, last);
+                }
+            }
+            TypeShape::Scalar | TypeShape::Pointer(_) => {}
+        }
+        if self.found.len() == found_before && level.at.is_exact() && offset < level.ty.size {
+            self.found.push(Route { steps: self.steps.clone(), end: level });
+        }
+    }
+
+    fn enter_element(&mut self, array: &Level, element: &Rc<Type>, offset: u64) {
+        let Some(index) = offset.checked_div(element.size) else { return };
+        let stride = if array.at.stride.is_multiple_of(element.size) { 0 } else { array.at.stride };
+        let at = StridedOffset { offset: (offset % element.size).cast_signed(), stride };
+        let turn = Turn::Element(array.at.is_exact().then_some(index));
+        self.enter(array, turn, Level { ty: Rc::clone(element), at }, false);
+    }
+
+    fn enter_field(
+        &mut self,
+        record: &Level,
+        field: (usize, &Field<Rc<Type>>),
+        offset: u64,
+        last: bool,
+    ) {
+        let (index, field) = field;
+        let within = if field.bits.is_some() {
+            let touched = field.offset < offset + self.size && offset < field.offset + field.size();
+            touched.then_some(0)
+        } else {
+            offset.checked_sub(field.offset).filter(|&within| last || within < field.ty.size)
+        };
+        if let Some(within) = within {
+            let at = StridedOffset { offset: within.cast_signed(), ..record.at };
+            self.enter(record, Turn::Field(index), Level { ty: Rc::clone(&field.ty), at }, last);
+        }
+    }
+
+    fn enter(&mut self, from: &Level, turn: Turn, to: Level, last: bool) {
+        self.steps.push(RouteStep { from: from.clone(), turn });
+        self.descend(to, last);
+        self.steps.pop();
+    }
+}

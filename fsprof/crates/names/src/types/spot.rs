@@ -1,0 +1,163 @@
+//! Places in objects, and which of several descriptions of one place tells the most.
+
+use std::rc::Rc;
+
+use fsprof_profile::Array;
+
+use super::TypeShape;
+use super::library::{LibraryRole, is_content};
+use super::object::NamedVariable;
+use super::route::{Level, Route, RouteStep, Turn, prefer, routes};
+use crate::spread::StridedOffset;
+
+/// Why a place is believed to have a type, the best reason first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TypeEvidence {
+    /// A variable holds the pointer at this instruction.
+    Declared,
+    /// A variable holds it at some point of every path through this instruction.
+    Implied,
+    /// It came from a typed field or call.
+    Derived,
+    /// The offset lies past the object, and matches a field of a later element.
+    Extrapolated,
+    /// The same, by a constant offset in C or C++, which also reach a payload behind a header so.
+    Conjectured,
+}
+
+/// A place in the outermost type that is of interest to a programmer.
+#[derive(Clone, Debug)]
+pub struct TypeOffset {
+    pub level: Level,
+    /// Never empty.
+    pub routes: Vec<Route>,
+    pub array: Option<Array>,
+    /// The element of the variable, if it is an array and the indexes are known.
+    pub index: Option<String>,
+    /// With the offset in it.
+    pub variable: Option<(Rc<NamedVariable>, StridedOffset)>,
+    pub evidence: TypeEvidence,
+}
+
+impl TypeOffset {
+    /// The offset in the type, with every index that varies taken as 0.
+    pub fn first_offset(&self) -> u64 {
+        let skipped = |step: &RouteStep| match (step.turn, &step.from.ty.shape) {
+            (Turn::Element(None), TypeShape::Array { element, .. }) => {
+                step.from.at.offset.cast_unsigned() / element.size * element.size
+            }
+            _ => 0,
+        };
+        self.level.at.offset.cast_unsigned() - self.routes[0].steps.iter().map(skipped).sum::<u64>()
+    }
+
+    /// Another place in the same object.
+    pub fn moved_to(&self, offset: i64, size: u64) -> Option<Self> {
+        let level = Level { ty: Rc::clone(&self.level.ty), at: StridedOffset::exactly(offset) };
+        let routes = routes(&level.ty, level.at, size);
+        let by = StridedOffset::exactly(offset.wrapping_sub(self.level.at.offset));
+        let variable = self.variable.clone().map(|(variable, at)| (variable, at.plus(by)));
+        let (array, index, evidence) = (self.array, self.index.clone(), TypeEvidence::Derived);
+        (!routes.is_empty()).then_some(Self { level, routes, array, index, variable, evidence })
+    }
+
+    /// Steps through arrays and wrappers, to the type that the programmer has in mind.
+    pub(super) fn peel(
+        mut routes: Vec<Route>,
+        mut array: Option<Array>,
+        variable: Option<(Rc<NamedVariable>, StridedOffset)>,
+        evidence: TypeEvidence,
+    ) -> Self {
+        let first = &routes[0];
+        let shared = |&(at, step): &(usize, &RouteStep)| {
+            routes.iter().all(|route| route.steps.get(at).is_some_and(|it| it.turn == step.turn))
+        };
+        let common = first.steps.iter().enumerate().take_while(shared);
+        let peeled = common.take_while(|(_, step)| is_packaging(step)).count();
+        let mut indexes = Vec::new();
+        for step in &first.steps[..peeled] {
+            if let (Turn::Element(index), TypeShape::Array { element, length }) =
+                (step.turn, &step.from.ty.shape)
+            {
+                let rows = array.map_or(Some(1), |outer| outer.length);
+                let length = rows.zip(*length).and_then(|(rows, length)| rows.checked_mul(length));
+                array = Some(Array { stride: element.size, length });
+                indexes.push(index.map(|index| format!("[{index}]")));
+            }
+        }
+        let level = first.steps.get(peeled).map_or(&first.end, |step| &step.from).clone();
+        let index: Option<String> = indexes.into_iter().collect();
+        for route in &mut routes {
+            route.steps.drain(..peeled);
+        }
+        let index = index.filter(|index| !index.is_empty() && variable.is_some());
+        Self { level, routes, array, index, variable, evidence }
+    }
+
+    /// Whether `other` describes the same bytes as a part of what `self` describes, or all of it.
+    pub fn encloses(&self, other: &Level) -> bool {
+        self.routes.iter().flat_map(Route::levels).any(|level| level.is(other))
+    }
+
+    /// Whether it is in an array of bytes, which programs use as room for other types.
+    pub fn is_raw_storage(&self) -> bool {
+        let route = &self.routes[0];
+        let last = route.steps.last().map(|step| step.turn);
+        route.end.ty.size == 1
+            && last.map_or(self.array.is_some(), |it| matches!(it, Turn::Element(_)))
+    }
+
+    /// Picks the members of unions that lead through `inner`.
+    pub fn narrow(&mut self, inner: &Level) {
+        prefer(&mut self.routes, |route| route.levels().any(|level| level.is(inner)));
+    }
+
+    /// The outermost of several descriptions of one place. Rivals that are equally well founded
+    /// cancel each other.
+    pub fn best(mut spots: Vec<Self>) -> Option<Self> {
+        prefer(&mut spots, |spot| spot.evidence != TypeEvidence::Extrapolated);
+        spots.sort_by_key(|it| (it.evidence, it.vagueness()));
+        loop {
+            let mut leaders: Vec<&Self> = spots.iter().collect();
+            leaders.retain(|it| !spots.iter().any(|other| other.outgrows(it)));
+            prefer(&mut leaders, |spot| spot.level.ty.is_record());
+            prefer(&mut leaders, |spot| !spot.is_raw_storage());
+            let leader = *leaders.first()?;
+            let is_rival =
+                |it: &&&Self| it.evidence == leader.evidence && !it.level.is(&leader.level);
+            let Some(rival) = leaders.iter().find(is_rival).filter(|_| leader.level.ty.is_record())
+            else {
+                return Some(leader.enriched(&spots));
+            };
+            let cancelled = [leader.level.clone(), rival.level.clone()];
+            spots.retain(|spot| !cancelled.iter().any(|level| level.is(&spot.level)));
+        }
+    }
+
+    /// Orders descriptions of one object: those that know its variable or its array come first.
+    pub fn vagueness(&self) -> impl Ord + use<> {
+        (self.variable.is_none(), self.array.is_none())
+    }
+
+    fn outgrows(&self, other: &Self) -> bool {
+        !self.level.is(&other.level) && self.encloses(&other.level)
+    }
+
+    fn enriched(&self, others: &[Self]) -> Self {
+        let alike = others.iter().filter(|other| other.level.is(&self.level));
+        let richest = alike.min_by_key(|it| it.vagueness());
+        let mut best = richest.unwrap_or(self).clone();
+        for other in others {
+            best.narrow(&other.level);
+        }
+        best
+    }
+}
+
+fn is_packaging(step: &RouteStep) -> bool {
+    match step.from.ty.role {
+        LibraryRole::Transparent => true,
+        LibraryRole::Counted => step.field().is_some_and(is_content),
+        LibraryRole::Plain | LibraryRole::Opaque => matches!(step.turn, Turn::Element(_)),
+    }
+}

@@ -1,0 +1,174 @@
+//! Puts the layout that won a finding's replay into the program's own words.
+//!
+//! `clash` finds the bytes that should not share a line, and `boundary` what lies between them in
+//! the program's types. Each kind of boundary has its module of advice.
+
+mod arrange;
+mod boundary;
+mod clash;
+mod dialect;
+mod elements;
+mod fields;
+mod indexed;
+mod objects;
+mod prose;
+mod shape;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use fsprof_profile::{Declaration, Fix, Problem, Profile, Verdict};
+use serde::Serialize;
+
+use self::boundary::Boundary;
+use self::clash::Clash;
+use self::dialect::Syntax;
+pub use self::shape::{Member, Shape};
+use super::{Finding, ThreadLabels};
+
+const TOO_LARGE: &str = "Padding will not help: the data would outgrow the cache, and lose in \
+    misses what it wins. Keep what different threads use in different arrays.";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Advice {
+    pub remedy: Remedy,
+    /// Who does what to whom, in a sentence or two.
+    pub diagnosis: String,
+    /// The change, in a sentence or two.
+    pub summary: String,
+    /// The change in the program's language, line by line.
+    pub code: Vec<String>,
+    /// The file and line of the declaration to change.
+    pub declaration: Option<(String, u32)>,
+    /// To each object or element.
+    pub bytes_added: Option<u64>,
+    /// The type as it is today.
+    pub layout: Option<Shape>,
+    /// The type after the change.
+    pub proposed: Option<Shape>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Remedy {
+    /// Move fields, at no cost in size.
+    Reorder,
+    /// Start a new line at some fields.
+    Split,
+    /// Make each element of an array a whole number of lines.
+    PadElements,
+    /// Give neighbouring globals or allocations lines of their own.
+    AlignObjects,
+    /// Start an array on a line boundary, and leave its type alone.
+    AlignAllocation,
+    /// Give each thread a contiguous block of an array.
+    Partition,
+    /// Move a written field out of an array that is scanned.
+    MoveOut,
+    /// Padding will not help.
+    ShareLess,
+}
+
+impl Advice {
+    fn new(remedy: Remedy, summary: String) -> Self {
+        Self {
+            remedy,
+            diagnosis: String::new(),
+            summary,
+            code: Vec::new(),
+            declaration: None,
+            bytes_added: None,
+            layout: None,
+            proposed: None,
+        }
+    }
+}
+
+/// The false sharing to be cured.
+struct Case<'a> {
+    profile: &'a Profile,
+    cast: ThreadLabels<'a>,
+    syntax: Option<Syntax>,
+    /// The type that the finding goes by.
+    subject: Option<&'a str>,
+    /// The worst of its clashes.
+    clash: Clash<'a>,
+}
+
+impl Case<'_> {
+    fn line_size(&self) -> u64 {
+        self.profile.run.line_size.into()
+    }
+
+    /// What else it takes for an aligned type to be aligned in memory, unless it is a variable.
+    fn allocation(&self) -> Option<String> {
+        let spot = &self.clash[0];
+        let on_stack = self.profile.mapping(spot.access).is_some_and(|it| it.starts_with("[stack"));
+        if on_stack || self.clash.iter().any(|spot| spot.access.name.variable.is_some()) {
+            None
+        } else if spot.line.shared_memory {
+            Some(format!(
+                "Place it a multiple of {} bytes into the shared memory.",
+                self.line_size()
+            ))
+        } else {
+            self.syntax?.allocator()
+        }
+    }
+}
+
+/// `None` if it is unclear who conflicts.
+pub fn advise<'a>(profile: &'a Profile, finding: &Finding<'a>) -> Option<Advice> {
+    let cast = ThreadLabels::new(profile, finding.accesses());
+    match finding.verdict {
+        Verdict::TrueSharing => Some(shared::advise(profile, finding, &cast)),
+        Verdict::FalseSharing => Some(part(profile, finding, cast)),
+        Verdict::Mixed => {
+            let mut advice = part(profile, finding, cast);
+            advice
+                .summary
+                .extend(shared::remainder(profile, finding).map(|rest| format!(" {rest}")));
+            Some(advice)
+        }
+        _ => None,
+    }
+}
+
+fn part<'a>(profile: &'a Profile, finding: &Finding<'a>, cast: ThreadLabels<'a>) -> Advice {
+    let Problem { fix, stride, parts_elements, .. } = *finding.problem;
+    if fix == Some(Fix::Regroup) {
+        return elements::regroup(profile.run.line_size, stride);
+    }
+    let (syntax, subject) = (Syntax::of(profile, finding), finding.subject.type_name);
+    let Some((boundary, clash)) = boundary::worst(profile, finding, syntax) else {
+        let (remedy, summary) = match fix {
+            Some(_) => (
+                Remedy::Split,
+                "Put the bytes that different threads use in different cache lines.",
+            ),
+            None => (Remedy::ShareLess, TOO_LARGE),
+        };
+        let diagnosis = "The threads use different bytes of one line.".into();
+        return Advice { diagnosis, ..Advice::new(remedy, summary.into()) };
+    };
+    let case = Case { profile, cast, syntax, subject, clash };
+    let advice = match boundary {
+        _ if fix.is_none() => Advice::new(Remedy::ShareLess, TOO_LARGE.into()),
+        Boundary::Fields(value) if fix == Some(Fix::MoveOut) => fields::move_out(&case, value),
+        Boundary::Fields(value) => {
+            let mut advice = fields::advise(&case, value);
+            advice.summary.extend(fields::pad_arrays(&case, value).filter(|_| parts_elements));
+            advice
+        }
+        Boundary::Elements(array) => elements::advise(&case, array),
+        Boundary::Objects => objects::advise(&case),
+        Boundary::Unknown => objects::unnamed(&case),
+    };
+    let diagnosis = format!("{} {}", prose::conflict(&case.cast, &case.clash), advice.diagnosis);
+    Advice { diagnosis: diagnosis.trim_end().into(), ..advice }
+}
+
+fn place(declaration: &Declaration) -> (String, u32) {
+    (declaration.file.clone(), declaration.line)
+}

@@ -1,0 +1,152 @@
+//! Advice for variables and allocations that happen to be neighbours, and for data without names.
+
+use std::collections::BTreeMap;
+
+use fsprof_profile::{DataName, Line, Variable};
+
+use super::boundary::{Value, between_objects};
+use super::clash::ByteRangeUse;
+use super::dialect::{Declarator, Dialect};
+use super::prose::{self, list};
+use super::{Advice, Case, Remedy, Shape, place};
+
+pub fn advise(case: &Case) -> Advice {
+    if case.clash.iter().any(|spot| spot.access.name.variable.is_some()) {
+        return variables(case);
+    }
+    // Aligning either type gives its objects whole lines. The program's own is the easier to change.
+    let values = case.clash.iter().filter_map(|spot| Value::of(case.profile, spot));
+    let value = values.max_by_key(|value| {
+        let is_own = case.syntax.is_some_and(|syntax| syntax.owns(value.layout));
+        (is_own, case.subject == Some(&value.layout.name))
+    });
+    value.map_or_else(|| unnamed(case), |value| allocations(case, value))
+}
+
+fn variables(case: &Case) -> Advice {
+    let line = case.clash[0].line;
+    let spots = between_objects(case.profile, line).into_iter().flatten();
+    let neighbours: BTreeMap<_, (&Variable, &DataName)> = spots
+        .filter_map(|ByteRangeUse { access, .. }| {
+            Some((line.variable(access)?, (access.name.variable.as_ref()?, &access.name)))
+        })
+        .collect();
+    let name = |(variable, _): &(&Variable, _)| {
+        let namesakes = neighbours.values().filter(|(other, _)| other.name == variable.name);
+        match namesakes.count() {
+            1 => variable.name.clone(),
+            _ => format!("each variable called {}", variable.name),
+        }
+    };
+    let names = list(neighbours.values().map(name), usize::MAX);
+    let summary = match case.syntax.map(|syntax| syntax.dialect) {
+        Some(Dialect::Rust) => format!("Wrap {names} in crossbeam_utils::CachePadded."),
+        Some(Dialect::Go) => format!("Surround {names} with a cache line of padding."),
+        _ => format!("Align {names} to {} bytes.", case.line_size()),
+    };
+    let code = neighbours.values().filter_map(|(variable, name)| {
+        Some(case.syntax?.aligned_variable(Declarator::variable(variable, name)))
+    });
+    Advice {
+        diagnosis: "They are separate variables that were placed side by side.".into(),
+        code: code.flatten().collect(),
+        declaration: neighbours
+            .values()
+            .find_map(|(variable, _)| variable.declaration.as_ref())
+            .map(place),
+        bytes_added: (neighbours.values())
+            .map(|(variable, _)| variable.size.wrapping_neg() % case.line_size())
+            .max(),
+        ..Advice::new(Remedy::AlignObjects, summary)
+    }
+}
+
+fn allocations(case: &Case, value: Value) -> Advice {
+    let layout = value.layout;
+    let advice = case.separate(&layout.name, Some(value), layout.size);
+    let (remedy, growth) = match advice.bytes_added.unwrap_or(0) {
+        0 => (Remedy::AlignAllocation, "; it needs no padding".into()),
+        added => (
+            Remedy::AlignObjects,
+            format!("; it grows from {} to {} bytes", layout.size, layout.size + added),
+        ),
+    };
+    let change = format!("Give each {} cache lines of its own{growth}.", layout.name);
+    let diagnosis = match case.clash.each_ref().map(|spot| spot.line.object(spot.access)) {
+        [Some(low), Some(high)] => {
+            format!("They are different objects, {} bytes apart.", low.abs_diff(high))
+        }
+        _ => format!("Some of those bytes lie outside the {}.", layout.name),
+    };
+    let summary = [change].into_iter().chain(case.allocation()).collect::<Vec<_>>().join(" ");
+    Advice { remedy, diagnosis, summary, ..advice }
+}
+
+/// All that can be said from offsets alone.
+pub fn unnamed(case: &Case) -> Advice {
+    let [low, high] = &case.clash;
+    let named = |spot: &ByteRangeUse| spot.access.name.type_name.is_some();
+    let more = if named(low) && named(high) {
+        ""
+    } else {
+        " To name the fields, build with -g and keep the pointer in a variable of its type."
+    };
+    if let Some(distance) = stride(low.line) {
+        let line = case.line_size();
+        return Advice {
+            diagnosis: format!(
+                "Their data is {distance} bytes apart, and the same code writes it."
+            ),
+            ..Advice::new(
+                Remedy::PadElements,
+                format!("Pad and align each thread's data to {line} bytes.{more}"),
+            )
+        };
+    }
+    let [low, high] = [low, high].map(prose::name);
+    Advice::new(Remedy::Split, format!("Put {low} and {high} in different cache lines.{more}"))
+}
+
+/// The distance between the bytes that one instruction writes for two threads, if there is one.
+fn stride(line: &Line) -> Option<u16> {
+    let mut first_by_site = BTreeMap::new();
+    line.accesses.iter().filter(|access| access.is_write()).find_map(|access| {
+        let first = *first_by_site.entry((access.site, access.caller)).or_insert(access);
+        Some(access.offset.abs_diff(first.offset))
+            .filter(|&apart| apart > 0 && access.thread != first.thread)
+    })
+}
+
+impl Case<'_> {
+    /// The code, the growth and the layouts that keep any two values of a type out of one line.
+    /// `size` is the distance from one value to the next today.
+    pub fn separate(&self, type_name: &str, value: Option<Value>, size: u64) -> Advice {
+        let own = value.filter(|value| self.syntax.is_some_and(|syntax| syntax.owns(value.layout)));
+        let line = self.line_size();
+        let (bytes_added, start) = match (self.syntax, own) {
+            (Some(syntax), _) if syntax.dialect == Dialect::Go => {
+                (line, value.map_or(0, |value| value.start % line))
+            }
+            (Some(syntax), None) => (size.wrapping_neg() % syntax.cell(), 0),
+            _ => (size.wrapping_neg() % line, 0),
+        };
+        let layout = own.map(|value| self.shape(value.layout, &self.survey(value), value.start));
+        let code = self.syntax.map(|syntax| match own {
+            Some(value) => syntax.aligned_type(value.layout),
+            None => syntax.wrapped(type_name),
+        });
+        Advice {
+            code: code.unwrap_or_default(),
+            declaration: own.and_then(|value| value.layout.declaration.as_ref()).map(place),
+            bytes_added: Some(bytes_added),
+            proposed: layout.clone().map(|mut today| {
+                if self.syntax.is_some_and(|syntax| syntax.dialect == Dialect::Go) {
+                    today.members.iter_mut().for_each(|member| member.offset += line);
+                }
+                Shape { size: today.size + bytes_added, start, ..today }
+            }),
+            layout,
+            ..Advice::new(Remedy::AlignObjects, String::new())
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What to call the threads of a finding, one at a time or in crowds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fsprof_profile::{Access, Profile};
+
+/// Indexes into [`Profile::threads`].
+pub type ThreadGroup = BTreeSet<usize>;
+
+pub struct ThreadLabels<'a> {
+    profile: &'a Profile,
+    /// The threads that go by each name.
+    namesakes: BTreeMap<&'a str, ThreadGroup>,
+}
+
+impl<'a> ThreadLabels<'a> {
+    pub fn new<'b>(profile: &'a Profile, accesses: impl IntoIterator<Item = &'b Access>) -> Self {
+        let mut cast = Self { profile, namesakes: BTreeMap::new() };
+        for access in accesses {
+            cast.namesakes.entry(cast.name(access.thread)).or_default().insert(access.thread);
+        }
+        cast
+    }
+
+    pub fn size(&self) -> usize {
+        self.namesakes.values().map(ThreadGroup::len).sum()
+    }
+
+    /// A thread's name without the number that tells it from the rest of its pool.
+    pub fn family(&self, thread: usize) -> &'a str {
+        self.name(thread).trim_end_matches(|character: char| character.is_ascii_digit())
+    }
+
+    /// `lookup`; `server[4113]` if another has that name; `worker-* ×12`; `7 threads`.
+    pub fn label(&self, threads: &ThreadGroup) -> String {
+        let Some(&first) = threads.first() else { return "no thread".into() };
+        let (name, family, count) = (self.name(first), self.family(first), threads.len());
+        if count == 1 {
+            self.single(first)
+        } else if threads.iter().all(|&thread| self.name(thread) == name) {
+            format!("{name} ×{count}")
+        } else if threads.iter().all(|&thread| self.family(thread) == family) {
+            format!("{family}* ×{count}")
+        } else if count == 2 {
+            threads.iter().map(|&thread| self.single(thread)).collect::<Vec<_>>().join(", ")
+        } else {
+            format!("{count} threads")
+        }
+    }
+
+    /// As the subject of a sentence: `"lookup"`, `"a" and "b"`, `12 "worker-*" threads`.
+    pub fn phrase(&self, threads: &ThreadGroup) -> String {
+        let families: BTreeSet<_> = threads.iter().map(|&thread| self.family(thread)).collect();
+        match (threads.len(), families.first()) {
+            (..=2, _) => {
+                let quoted = threads.iter().map(|&thread| format!("\"{}\"", self.single(thread)));
+                quoted.collect::<Vec<_>>().join(" and ")
+            }
+            (count, Some(family)) if families.len() == 1 => {
+                let numbered = threads.iter().any(|&thread| self.name(thread) != *family);
+                format!("{count} \"{family}{}\" threads", if numbered { "*" } else { "" })
+            }
+            (count, _) => format!("{count} threads"),
+        }
+    }
+
+    fn single(&self, thread: usize) -> String {
+        let (name, known) = (self.name(thread), &self.profile.threads[thread]);
+        let alone = self.namesakes.get(name).is_none_or(|threads| threads.len() == 1);
+        if alone && known.name.is_some() { name.into() } else { format!("{name}[{}]", known.tid) }
+    }
+
+    fn name(&self, thread: usize) -> &'a str {
+        self.profile.threads[thread].name.as_deref().unwrap_or("thread")
+    }
+}

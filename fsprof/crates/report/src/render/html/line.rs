@@ -1,0 +1,95 @@
+//! One cache line: where it is, its byte map, and the table of who does what to it.
+
+use std::cmp::Reverse;
+
+use fsprof_profile::{CodeLocation, Line, Profile};
+
+use super::byte_map::ByteMap;
+use crate::render::shorten::shorten;
+use crate::render::words::{FIGURES, bytes, figures, line_facts, place};
+use crate::{AccessTotals, ThreadLabels};
+
+const MAX_ROWS: usize = 48;
+const NAME_WIDTH: usize = 56;
+
+pub struct LineView {
+    /// In paragraphs.
+    pub facts: Vec<Vec<String>>,
+    pub map: ByteMap,
+    /// The headings of the figures that some row has.
+    pub headings: Vec<&'static str>,
+    pub rows: Vec<AccessRow>,
+    pub omitted_rows: usize,
+}
+
+pub struct AccessRow {
+    pub bytes: String,
+    pub field: Name,
+    pub threads: String,
+    pub figures: Vec<String>,
+    pub code: LocationView,
+    pub caller: Option<LocationView>,
+}
+
+/// The page shows the short form, and the full one under the pointer.
+pub struct Name {
+    pub short: String,
+    pub full: String,
+}
+
+pub struct LocationView {
+    pub function: Name,
+    pub place: Name,
+}
+
+impl LineView {
+    pub fn new(profile: &Profile, line: &Line, cast: &ThreadLabels) -> Self {
+        let mut usages = AccessTotals::of(profile, line);
+        let map = ByteMap::new(profile, line, cast, &usages);
+        usages.sort_by_cached_key(|usage| {
+            let writes = usage.accesses.iter().any(|access| access.is_write());
+            Reverse((writes, usage.sum(|access| access.weight)))
+        });
+        let omitted_rows = usages.drain(MAX_ROWS.min(usages.len())..).count();
+        usages.sort_by_key(|usage| usage.bytes.start);
+
+        let all_figures: Vec<_> = usages.iter().map(|it| figures(profile, line, it)).collect();
+        let columns: Vec<_> = (0..FIGURES.len())
+            .filter(|&column| all_figures.iter().any(|figures| !figures[column].is_empty()))
+            .collect();
+        let rows = usages.iter().zip(&all_figures).map(|(usage, figures)| AccessRow {
+            bytes: bytes(usage),
+            field: Name::new(usage.name.as_deref().unwrap_or_default()),
+            threads: cast.label(&usage.threads),
+            figures: columns.iter().map(|&column| figures[column].clone()).collect(),
+            code: LocationView::new(&usage.code),
+            caller: usage.caller.as_ref().map(LocationView::new),
+        });
+        Self {
+            facts: line_facts(profile, line)
+                .into_iter()
+                .filter(|facts| !facts.is_empty())
+                .collect(),
+            map,
+            headings: columns.iter().map(|&column| FIGURES[column]).collect(),
+            rows: rows.collect(),
+            omitted_rows,
+        }
+    }
+}
+
+impl Name {
+    fn new(name: &str) -> Self {
+        Self { short: shorten(name, NAME_WIDTH), full: name.into() }
+    }
+}
+
+impl LocationView {
+    fn new(code: &CodeLocation) -> Self {
+        let path = code.file.or(code.module).unwrap_or_default();
+        Self {
+            function: Name::new(code.function.unwrap_or_default()),
+            place: Name { short: place(code), full: path.into() },
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One finding: what and how bad, its worst lines, why they are contended, and the fix.
+
+use anstyle::Style;
+use fsprof_profile::{Line, Profile, Verdict};
+
+use super::page::{ALARM, CAUTION, COOL, FAINT, GOOD, PLAIN, Page, STRONG};
+use super::table::{Cell, Column, Table};
+use super::{INDENT, layout, line};
+use crate::render::shorten::file_name;
+use crate::render::words::{
+    abridge, cost, distinct_lines, explanation, other_lines, percent, processes, subject, win,
+};
+use crate::{Advice, Finding, Subject, ThreadLabels};
+
+pub fn draw(page: &mut Page, profile: &Profile, finding: &Finding, number: usize) {
+    let cast = ThreadLabels::new(profile, finding.accesses());
+    let mut title = vec![
+        (STRONG, format!("#{number}")),
+        (style(finding.verdict), finding.verdict.label().to_uppercase()),
+        (STRONG, cost(profile, finding.cost)),
+    ];
+    title.extend(identity(profile, &finding.subject, &finding.lines));
+    page.skip();
+    page.phrases([0, INDENT], "  ", &title);
+
+    lines(page, profile, finding, &cast);
+    let shape = finding.advice.as_ref().and_then(|advice| advice.layout.as_ref());
+    if let Some(shape) = shape.filter(|shape| shape.members.len() > 1) {
+        page.skip();
+        layout::draw(page, shape, profile.run.line_size.into());
+    }
+    page.skip();
+    page.item(INDENT, (STRONG, "Why:"), &abridge(&explanation(profile, finding), finding));
+    if let Some(advice) = &finding.advice {
+        fix(page, advice, finding);
+    }
+    if let Some(saving) = finding.saving {
+        page.item(INDENT, (STRONG, "Win:"), &win(profile, saving));
+    }
+}
+
+/// A row for each finding, for a report that has more than fit on a screen.
+pub fn index(page: &mut Page, profile: &Profile, findings: &[Finding]) {
+    use Column::{Name, Number};
+    let columns = [Number(""), Name("verdict"), Number("cost"), Number("saving"), Name("data")];
+    let mut table = Table::new(columns);
+    for (index, finding) in findings.iter().enumerate() {
+        let share = |share: Option<f64>| share.map_or("·".into(), percent);
+        let figures = [
+            format!("#{}", index + 1),
+            finding.verdict.label().into(),
+            share(finding.cost),
+            share(finding.saving.map(|saving| saving.estimate)),
+        ];
+        let program = format!("  {}", processes(profile, &finding.lines));
+        let data = Cell::new(&subject(&finding.subject), &program);
+        table.row(figures.map(Cell::from).into_iter().chain([data]));
+    }
+    table.draw(page, 0);
+}
+
+/// The data, the `S` flag of shared memory, and the processes.
+pub fn identity(profile: &Profile, about: &Subject, lines: &[&Line]) -> Vec<(Style, String)> {
+    let mut parts = vec![(PLAIN, subject(about))];
+    parts.extend(lines.iter().any(|line| line.shared_memory).then(|| (CAUTION, "S".into())));
+    parts.push((FAINT, processes(profile, lines)));
+    parts
+}
+
+pub fn style(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::FalseSharing | Verdict::Mixed => ALARM,
+        _ => CAUTION,
+    }
+}
+
+fn lines(page: &mut Page, profile: &Profile, finding: &Finding, cast: &ThreadLabels) {
+    let shown = distinct_lines(finding);
+    for line in &shown {
+        page.skip();
+        line::describe(page, profile, line);
+        line::draw(page, profile, line, cast);
+    }
+    if let Some(others) = other_lines(finding, shown.len()) {
+        page.skip();
+        page.paragraph(INDENT, PLAIN, &others);
+    }
+}
+
+fn fix(page: &mut Page, advice: &Advice, finding: &Finding) {
+    const LABEL: &str = "Fix:";
+    let indent = INDENT + LABEL.len() + 1;
+    page.item(INDENT, (GOOD, LABEL), &abridge(&advice.summary, finding));
+    if let Some((file, line)) = &advice.declaration {
+        let place = format!("{}:{line}", file_name(file));
+        let text =
+            if advice.code.is_empty() { format!("Declared at {place}.") } else { place + ":" };
+        page.paragraph(indent, FAINT, &text);
+    }
+    for code in &advice.code {
+        page.paragraph(indent + INDENT, COOL, &abridge(code, finding));
+    }
+}

@@ -1,0 +1,86 @@
+//! What is said of a run as a whole.
+
+use fsprof_profile::number::ratio;
+use fsprof_profile::{Loss, Profile};
+
+use super::{cost, count, counted, percent, subject};
+use crate::{Finding, LEAST_UNJUDGED, Report, Status};
+
+/// How long the run was, its source, and what became of its samples.
+pub fn run_facts(profile: &Profile) -> Vec<String> {
+    let (run, totals) = (&profile.run, &profile.totals);
+    let duration = profile.seconds().map(|seconds| match seconds {
+        ..0.95 => format!("{:.0} ms", seconds * 1000.0),
+        _ => format!("{seconds:.1} s"),
+    });
+    let cpus = (!run.cpus.is_empty()).then(|| counted(run.cpus.len(), "CPU"));
+    let extent = duration.into_iter().chain(cpus).reduce(|time, cpus| format!("{time} on {cpus}"));
+    let rate = run.frequency_hz.map(|hz| format!(" at {} Hz", count(hz.into())));
+    let reason = run.fallback_reason.as_ref().map(|reason| format!(" ({reason})"));
+    let source =
+        run.source.name().to_owned() + &rate.unwrap_or_default() + &reason.unwrap_or_default();
+    let samples = format!(
+        "{}, {} resolved, {} dropped{}",
+        counted(totals.samples, "sample"),
+        percent(ratio(totals.resolved, totals.samples)),
+        count(totals.dropped()),
+        losses(profile)
+    );
+    let news = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
+    let news =
+        news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
+    let recipes = (totals.recipe_failures > 0)
+        .then(|| format!("{} refused by the kernel", counted(totals.recipe_failures, "recipe")));
+    extent.into_iter().chain([source, samples]).chain(news).chain(recipes).collect()
+}
+
+/// A few lines that stand for a report which went to a file.
+pub fn summary(report: &Report) -> Vec<String> {
+    const MOST_FINDINGS: usize = 3;
+    let profile = report.profile;
+    let row = |(index, it): (usize, &Finding)| {
+        let (verdict, cost) = (it.verdict.label(), cost(profile, it.cost));
+        format!("#{} {verdict}, {cost}: {}", index + 1, subject(&it.subject))
+    };
+    let outcome = match report.status {
+        Status::Contended => counted(report.findings.len() + report.hidden, "finding"),
+        Status::Clean => no_findings(report).0.to_lowercase(),
+        Status::Inconclusive => "could not tell whether anything is contended".into(),
+    };
+    let mut lines = vec![format!("{}: {outcome}", counted(profile.totals.samples, "sample"))];
+    lines.extend(report.findings.iter().take(MOST_FINDINGS).enumerate().map(row));
+    lines.extend(no_findings(report).1.filter(|_| report.status == Status::Clean));
+    lines.extend(report.doubts.iter().map(ToString::to_string));
+    lines
+}
+
+/// The heading of a clean run, and what qualifies it.
+pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
+    match sleep(report.profile) {
+        Some(sleep) => ("No cache line costs much", Some(sleep)),
+        None if report.saving.unjudged >= LEAST_UNJUDGED => (
+            "No contention was found",
+            Some(format!("{} of the run could not be judged.", percent(report.saving.unjudged))),
+        ),
+        None => ("Nothing is contended", None),
+    }
+}
+
+/// What to say if the threads spend much of their time asleep on a lock, which is in no cost.
+pub fn sleep(profile: &Profile) -> Option<String> {
+    const MUCH: f64 = 0.25;
+    let share = profile.totals.asleep_on_locks.filter(|&share| share >= MUCH)?;
+    Some(format!(
+        "The threads sleep on a lock for about {} of the time: hold it for less, or split it.",
+        percent(share)
+    ))
+}
+
+fn losses(profile: &Profile) -> String {
+    let reasons = profile
+        .totals
+        .dropped_samples()
+        .map(|(loss, lost)| format!("{}: {}", loss.name().replace('_', " "), count(lost)));
+    let reasons = reasons.reduce(|all, next| format!("{all}, {next}"));
+    reasons.map(|reasons| format!(" ({reasons})")).unwrap_or_default()
+}

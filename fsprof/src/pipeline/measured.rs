@@ -1,0 +1,41 @@
+//! The steps from a tally to a finished profile, for every source.
+
+use fsprof_analysis::handoffs::{Images, Witness, judge, measure};
+use fsprof_analysis::tally::Tally;
+use fsprof_capture::container::ContainerTasks;
+use fsprof_profile::{Profile, Run};
+
+/// A profile without names, and so without verdicts. Naming can take a while, and needs no source.
+pub struct MeasuredProfile {
+    pub profile: Profile,
+    pub(super) images: Images,
+    witnesses: Vec<Witness>,
+    /// Only a live run knows them.
+    pub(super) container_tasks: Option<ContainerTasks>,
+}
+
+impl MeasuredProfile {
+    pub(super) fn new(tally: &mut Tally, run: Run) -> Self {
+        let (profile, images, witnesses) = measure(tally, run);
+        Self { profile, images, witnesses, container_tasks: None }
+    }
+
+    pub fn name(mut self) -> Profile {
+        fsprof_names::name(&mut self.profile, &self.images);
+        self.finish()
+    }
+
+    /// Leaves the lines that no finding needs without names.
+    pub fn name_contended(mut self) -> Profile {
+        fsprof_names::name_contended(&mut self.profile, &self.images);
+        self.finish()
+    }
+
+    fn finish(mut self) -> Profile {
+        judge(&mut self.profile, &self.witnesses);
+        if let Some(container_tasks) = &mut self.container_tasks {
+            container_tasks.label(&mut self.profile);
+        }
+        self.profile
+    }
+}

@@ -1,0 +1,19 @@
+//! The one pipeline: events go into a tally, which is measured, named and judged.
+//!
+//! A [`Session`] feeds the tally from live sources, and [`read`] from a recording. Both end in a
+//! [`MeasuredProfile`], which takes the remaining steps. A live run also carries two things back to
+//! the kernel: `recipes` for the code that the timer lands on, and the lines to `watch`.
+
+mod file;
+mod measured;
+mod recipes;
+#[cfg(test)]
+mod scale;
+mod session;
+#[cfg(test)]
+mod single_step;
+pub mod watch;
+
+pub use self::file::read;
+pub use self::measured::MeasuredProfile;
+pub use self::session::{Options, Session};

@@ -1,0 +1,233 @@
+//! Keeps the kernel supplied with recipes, and takes them back when their code goes.
+
+mod far_entries;
+mod reading;
+mod side_entries;
+mod turnover;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fsprof_analysis::address_space::{AddressSpaces, MappedCode};
+use fsprof_binary::image::Image;
+use fsprof_binary::instructions::function::DecodedFunction;
+use fsprof_binary::instructions::recipe;
+use fsprof_binary::instructions::recipe::SampleContext;
+use fsprof_capture::live::bpf::Bpf;
+use fsprof_common::is_kernel;
+use fsprof_common::recipe::{Recipe, RecipeKey};
+use fsprof_common::sighting::{Entry, Role};
+use fsprof_common::snapshot::Snapshot;
+use rustc_hash::FxHashMap;
+
+use self::far_entries::FarEntries;
+use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
+use self::turnover::{Installed, Turnover};
+
+const MOST_CACHED_RECIPES: usize = 3500;
+const MOST_CACHED_INSTRUCTIONS: usize = 40_000;
+const LONGEST_FUNCTION: u64 = 1 << 20;
+
+type Compiler = fn(&SampleContext<'_>) -> Recipe;
+
+#[derive(Default)]
+pub struct Recipes {
+    /// By module and address in it, so that forked workers cost no second decoding.
+    compiled: FxHashMap<(u64, u64), Box<Recipe>>,
+    functions: FxHashMap<(u64, u64), Arc<DecodedFunction>>,
+    cached_instructions: usize,
+    far_entries: FarEntries,
+    /// By pid and address.
+    installed: BTreeMap<(u32, u64), Installed>,
+    turnover: Turnover,
+}
+
+impl Recipes {
+    /// The recipe for a timer sample. The kernel gets it too, for the next such sample.
+    pub fn for_timer(
+        &mut self,
+        snapshot: &Snapshot,
+        spaces: &AddressSpaces,
+        bpf: &mut Bpf,
+    ) -> Recipe {
+        let Some(area) =
+            spaces.area(snapshot.task.pid, snapshot.ip()).filter(|it| it.code.is_some())
+        else {
+            return Recipe::without_address(Role::NoCode);
+        };
+        if runs_32_bit_code(snapshot, spaces) {
+            let recipe = Recipe::without_address(Role::NoCode);
+            self.install(snapshot, &recipe, bpf);
+            return recipe;
+        }
+        let recipe =
+            area.code.as_ref().and_then(|code| self.for_timer_in_file(code, snapshot.ip()));
+        let recipe = recipe.or_else(|| compile_from_memory(area, snapshot, recipe::for_timer));
+        let recipe = recipe.unwrap_or_else(|| Recipe::without_address(Role::NoCode));
+        self.install(snapshot, &recipe, bpf);
+        recipe
+    }
+
+    pub fn for_trap(&mut self, snapshot: &Snapshot, spaces: &AddressSpaces) -> Option<Recipe> {
+        let area = spaces.area(snapshot.task.pid, snapshot.ip());
+        let area = area.filter(|_| !runs_32_bit_code(snapshot, spaces))?;
+        let from_file =
+            self.compile_from_file(area.code.as_ref()?, snapshot.ip(), recipe::for_trap);
+        from_file.or_else(|| compile_from_memory(area, snapshot, recipe::for_trap))
+    }
+
+    pub fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+        self.take_back(pid, &addresses, bpf);
+    }
+
+    /// The same for code that has made way for something else, which has run for a while by now.
+    pub fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+        let recipes = self.take_back(pid, &addresses, bpf);
+        self.turnover.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
+    }
+
+    /// Whether the kernel may have made `entry` with a recipe for the code that was there before.
+    pub fn may_have_misled(&mut self, entry: &Entry, spaces: &AddressSpaces) -> bool {
+        let sources: Vec<_> = self.turnover.possible_sources(entry).cloned().collect();
+        sources.iter().any(|(ip, old)| {
+            let code = spaces.code(entry.sighting.task.pid, *ip);
+            let right = code.and_then(|code| self.for_timer_in_file(code, *ip));
+            right.is_none_or(|right| old.passes_for(&right))
+        })
+    }
+
+    /// All that was sampled before this time has been counted.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.turnover.forget_before(time_ns);
+    }
+
+    /// Lets go of all that was kept for processes and modules that have gone.
+    pub fn prune(&mut self, spaces: &AddressSpaces, bpf: &mut Bpf) {
+        let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
+        for ((pid, ip), Installed { generation, .. }) in orphans {
+            bpf.withdraw(RecipeKey { pid, generation, ip });
+        }
+        let modules = spaces.module_serials();
+        self.compiled.retain(|(module, _), _| modules.contains(module));
+        self.functions.retain(|(module, _), _| modules.contains(module));
+        self.cached_instructions = self.functions.values().map(|it| it.instructions.len()).sum();
+    }
+
+    fn take_back(
+        &mut self,
+        pid: u32,
+        addresses: &Range<u64>,
+        bpf: &mut Bpf,
+    ) -> Vec<(u64, Installed)> {
+        let range = (pid, addresses.start)..(pid, addresses.end.max(addresses.start));
+        let mut taken = Vec::new();
+        for ((pid, ip), recipe) in self.installed.extract_if(range, |_, _| true) {
+            bpf.withdraw(RecipeKey { pid, generation: recipe.generation, ip });
+            taken.push((ip, recipe));
+        }
+        taken
+    }
+
+    fn for_timer_in_file(&mut self, code: &MappedCode, ip: u64) -> Option<Recipe> {
+        let place = (code.module.serial, code.own_address(ip));
+        if let Some(recipe) = self.compiled.get(&place) {
+            return Some(**recipe);
+        }
+        let recipe = self.compile_from_file(code, ip, recipe::for_timer)?;
+        if self.compiled.len() >= MOST_CACHED_RECIPES {
+            self.compiled.clear();
+        }
+        self.compiled.insert(place, Box::new(recipe));
+        Some(recipe)
+    }
+
+    fn install(&mut self, snapshot: &Snapshot, recipe: &Recipe, bpf: &mut Bpf) {
+        let key = RecipeKey::new(snapshot.task, snapshot.ip());
+        let is_newer =
+            |it: &Installed| it.generation == key.generation && it.since_ns > snapshot.time_ns;
+        if self.installed.get(&(key.pid, key.ip)).is_some_and(is_newer)
+            || self.turnover.is_recent_at(key.pid, key.ip)
+        {
+            return;
+        }
+        // The kernel does not say which it has dropped, so start over before this list outgrows it.
+        if self.installed.len() >= 4 * bpf.sizes.recipes as usize {
+            for ((pid, ip), Installed { generation, .. }) in std::mem::take(&mut self.installed) {
+                bpf.withdraw(RecipeKey { pid, generation, ip });
+            }
+        }
+        bpf.install(key, recipe);
+        self.installed.insert(
+            (key.pid, key.ip),
+            Installed::new(recipe, key.generation, fsprof_capture::perf::now_ns()),
+        );
+    }
+
+    pub(super) fn compile_from_file(
+        &mut self,
+        code: &MappedCode,
+        ip: u64,
+        compile: Compiler,
+    ) -> Option<Recipe> {
+        let image = code.image().filter(|image| image.code_trouble().is_none())?;
+        let address = code.own_address(ip);
+        let read = |address, length| image.bytes_at(address, length);
+        let function = self
+            .function(code.module.serial, image, address)
+            .filter(|it| it.position(address).is_some());
+        let is_whole = function.is_some();
+        let function = function.or_else(|| self.window(code.module.serial, image, address))?;
+        let frame = image.frame_at(address);
+        let mut context = context(&function, address, frame)?;
+        if is_whole && frame.is_none() {
+            context.link = function.architecture.link(&function, context.position);
+        }
+        let mut recipe = compile(&context);
+        // The kernel patches its own code. Where a module is loaded, recipes are withdrawn.
+        if !is_kernel(ip) {
+            recipe.fingerprint = fingerprint(address, read).unwrap_or_default();
+        }
+        Some(recipe)
+    }
+
+    fn function(
+        &mut self,
+        module: u64,
+        image: &Image,
+        address: u64,
+    ) -> Option<Arc<DecodedFunction>> {
+        let Range { start, end } =
+            image.function_at(address).filter(|it| it.end - it.start <= LONGEST_FUNCTION)?;
+        if let Some(function) = self.functions.get(&(module, start)) {
+            return Some(function.clone());
+        }
+        let bytes = image.bytes_at(start, usize::try_from(end - start).ok()?)?;
+        let read = |address, length| image.bytes_at(address, length);
+        let mut function = DecodedFunction::decode(image.architecture()?, &bytes, start, read);
+        side_entries::mark(&mut function, &(start..end), image);
+        let function = Arc::new(function);
+        self.cached_instructions += function.instructions.len();
+        if self.cached_instructions > MOST_CACHED_INSTRUCTIONS {
+            self.functions.clear();
+            self.cached_instructions = function.instructions.len();
+        }
+        self.functions.insert((module, start), function.clone());
+        Some(function)
+    }
+
+    /// Stands in for a function that is unknown.
+    fn window(&mut self, module: u64, image: &Image, address: u64) -> Option<Arc<DecodedFunction>> {
+        let read = |address, length| image.bytes_at(address, length);
+        let lowest = image.start_of_bytes_at(address)?;
+        let mut window =
+            decode_around(image.architecture()?, lowest, address, WINDOW, read, |_, _| None)?;
+        self.far_entries.mark(&mut window, module, image, address);
+        Some(Arc::new(window))
+    }
+}
+
+/// Decoded as 64-bit code, it would give addresses that were never used.
+fn runs_32_bit_code(snapshot: &Snapshot, spaces: &AddressSpaces) -> bool {
+    !is_kernel(snapshot.ip()) && spaces.is_32_bit(snapshot.task.pid)
+}

@@ -1,0 +1,250 @@
+//! Moves what the kernel has gathered into the tally, in order of time.
+
+use std::time::{Duration, Instant};
+
+use fsprof_capture::event::Change;
+use fsprof_capture::live::kernel_modules::kernel_mapping;
+use fsprof_capture::live::sideband::SidebandEvent;
+use fsprof_capture::live::source::TraceEvent;
+use fsprof_capture::perf;
+use fsprof_common::recipe::RegisterFile;
+use fsprof_common::settings::ProcessGeneration;
+use fsprof_common::sighting::{Entry, Task};
+use fsprof_common::snapshot::Snapshot;
+use fsprof_profile::Loss;
+
+use super::{Session, remaps};
+use crate::pipeline::watch::Watcher;
+
+/// Drains come quickly at first, while every sample still lacks its recipe.
+pub const FIRST_INTERVAL: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
+/// News of new processes brings a drain forward, but no further than this.
+const SHORTEST_NEWS_INTERVAL: Duration = Duration::from_millis(20);
+
+pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+
+pub enum PendingEvent {
+    Change(Change),
+    Entry(Entry),
+    /// The part of an entry that shares its time slot with a mapping of its addresses.
+    Straddling(Entry),
+    /// An entry that BPF has not seen, and need not be told to ignore.
+    Traced(Entry),
+    Snapshot(Box<Snapshot>),
+    /// News from before this is incomplete, even of a process that it announced.
+    Gap,
+}
+
+impl Session {
+    /// Waits until a drain is due. It can be cancelled and called again.
+    pub async fn due(&mut self) {
+        if let Some(round_ends) = self.watcher.as_ref().and_then(Watcher::round_ends) {
+            return tokio::time::sleep_until(round_ends.into()).await;
+        }
+        let after = |interval| tokio::time::Instant::from_std(self.last_drain + interval);
+        let (latest, earliest) =
+            (after(self.interval), after(self.interval.min(SHORTEST_NEWS_INTERVAL)));
+        if tokio::time::timeout_at(latest, self.sideband.arrival()).await.is_ok() {
+            tokio::time::sleep_until(earliest).await;
+        }
+    }
+
+    /// Moves all that the kernel has gathered into the tally.
+    pub fn drain(&mut self) {
+        self.merge_events();
+        self.reopen_if_stale();
+        self.measure_waits_and_caches();
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| self.sampler.is_some()) {
+            watcher.proceed(&self.scope, &mut self.bpf, &self.tally);
+        }
+    }
+
+    /// Whether the target was given by pids, and those processes and all below them have ended.
+    pub fn has_ended(&mut self) -> bool {
+        while self.ends_with_members && !self.members.any_runs() {
+            // The last may have forked since the last drain.
+            self.merge_events();
+            if self.members.running().is_empty() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Measures what no sample shows, less and less often.
+    fn measure_waits_and_caches(&mut self) {
+        let (now, (due, pause)) = (Instant::now(), self.next_look);
+        let threads = self.tally.thread_table.all_sampled();
+        if now < due || threads.len() < 2 {
+            return;
+        }
+        // The newest are the likeliest to be alive.
+        let living = threads.iter().rev().take(1024).filter(|it| it.life.end == u64::MAX);
+        self.wait_sampler.look_at(living.map(|thread| (thread.pid, thread.tid)));
+        if let Some(cache_timer) = &mut self.cache_timer {
+            cache_timer.time_transfer(
+                self.scope.cpus.iter().map(|&cpu| (cpu, self.bpf.ledgers.samples(cpu))),
+            );
+        }
+        self.next_look = (now + pause, pause.mul_f64(1.25).min(LOOK_PAUSES[1]));
+    }
+
+    pub(super) fn merge_events(&mut self) {
+        self.watcher.iter_mut().for_each(Watcher::disarm_if_due);
+        if let Some(addresses) = self.kernel_modules.newly_loaded() {
+            self.recipes.withdraw(0, addresses.clone(), &mut self.bpf);
+            self.tally.apply(kernel_mapping(addresses));
+        }
+        let now = perf::now_ns();
+        self.collect();
+        self.remaps.cut(&mut self.waiting);
+        self.waiting.sort_by_key(|&(time, _)| time);
+        let later = self.waiting.split_off(self.waiting.partition_point(|&(time, _)| time <= now));
+        for (time_ns, arrival) in std::mem::replace(&mut self.waiting, later) {
+            match arrival {
+                PendingEvent::Change(change) => self.apply(change, time_ns),
+                PendingEvent::Gap => self.members.doubt_all(),
+                PendingEvent::Entry(entry) => self.add_counted(entry),
+                PendingEvent::Straddling(entry) => {
+                    self.remaps.resolve(entry).into_iter().for_each(|it| self.add_counted(it));
+                }
+                PendingEvent::Snapshot(snapshot) if self.is_target(snapshot.task) => {
+                    self.count(&snapshot);
+                }
+                PendingEvent::Traced(entry) => {
+                    if self.members.meet(entry.sighting.task.pid, &mut self.tally) {
+                        self.add(&entry);
+                    }
+                }
+                PendingEvent::Snapshot(_) => {}
+            }
+        }
+        self.remaps.forget_before(now);
+        self.recipes.forget_before(now);
+        self.members.prune(&self.tally.spaces);
+        if let Some(watcher) = &mut self.watcher {
+            watcher.conclude(&mut self.recipes, &mut self.tally);
+        }
+        self.container_tasks
+            .keep_only(self.tally.thread_table.all_sampled().iter().map(|it| (it.pid, it.tid)));
+        let newly_sampled =
+            self.tally.thread_table.sampled_after(self.container_tasks.noticed()).iter();
+        self.container_tasks.notice(newly_sampled.map(|thread| (thread.pid, thread.tid)));
+        self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
+        if let Some(sampler) = &mut self.sampler {
+            sampler.adjust(&self.bpf);
+            // At a high rate, a ledger holds less than a second.
+            let ledger_lasts = Duration::from_secs(1) * self.bpf.ledgers.capacity()
+                / (sampler.bpf_rate_hz().max(1) * 24);
+            self.interval = self.interval.min(ledger_lasts).min(sampler.lasts());
+        }
+        self.last_drain = Instant::now();
+    }
+
+    pub(super) fn collect_trace(&mut self) {
+        let Some(sampler) = &mut self.sampler else { return };
+        self.bytes_drained += sampler.read(&mut |traced| match traced {
+            TraceEvent::Entry(entry) => {
+                self.waiting.push((entry.first_ns, PendingEvent::Traced(entry)))
+            }
+            TraceEvent::Lost(loss, count) => self.tally.lose(loss, count),
+        }) as u64;
+    }
+
+    /// News is read last, so that it covers every sample that was read.
+    pub(super) fn collect(&mut self) {
+        self.collect_trace();
+        let Self { waiting, tally, members, .. } = self;
+        let mut bytes = self
+            .bpf
+            .ledgers
+            .drain(|entry| waiting.push((entry.first_ns, PendingEvent::Entry(entry))));
+        bytes += self
+            .bpf
+            .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
+        let mut lost_news = false;
+        bytes += self.sideband.read(|news| match news {
+            SidebandEvent::Change { time_ns, change } => {
+                waiting.push((time_ns, PendingEvent::Change(change)))
+            }
+            SidebandEvent::Lost(loss, count) => {
+                tally.lose(loss, count);
+                lost_news |= loss == Loss::Sideband;
+            }
+        });
+        if lost_news {
+            members.doubt_all();
+            members.recount();
+            waiting.push((perf::now_ns(), PendingEvent::Gap));
+        }
+        for (loss, count) in self.bpf.ledgers.new_losses() {
+            tally.lose(loss, count);
+        }
+        self.bytes_drained += bytes as u64;
+    }
+
+    fn apply(&mut self, change: Change, time_ns: u64) {
+        match change {
+            Change::Map { pid, ref mapping } => {
+                let addresses = mapping.start..mapping.end;
+                if self.tally.spaces.would_replace(pid, mapping) {
+                    self.watcher.iter_mut().for_each(|watcher| watcher.replaced(&addresses));
+                    self.remaps.note(time_ns, pid, addresses.clone());
+                    self.recipes.vacate(pid, addresses, &mut self.bpf);
+                } else if mapping.executable {
+                    self.recipes.withdraw(pid, addresses, &mut self.bpf);
+                }
+            }
+            Change::Exec { pid, .. } if pid != 0 => {
+                self.recipes.withdraw(pid, 0..u64::MAX, &mut self.bpf);
+            }
+            _ => {}
+        }
+        self.members.apply(change, &mut self.tally);
+    }
+
+    fn is_target(&mut self, Task { pid, generation, .. }: Task) -> bool {
+        let is_target = self.members.meet(pid, &mut self.tally);
+        if !is_target {
+            self.bpf.ignore(ProcessGeneration { pid, generation });
+        }
+        is_target
+    }
+
+    /// For an entry of the kernel's ledgers.
+    fn add_counted(&mut self, entry: Entry) {
+        if self.is_target(entry.sighting.task) {
+            let is_sure = !self.recipes.may_have_misled(&entry, &self.tally.spaces);
+            if let Some(entry) = if is_sure { Some(entry) } else { remaps::without_address(entry) }
+            {
+                self.add(&entry);
+            }
+        }
+    }
+
+    fn add(&mut self, entry: &Entry) {
+        let (_, code) = self.tally.add(entry);
+        if let Some(watcher) = &mut self.watcher {
+            watcher.observe(entry, code, &self.tally);
+        }
+    }
+
+    /// Does for a snapshot what the kernel does for a sample that has its recipe.
+    fn count(&mut self, snapshot: &Snapshot) {
+        if let Some(watcher) = &mut self.watcher {
+            if snapshot.watched != 0 {
+                return watcher.trapped(snapshot);
+            }
+            watcher.observe_whole(snapshot, &self.tally);
+        }
+        let recipe = self.recipes.for_timer(snapshot, &self.tally.spaces, &mut self.bpf);
+        let mut file = RegisterFile::new(&snapshot.registers);
+        file.run(&recipe, snapshot);
+        for sighting in
+            recipe.operands().iter().filter_map(|it| file.sighting(&recipe, it, snapshot.task))
+        {
+            self.add(&Entry::single(sighting, snapshot.time_ns, snapshot.cpu, snapshot.weight));
+        }
+    }
+}

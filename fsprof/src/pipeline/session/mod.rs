@@ -1,0 +1,244 @@
+//! One live run: what it holds open, and the windows of time that it reports on.
+
+mod drain;
+mod members;
+mod moves;
+mod remaps;
+mod scope_monitor;
+mod upkeep;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fsprof_analysis::tally::{Limits, Tally};
+use fsprof_capture::container::ContainerTasks;
+use fsprof_capture::live::bpf::{Bpf, Sizes};
+use fsprof_capture::live::caches::CacheTimer;
+use fsprof_capture::live::files::ProcessBinaries;
+use fsprof_capture::live::kernel_modules::{KernelModules, kernel_mapping};
+use fsprof_capture::live::scope::EventScope;
+use fsprof_capture::live::sideband::Sideband;
+use fsprof_capture::live::source::{Rate, Sampler};
+use fsprof_capture::live::target::Target;
+use fsprof_capture::live::wait_sampler::WaitSampler;
+use fsprof_capture::live::{machine, scope, source, target};
+use fsprof_profile::{Run, Source};
+
+use self::drain::{FIRST_INTERVAL, LOOK_PAUSES, PendingEvent};
+use self::members::TargetProcesses;
+use self::remaps::Remaps;
+use self::scope_monitor::ScopeMonitor;
+use super::measured::MeasuredProfile;
+use super::recipes::Recipes;
+use super::watch::Watcher;
+
+const SHORTEST_SLOT_NS: u64 = 1 << 21;
+const EMULATED: &str =
+    "The CPUs are emulated and have no caches, so costs and savings say nothing of a real machine.";
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    /// `None` takes the best that opens.
+    pub source: Option<Source>,
+    pub rate: Rate,
+    pub watch: bool,
+    /// Whether aligned pairs of lines are judged as one.
+    pub in_pairs: bool,
+}
+
+/// Everything that it has put into the kernel goes when it is dropped, or when fsprof dies.
+pub struct Session {
+    /// `None` once sampling has stopped.
+    sampler: Option<Box<dyn Sampler>>,
+    is_paused: bool,
+    watcher: Option<Watcher>,
+    /// The hardware sources measure latencies by themselves.
+    cache_timer: Option<CacheTimer>,
+    wait_sampler: WaitSampler,
+    /// When both are due again, and the pause after that.
+    next_look: (Instant, Duration),
+    rate: Rate,
+    scope: EventScope,
+    scope_monitor: ScopeMonitor,
+    sideband: Sideband,
+    bpf: Bpf,
+    recipes: Recipes,
+    remaps: Remaps,
+    kernel_modules: KernelModules,
+    members: TargetProcesses,
+    ends_with_members: bool,
+    container_tasks: ContainerTasks,
+    tally: Tally,
+    run: Run,
+    /// Those that hold for every window.
+    notes: Vec<String>,
+    /// What came after the last drain began, and may yet be preceded by something.
+    waiting: Vec<(u64, PendingEvent)>,
+    bytes_drained: u64,
+    recipe_failures: u64,
+    window_start: Instant,
+    last_drain: Instant,
+    interval: Duration,
+}
+
+impl Session {
+    pub fn start(options: &Options) -> Result<Self> {
+        let note_on_hidden = options.target.check_visible()?;
+        let (scope_monitor, scope, sideband) = listen(&options.target)?;
+        let (mut sampler, fallback_reason) = source::open(options.source, &scope, options.rate)?;
+        let (line_size, note_on_lines) = machine::line_size(options.in_pairs);
+        let mut run = Run { fallback_reason, line_size, cpus: scope.topology(), ..Run::default() };
+        run.emulated = machine::is_emulated();
+        sampler.describe(&mut run);
+        let mut notes = sampler.notes();
+        notes.extend([note_on_hidden, note_on_lines].into_iter().flatten());
+        notes.extend(run.emulated.then(|| EMULATED.into()));
+        // A slot is about one period, so that two busy CPUs are both sampled in most.
+        let slot_ns = (750_000_000 / u64::from(sampler.rate_hz().max(1)))
+            .next_power_of_two()
+            .max(SHORTEST_SLOT_NS);
+        // Those that start once fsprof listens are announced.
+        let listed = options.target.listed().map(target::with_descendants);
+        let listed = listed.as_deref();
+        let sizes = Sizes::new(scope.cpus.len(), sampler.bpf_rate_hz());
+        let mut bpf =
+            Bpf::load(sizes, slot_ns.ilog2(), listed.map(|pids| (pids, sideband.since_ns())))?;
+        bpf.ledgers.share_among(&scope.cpus);
+
+        let limits = Limits::live(scope.cpus.len());
+        let files = ProcessBinaries::new(bpf.kernel_memory().ok());
+        let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
+        tally.apply(kernel_mapping(1 << 63..u64::MAX));
+        let mut members = TargetProcesses::new(listed);
+        for &pid in options.target.listed().unwrap_or_default() {
+            members.meet(pid, &mut tally);
+        }
+        let cache_timer = (run.source == Source::Timer).then(CacheTimer::new);
+        sampler.start(&mut bpf, &sideband)?;
+        Ok(Self {
+            sampler: Some(sampler),
+            is_paused: false,
+            // The hardware sources see stores by themselves.
+            watcher: (options.watch && run.source == Source::Timer)
+                .then(|| Watcher::new(options.rate.overhead)),
+            cache_timer,
+            wait_sampler: WaitSampler::default(),
+            next_look: (Instant::now(), LOOK_PAUSES[0]),
+            rate: options.rate,
+            container_tasks: ContainerTasks::new(options.target.as_cgroup()),
+            scope_monitor,
+            scope,
+            sideband,
+            bpf,
+            recipes: Recipes::default(),
+            remaps: Remaps::new(slot_ns),
+            kernel_modules: KernelModules::new(),
+            members,
+            ends_with_members: matches!(options.target, Target::Processes(_)),
+            tally,
+            run,
+            notes,
+            waiting: Vec::new(),
+            bytes_drained: 0,
+            recipe_failures: 0,
+            window_start: Instant::now(),
+            last_drain: Instant::now(),
+            interval: FIRST_INTERVAL,
+        })
+    }
+
+    /// Makes a target of the command that fsprof has just started.
+    pub fn follow(&mut self, child: u32) {
+        self.members.add(child);
+    }
+
+    /// Stops sampling, but goes on following the target.
+    pub fn pause(&mut self) {
+        self.stop_sampling();
+        self.is_paused = true;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// Samples again, in a new window.
+    pub fn resume(&mut self) -> Result<()> {
+        drop(self.roll());
+        (self.is_paused, self.interval) = (false, FIRST_INTERVAL);
+        self.restart_sampling()
+    }
+
+    /// The source, the rate and the CPUs.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// The samples of this window so far.
+    pub fn samples(&self) -> u64 {
+        self.tally.counts.classes.samples()
+    }
+
+    /// The profile of this window so far.
+    pub fn snapshot(&mut self) -> MeasuredProfile {
+        let caches = self.cache_timer.as_ref().and_then(CacheTimer::caches);
+        let duration_s = self.window_start.elapsed().as_secs_f64();
+        let crowded = self.wait_sampler.are_crowded();
+        let run = Run { duration_s, crowded, caches, ..self.run.clone() };
+        self.merge_events();
+        let mut measured = MeasuredProfile::new(&mut self.tally, run);
+        let profile = &mut measured.profile;
+        profile.totals.bytes_drained = self.bytes_drained;
+        self.recipe_failures += self.bpf.new_recipe_failures();
+        profile.totals.recipe_failures = self.recipe_failures;
+        profile.totals.asleep_on_locks = self.wait_sampler.share();
+        profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
+        profile.notes.extend(self.scope_monitor.notes().chain(self.notes.clone()));
+        measured.container_tasks = Some(self.container_tasks.of(&profile.threads));
+        measured
+    }
+
+    /// Ends this window and starts the next.
+    pub fn roll(&mut self) -> MeasuredProfile {
+        let next_start = Instant::now();
+        let profile = self.snapshot();
+        self.watcher.iter_mut().for_each(Watcher::start_window);
+        self.wait_sampler = WaitSampler::default();
+        self.tally.reset();
+        self.container_tasks.forget();
+        self.scope_monitor.start_window();
+        self.mark_exited();
+        self.tally.spaces.forget_ended();
+        self.recipes.prune(&self.tally.spaces, &mut self.bpf);
+        (self.window_start, self.bytes_drained, self.recipe_failures) = (next_start, 0, 0);
+        profile
+    }
+
+    pub fn finish(mut self) -> MeasuredProfile {
+        self.stop_sampling();
+        self.snapshot()
+    }
+
+    fn stop_sampling(&mut self) {
+        self.sampler.iter_mut().for_each(|sampler| sampler.stop());
+        self.collect_trace();
+        self.sampler = None;
+    }
+}
+
+/// Starts to gather news of the target, on the narrowest scope that the kernel accepts.
+fn listen(target: &Target) -> Result<(ScopeMonitor, EventScope, Sideband)> {
+    let attempt = |cgroup| {
+        let scope_monitor = ScopeMonitor::new(cgroup, target.listed().is_some());
+        let scope = EventScope::new(scope_monitor.cgroup())?;
+        anyhow::Ok(Sideband::open(&scope).map(|sideband| (scope_monitor, scope, sideband)))
+    };
+    // A hierarchy in which no controller was ever enabled takes no events. Pids need no cgroup.
+    let is_refused = |error: &std::io::Error| error.kind() == std::io::ErrorKind::NotFound;
+    match attempt(target.cgroup())? {
+        Err(error) if is_refused(&error) && target.listed().is_some() => attempt(None)?,
+        outcome => outcome,
+    }
+    .map_err(scope::explain)
+}

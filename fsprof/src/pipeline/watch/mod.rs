@@ -1,0 +1,184 @@
+//! The watch step: watchpoints on a few drawn lines show who follows whom, within a budget.
+
+mod retry;
+mod round;
+mod traps;
+mod trial;
+
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use fsprof_analysis::planner::{Budget, Hints, Plan, Planner};
+use fsprof_analysis::tally::{CallSite, Round, Tally};
+use fsprof_capture::live::bpf::Bpf;
+use fsprof_capture::live::scope::EventScope;
+use fsprof_capture::perf;
+use fsprof_capture::perf::own_time;
+use fsprof_common::sighting::Entry;
+use fsprof_common::snapshot::Snapshot;
+
+use self::round::ArmedRound;
+pub use self::round::watchpoint;
+pub use self::trial::{Defect, try_watchpoint};
+use super::recipes::Recipes;
+
+/// Before there are so many, a draw would be of what a program does while it starts.
+const FIRST_SAMPLES: u64 = 48;
+/// How long a busy line takes to spend its traps.
+const BRIEF_ROUND: Duration = Duration::from_micros(800);
+/// With this share of the time on writes, some may be paying for a store that is never sampled.
+const MUCH_STALL: f64 = 0.1;
+const SNAPSHOTS_PER_CPU: u64 = 4;
+const HINT_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
+
+pub struct Watcher {
+    /// Why watchpoints could not be set, if that ever happened.
+    pub trouble: Option<String>,
+    planner: Planner,
+    hints: Hints,
+    budget: Budget,
+    /// Set once a watchpoint has been seen to work with it.
+    program: Option<OwnedFd>,
+    /// Set if one has been seen not to.
+    defect: Option<Defect>,
+    armed: Option<ArmedRound>,
+    /// When whole samples may be asked for again, and the pause after that.
+    next_hints: (Instant, Duration),
+}
+
+impl Watcher {
+    pub fn new(overhead: f64) -> Self {
+        Self {
+            trouble: None,
+            planner: Planner::new(fastrand::Rng::new()),
+            hints: Hints::default(),
+            budget: Budget::new(overhead),
+            program: None,
+            defect: None,
+            armed: None,
+            next_hints: (Instant::now(), HINT_PAUSES[0]),
+        }
+    }
+
+    pub fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
+        self.budget.earn(entry);
+        self.planner.observe(entry, code, tally);
+    }
+
+    pub fn observe_whole(&mut self, snapshot: &Snapshot, tally: &Tally) {
+        self.hints.observe(snapshot, tally);
+    }
+
+    /// Each window needs rounds of its own.
+    pub fn start_window(&mut self) {
+        (self.trouble, self.armed) = (None, None);
+        self.planner = Planner::new(fastrand::Rng::new());
+        self.next_hints = (Instant::now(), HINT_PAUSES[0]);
+    }
+
+    pub fn round_ends(&self) -> Option<Instant> {
+        self.armed.as_ref().map(|armed| armed.ends)
+    }
+
+    /// Ends the round if its time is up, so that all its traps are in the ring.
+    pub fn disarm_if_due(&mut self) {
+        let start = own_time();
+        if let Some(armed) = self.armed.as_mut().filter(|armed| armed.ends <= Instant::now()) {
+            armed.disarm();
+            self.charge_calls(start);
+        }
+    }
+
+    pub fn trapped(&mut self, trap: &Snapshot) {
+        self.armed.iter_mut().for_each(|armed| armed.traps.push(*trap));
+    }
+
+    /// Takes addresses that have come to refer to other memory.
+    pub fn replaced(&mut self, addresses: &Range<u64>) {
+        if let Some(armed) = &mut self.armed {
+            armed.is_void |= armed.plan.cpus.iter().any(|(_, line)| addresses.contains(line));
+        }
+    }
+
+    /// Counts the traps of a round that has ended.
+    pub fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
+        let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
+        let (start, traps) = (own_time(), armed.traps.len() as u64);
+        let watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
+        let round = watch.and_then(|watch| tally.add_watch(&watch));
+        let has_conflict = round.as_ref().map(Round::has_conflict);
+        log::debug!("a round took {traps} traps; whether it shows a conflict: {has_conflict:?}");
+        self.planner.conclude(round.as_ref(), tally);
+        self.budget.spend(Duration::from_nanos(traps * tally.counts.rounds.trap_ns()));
+        self.budget.spend(own_time().saturating_sub(start));
+    }
+
+    /// Starts the next round, if there is something to learn and time for it.
+    pub fn proceed(&mut self, scope: &EventScope, bpf: &mut Bpf, tally: &Tally) {
+        if self.armed.is_some() || tally.counts.classes.samples() < FIRST_SAMPLES {
+            return;
+        }
+        self.gather_hints(bpf);
+        if self.budget.is_spent() {
+            return;
+        }
+        let Some(plan) = self.planner.plan(tally, perf::now_ns()) else { return };
+        match self.arm(plan, scope, bpf) {
+            Ok(armed) => {
+                self.armed = Some(armed);
+                // The thread that fsprof displaced must be back before the traps are spent.
+                std::thread::sleep(BRIEF_ROUND);
+            }
+            Err(error) => {
+                self.planner.conclude(None, tally);
+                self.trouble = Some(explain(&error));
+            }
+        }
+    }
+
+    fn gather_hints(&mut self, bpf: &Bpf) {
+        self.hints.take().for_each(|hint| self.planner.reservoirs.suspect(&hint));
+        let (now, (due, pause)) = (Instant::now(), self.next_hints);
+        if self.planner.reservoirs.stall_share() >= MUCH_STALL && now >= due {
+            bpf.ledgers.request_snapshots(SNAPSHOTS_PER_CPU);
+            self.next_hints = (now + pause, (pause * 2).min(HINT_PAUSES[1]));
+        }
+    }
+
+    fn arm(&mut self, plan: Plan, scope: &EventScope, bpf: &mut Bpf) -> anyhow::Result<ArmedRound> {
+        let program = self.program.take().map_or_else(|| self.tried_program(bpf), Ok)?;
+        let start = own_time();
+        let armed = ArmedRound::new(plan, scope, self.program.insert(program).as_fd());
+        self.charge_calls(start);
+        Ok(armed?)
+    }
+
+    fn tried_program(&mut self, bpf: &mut Bpf) -> anyhow::Result<OwnedFd> {
+        let program = bpf.program("on_trap")?;
+        if self.defect.is_none() {
+            self.defect = try_watchpoint(program.as_fd())?;
+        }
+        self.defect.map_or(Ok(program), |defect| Err(defect.into()))
+    }
+
+    /// A call that reaches another CPU takes some of its time too.
+    fn charge_calls(&mut self, start: Duration) {
+        self.budget.spend(own_time().saturating_sub(start).mul_f64(1.5));
+    }
+}
+
+fn explain(error: &anyhow::Error) -> String {
+    let cause = match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error)
+    {
+        Some(libc::ENOSPC) => "a debugger or another profiler holds the slots".to_owned(),
+        _ => match error.downcast_ref::<Defect>() {
+            Some(defect) => format!("{defect}; {}", defect.cure()),
+            None => format!("{error:#}"),
+        },
+    };
+    format!(
+        "Watchpoints could not be set ({cause}). What they did not see rests on samples alone, \
+         which miss thin sharing and writers that never stall."
+    )
+}
