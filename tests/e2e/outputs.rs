@@ -27,6 +27,7 @@ fn under_sudo_the_command_and_the_output_are_the_callers() -> Result<()> {
     assert_eq!(shown, format!("1\n1\n{home}{groups}"));
     under_sudo(&sandbox)?.args(["report", "own.json", "-o", "own.html"]).read()?;
     assert_eq!([owner("own.json")?, owner("own.html")?], [(1, 1); 2]);
+    assert_eq!(fs::metadata(sandbox.path("own.json"))?.mode() & 0o777, 0o600);
 
     let shown = under_sudo(&sandbox)?.args(["--as-root", "-o", "root.json"]).args(script).read()?;
     assert!(shown.starts_with("0\n0\n/root\n"), "{shown}");

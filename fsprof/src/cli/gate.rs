@@ -2,7 +2,7 @@
 
 use fsprof_report::{Doubt, FindingTotal, LEAST_UNJUDGED, Report, Status};
 
-use super::output::share;
+use super::values::share;
 
 const EXIT_OVER_LIMIT: u8 = 3;
 const EXIT_INCONCLUSIVE: u8 = 4;

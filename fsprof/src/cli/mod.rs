@@ -21,6 +21,7 @@ mod serve;
 mod sink;
 mod target;
 mod top;
+mod values;
 
 use std::process::ExitCode;
 

@@ -12,6 +12,7 @@ use fsprof_report::{Filter, Report, render};
 use super::caller;
 use super::gate::Gate;
 use super::sink::Sink;
+use super::values::share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -103,15 +104,6 @@ impl From<FilterOptions> for Filter {
     }
 }
 
-/// Parses a percentage into a fraction of 1.
-pub fn share(text: &str) -> Result<f64, &'static str> {
-    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    percent
-        .filter(|percent| (0.0..=100.0).contains(percent))
-        .map(|percent| percent / 100.0)
-        .ok_or("expected a percentage from 0 to 100, such as 5 or 0.5")
-}
-
 impl Options {
     /// Checks that the report can be written, before any time is spent on it.
     pub fn prepare(self) -> Result<Destination> {
@@ -167,21 +159,5 @@ impl Destination {
             Format::Html => render::html::report(report)?.into_bytes(),
             Format::Pprof => render::pprof::report(report)?,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn percentages_become_fractions() {
-        assert_eq!(
-            ["5", "5%", "0.5", "0", "100"].map(share),
-            [0.05, 0.05, 0.005, 0.0, 1.0].map(Ok)
-        );
-        for bad in ["", "abc", "-1", "101", "nan", "inf", "5%%"] {
-            assert!(share(bad).is_err(), "{bad}");
-        }
     }
 }

@@ -14,18 +14,18 @@ use tokio::sync::oneshot;
 
 use super::child::{Child, Streams};
 use super::ending::{interruption, or_never, request_to_end};
-use super::{output, sampling};
+use super::{output, sampling, values};
 use crate::pipeline::{MeasuredProfile, Options, Session};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
     /// Stop after this long: 10, 2.5, 90s, 5m [default: when the target ends, or at Ctrl-C]
-    #[arg(short, long, value_name = "T", value_parser = sampling::duration, allow_negative_numbers = true)]
+    #[arg(short, long, value_name = "T", value_parser = values::duration, allow_negative_numbers = true)]
     duration: Option<Duration>,
 
     /// Start sampling this long after the command starts; the duration counts from then
-    #[arg(long, value_name = "T", value_parser = sampling::delay, allow_negative_numbers = true)]
+    #[arg(long, value_name = "T", value_parser = values::delay, allow_negative_numbers = true)]
     #[arg(default_value = "0", hide_default_value = true)]
     delay: Duration,
 

@@ -1,7 +1,5 @@
 //! The options that say what to sample and how, for every command that samples.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::ValueEnum;
 use fsprof_capture::live;
@@ -76,39 +74,6 @@ impl Options {
 }
 
 fn overhead(text: &str) -> Result<f64, &'static str> {
-    let share = super::output::share(text).ok().filter(|&share| share > 0.0);
+    let share = super::values::share(text).ok().filter(|&share| share > 0.0);
     share.ok_or("expected a percentage above 0 and at most 100, such as 1 or 0.5")
-}
-
-/// Seconds, or a number with a unit.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let time = delay(text).ok().filter(|it| !it.is_zero());
-    time.ok_or("expected a time above zero, such as 10, 2.5, 90s or 5m")
-}
-
-/// The same, but it may be zero.
-pub fn delay(text: &str) -> Result<Duration, &'static str> {
-    const A_CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.filter(|it| *it <= A_CENTURY).ok_or("expected a time, such as 10, 2.5, 90s or 5m")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_seconds_unless_they_have_a_unit() {
-        let milliseconds = |text| duration(text).map(|it| it.as_millis());
-        assert_eq!(
-            ["10", "2.5", "90s", "5m", "1.5s", "200ms"].map(milliseconds),
-            [10_000, 2500, 90_000, 300_000, 1500, 200].map(Ok)
-        );
-        for bad in ["0", "0s", "-1", "abc", "", "nan", "inf", "1e30"] {
-            assert!(duration(bad).is_err(), "{bad}");
-        }
-    }
 }

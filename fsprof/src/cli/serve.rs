@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::ending::interruption;
-use super::sampling;
+use super::{sampling, values};
 use crate::pipeline;
 use crate::pipeline::{MeasuredProfile, Session};
 use crate::serve::{self, Publisher, Reader, Readers};
@@ -23,7 +23,7 @@ pub struct Args {
     listen: SocketAddr,
 
     /// How long each window lasts
-    #[arg(long, value_name = "T", default_value = "60s", value_parser = sampling::duration)]
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = values::duration)]
     window: Duration,
 
     /// The most label sets to keep; the cheapest beyond it are added up as program="(other)"
@@ -31,7 +31,7 @@ pub struct Args {
     max_series: usize,
 
     /// Forget a label set that has not been contended for this long
-    #[arg(long, value_name = "T", default_value = "15m", value_parser = sampling::duration)]
+    #[arg(long, value_name = "T", default_value = "15m", value_parser = values::duration)]
     expire: Duration,
 
     /// Show the names in /metrics to these too: user names, uids or `everyone`

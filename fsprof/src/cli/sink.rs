@@ -109,8 +109,9 @@ fn replace(path: &Path, owner: Option<Caller>, bytes: &[u8]) -> io::Result<()> {
         let _ = fchown(file, Some(old.uid()), Some(old.gid()));
         file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
     } else if let Some(Caller { uid, gid }) = owner {
-        // Some file systems have no owners, and the report is worth more than its owner.
+        // It holds what only root could see. Some file systems have neither owners nor modes.
         let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));
+        let _ = file.set_permissions(Permissions::from_mode(0o600));
     }
     file.write_all(bytes)?;
     file.sync_all()?;

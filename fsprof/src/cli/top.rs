@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::child::{Child, Streams};
 use super::ending::{interruption, or_never};
 use super::sink::Sink;
-use super::{caller, output, sampling};
+use super::{caller, output, sampling, values};
 use crate::pipeline;
 use crate::pipeline::Session;
 use crate::top::{Request, View};
@@ -30,7 +30,7 @@ const REST: u32 = 3;
 #[group(skip)]
 pub struct Args {
     /// Quit after this long: 10, 2.5, 90s, 5m [default: at the key q]
-    #[arg(short, long, value_name = "T", value_parser = sampling::duration, allow_negative_numbers = true)]
+    #[arg(short, long, value_name = "T", value_parser = values::duration, allow_negative_numbers = true)]
     duration: Option<Duration>,
 
     /// Where the key s saves, in the format of the extension [default: fsprof-TIME.json]

@@ -9,7 +9,6 @@
 //!
 //! It needs no privileges, so its tests drive it with a simulated machine.
 
-#![expect(clippy::missing_errors_doc, reason = "each error says its own cause and cure")]
 #![expect(clippy::must_use_candidate, reason = "only fsprof's own crates call this one")]
 
 pub mod address_space;

@@ -55,11 +55,13 @@ impl Interval {
         Self { estimate: value, low: value, high: value }
     }
 
+    #[must_use]
     pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
         self.join(self, |value, _| change(value))
     }
 
     /// Combines each end with the same end of `other`.
+    #[must_use]
     pub fn join(self, other: Self, by: impl Fn(f64, f64) -> f64) -> Self {
         Self {
             estimate: by(self.estimate, other.estimate),

@@ -1,12 +1,11 @@
 //! One problem as a reader meets it: with its lines, its subject and its advice.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use fsprof_profile::number::{ratio, real, share};
-use fsprof_profile::{
-    Access, Basis, CodeLocation, Interval, Line, Problem, Profile, Verdict, When,
-};
+use fsprof_profile::{Access, Basis, Interval, Line, Problem, Profile, Verdict};
 
+use super::subject::{ProblemView, Subject};
 use super::{Advice, advice};
 
 #[derive(Debug)]
@@ -25,35 +24,20 @@ pub struct Finding<'a> {
     pub advice: Option<Advice>,
 }
 
-/// What a finding is about. None of it depends on where the program was loaded, but `code.address`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Subject<'a> {
-    /// The global, without an index.
-    pub symbol: Option<&'a str>,
-    pub type_name: Option<&'a str>,
-    pub program: Option<&'a str>,
-    /// The module or mapping that holds the data.
-    pub mapping: Option<&'a str>,
-    /// The hottest code that uses it.
-    pub code: Option<CodeLocation<'a>>,
-}
-
 impl<'a> Finding<'a> {
     pub(super) fn new(profile: &'a Profile, problem: &'a Problem) -> Self {
-        let lines: Vec<_> = problem.lines.iter().map(|&line| &profile.lines[line]).collect();
-        let mut finding = Self {
+        let view = ProblemView::new(profile, problem);
+        Self {
             problem,
-            verdict: problem.verdict,
-            subject: Subject::of(profile, &lines),
+            verdict: view.verdict,
+            subject: view.subject,
             samples: problem.samples,
             cost: problem.cost.map(|cost| cost.estimate),
-            basis: lines.iter().filter_map(|line| line.basis).collect(),
+            basis: view.lines.iter().filter_map(|line| line.basis).collect(),
             saving: problem.saving,
-            advice: None,
-            lines,
-        };
-        finding.advice = advice::advise(profile, &finding);
-        finding
+            advice: advice::advise(profile, &view),
+            lines: view.lines,
+        }
     }
 
     /// The cost in each step of the run. Empty if most of it lies outside the lines that are held.
@@ -74,57 +58,4 @@ impl<'a> Finding<'a> {
     pub fn siblings_only(&self) -> bool {
         self.lines.iter().all(|line| line.siblings_only)
     }
-}
-
-impl<'a> Subject<'a> {
-    /// Names the object that takes most of the lines' samples, preferring one that has a name.
-    /// What is used only while the line is quiet has no part in the problem.
-    pub fn of(profile: &'a Profile, lines: &[&'a Line]) -> Self {
-        let involved: Vec<_> = lines.iter().flat_map(|line| involved(line)).collect();
-        let accesses = || involved.iter().copied();
-        let object = |access: &'a Access| {
-            let symbol = access.name.variable.as_ref().map(|variable| variable.name.as_str());
-            (symbol, access.name.type_name.as_deref())
-        };
-        let mut heat = BTreeMap::<_, (bool, u64, u64)>::new();
-        for access in accesses() {
-            let (written, weight, samples) = heat.entry(object(access)).or_default();
-            *written |= access.is_write();
-            *weight += access.weight;
-            *samples += access.samples;
-        }
-        let hottest = accesses().max_by_key(|access| {
-            let (symbol, type_name) = object(access);
-            let named = (symbol.is_some(), type_name.is_some());
-            (named, heat[&(symbol, type_name)], access.weight, access.samples)
-        });
-        hottest.map_or_else(Self::default, |access| {
-            let (symbol, type_name) = object(access);
-            Self {
-                symbol,
-                type_name,
-                program: profile.threads[access.thread].program.as_deref(),
-                mapping: profile.mapping(access),
-                code: Some(profile.code(access.site)),
-            }
-        })
-    }
-}
-
-/// The accesses of a line, without those that are seen to happen while no other thread is there.
-fn involved(line: &Line) -> Vec<&Access> {
-    let mut threads = BTreeMap::<_, When>::new();
-    let mut spots = BTreeMap::<_, When>::new();
-    for access in &line.accesses {
-        threads.entry(access.thread).or_default().add(When::of(access));
-        spots.entry((access.thread, access.offset)).or_default().add(When::of(access));
-    }
-    let has_company = |access: &&Access| {
-        let when = spots[&(access.thread, access.offset)];
-        threads
-            .iter()
-            .any(|(&thread, &other)| thread != access.thread && !when.is_apart_from(other))
-    };
-    let involved: Vec<_> = line.accesses.iter().filter(has_company).collect();
-    if involved.is_empty() { line.accesses.iter().collect() } else { involved }
 }

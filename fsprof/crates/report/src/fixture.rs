@@ -1,5 +1,7 @@
 //! Builds small profiles for tests, from types, objects and the threads that touch them.
 
+#![expect(clippy::missing_panics_doc, reason = "a panic fails the test")]
+
 use fsprof_common::counter::{Class, Counter};
 use fsprof_profile::saved::Schema1Line;
 use fsprof_profile::{
@@ -49,6 +51,7 @@ impl Object {
         Self { global: Some(name), ..Self::heap(address, layout) }
     }
 
+    #[must_use]
     pub fn times(self, length: u64) -> Self {
         Self { length: Some(length), ..self }
     }
@@ -80,6 +83,7 @@ impl Fixture {
     }
 
     /// Has every thread so far run in a container, in a process that is the first there.
+    #[must_use]
     pub fn contained(mut self, name: &str) -> Self {
         for thread in &mut self.profile.threads {
             thread.container = Some(Container { name: Some(name.into()), ..Container::default() });

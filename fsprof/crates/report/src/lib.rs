@@ -22,6 +22,7 @@ mod round_trip;
 pub mod spelling;
 mod stake;
 mod status;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -33,11 +34,12 @@ use fsprof_profile::{Line, Profile};
 pub use self::advice::{Advice, Member, Remedy, Shape};
 pub use self::cast::{ThreadGroup, ThreadLabels};
 pub use self::filter::Filter;
-pub use self::finding::{Finding, Subject};
+pub use self::finding::Finding;
 pub use self::instructions::{HotFunction, HotInstruction};
 pub use self::labels::FieldLabels;
 pub use self::stake::{FindingTotal, LEAST_UNJUDGED};
 pub use self::status::{Doubt, MIN_SAMPLES, Status};
+pub use self::subject::Subject;
 pub use self::usage::AccessTotals;
 
 #[derive(Debug)]

@@ -13,6 +13,7 @@ use fsprof_common::sighting::{Entry, Task};
 use fsprof_common::snapshot::Snapshot;
 use fsprof_profile::Loss;
 
+use super::pending::PendingEvent;
 use super::{Session, remaps};
 use crate::pipeline::watch::Watcher;
 
@@ -23,18 +24,6 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 const SHORTEST_NEWS_INTERVAL: Duration = Duration::from_millis(20);
 
 pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
-
-pub enum PendingEvent {
-    Change(Change),
-    Entry(Entry),
-    /// The part of an entry that shares its time slot with a mapping of its addresses.
-    Straddling(Entry),
-    /// An entry that BPF has not seen, and need not be told to ignore.
-    Traced(Entry),
-    Snapshot(Box<Snapshot>),
-    /// News from before this is incomplete, even of a process that it announced.
-    Gap,
-}
 
 impl Session {
     /// Waits until a drain is due. It can be cancelled and called again.
@@ -101,8 +90,8 @@ impl Session {
         self.remaps.cut(&mut self.waiting);
         self.waiting.sort_by_key(|&(time, _)| time);
         let later = self.waiting.split_off(self.waiting.partition_point(|&(time, _)| time <= now));
-        for (time_ns, arrival) in std::mem::replace(&mut self.waiting, later) {
-            match arrival {
+        for (time_ns, event) in std::mem::replace(&mut self.waiting, later) {
+            match event {
                 PendingEvent::Change(change) => self.apply(change, time_ns),
                 PendingEvent::Gap => self.members.doubt_all(),
                 PendingEvent::Entry(entry) => self.add_counted(entry),
@@ -146,7 +135,7 @@ impl Session {
         let Some(sampler) = &mut self.sampler else { return };
         self.bytes_drained += sampler.read(&mut |traced| match traced {
             TraceEvent::Entry(entry) => {
-                self.waiting.push((entry.first_ns, PendingEvent::Traced(entry)))
+                self.waiting.push((entry.first_ns, PendingEvent::Traced(entry)));
             }
             TraceEvent::Lost(loss, count) => self.tally.lose(loss, count),
         }) as u64;
@@ -166,7 +155,7 @@ impl Session {
         let mut lost_news = false;
         bytes += self.sideband.read(|news| match news {
             SidebandEvent::Change { time_ns, change } => {
-                waiting.push((time_ns, PendingEvent::Change(change)))
+                waiting.push((time_ns, PendingEvent::Change(change)));
             }
             SidebandEvent::Lost(loss, count) => {
                 tally.lose(loss, count);

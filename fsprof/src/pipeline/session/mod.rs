@@ -3,6 +3,7 @@
 mod drain;
 mod members;
 mod moves;
+mod pending;
 mod remaps;
 mod scope_monitor;
 mod upkeep;
@@ -24,8 +25,9 @@ use fsprof_capture::live::wait_sampler::WaitSampler;
 use fsprof_capture::live::{machine, scope, source, target};
 use fsprof_profile::{Run, Source};
 
-use self::drain::{FIRST_INTERVAL, LOOK_PAUSES, PendingEvent};
+use self::drain::{FIRST_INTERVAL, LOOK_PAUSES};
 use self::members::TargetProcesses;
+use self::pending::PendingEvent;
 use self::remaps::Remaps;
 use self::scope_monitor::ScopeMonitor;
 use super::measured::MeasuredProfile;
@@ -114,7 +116,7 @@ impl Session {
         for &pid in options.target.listed().unwrap_or_default() {
             members.meet(pid, &mut tally);
         }
-        let cache_timer = (run.source == Source::Timer).then(CacheTimer::new);
+        let cache_timer = (run.source == Source::Timer).then(CacheTimer::of_this_machine);
         sampler.start(&mut bpf, &sideband)?;
         Ok(Self {
             sampler: Some(sampler),
@@ -133,7 +135,7 @@ impl Session {
             bpf,
             recipes: Recipes::default(),
             remaps: Remaps::new(slot_ns),
-            kernel_modules: KernelModules::new(),
+            kernel_modules: KernelModules::loaded_now(),
             members,
             ends_with_members: matches!(options.target, Target::Processes(_)),
             tally,
@@ -192,6 +194,9 @@ impl Session {
         profile.totals.bytes_drained = self.bytes_drained;
         self.recipe_failures += self.bpf.new_recipe_failures();
         profile.totals.recipe_failures = self.recipe_failures;
+        // Threads that get less than one CPU between them meet too seldom to show what they would lose.
+        let has_one_cpu = profile.cpu_seconds().is_some_and(|seconds| seconds < duration_s);
+        profile.totals.never_parallel |= has_one_cpu && self.wait_sampler.are_starved();
         profile.totals.asleep_on_locks = self.wait_sampler.share();
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.scope_monitor.notes().chain(self.notes.clone()));

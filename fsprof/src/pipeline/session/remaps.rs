@@ -11,7 +11,7 @@ use std::ops::Range;
 use fsprof_capture::event::Change;
 use fsprof_common::sighting::{Entry, Role, SLOTS_PER_ENTRY, Sighting};
 
-use super::drain::PendingEvent;
+use super::pending::PendingEvent;
 
 pub struct Remaps {
     slot_ns: u64,
@@ -25,15 +25,15 @@ impl Remaps {
     }
 
     /// Cuts each entry whose code or data is mapped anew while it lasts.
-    pub fn cut(&self, arrivals: &mut Vec<(u64, PendingEvent)>) {
-        let mappings = arrivals.iter().filter_map(|(time_ns, arrival)| match arrival {
+    pub fn cut(&self, events: &mut Vec<(u64, PendingEvent)>) {
+        let mappings = events.iter().filter_map(|(time_ns, event)| match event {
             PendingEvent::Change(Change::Map { pid, mapping }) => Some((*time_ns, *pid, mapping)),
             _ => None,
         });
         let Some(last_ns) = mappings.clone().map(|(time_ns, ..)| time_ns).max() else { return };
         let mut users = BTreeMap::new();
-        for (index, (_, arrival)) in arrivals.iter().enumerate() {
-            if let PendingEvent::Entry(entry @ Entry { count: 2.., .. }) = arrival {
+        for (index, (_, event)) in events.iter().enumerate() {
+            if let PendingEvent::Entry(entry @ Entry { count: 2.., .. }) = event {
                 let Sighting { task, ip, address, caller, .. } = entry.sighting;
                 users.extend([ip, address, caller].map(|it| ((task.pid, it, index), entry)));
             }
@@ -49,8 +49,8 @@ impl Remaps {
             }
         }
         for (index, cuts) in cuts.into_iter().rev() {
-            if let (_, PendingEvent::Entry(entry)) = arrivals.swap_remove(index) {
-                self.split(&entry, cuts, last_ns, arrivals);
+            if let (_, PendingEvent::Entry(entry)) = events.swap_remove(index) {
+                self.split(&entry, cuts, last_ns, events);
             }
         }
     }
@@ -152,17 +152,17 @@ mod tests {
 
     /// The samples in the order in which they are counted, with a `|` for each mapping.
     fn replay(whole: Entry, mappings: &[(u64, u32, Range<u64>)], replaces: bool) -> String {
-        let mut arrivals = vec![(whole.first_ns, PendingEvent::Entry(whole))];
-        arrivals.extend(mappings.iter().map(|&(time_ns, pid, Range { start, end })| {
+        let mut events = vec![(whole.first_ns, PendingEvent::Entry(whole))];
+        events.extend(mappings.iter().map(|&(time_ns, pid, Range { start, end })| {
             let mapping = Mapping { start, end, ..Mapping::default() };
             (time_ns, PendingEvent::Change(Change::Map { pid, mapping }))
         }));
         let mut remaps = Remaps::new(SLOT_NS);
-        remaps.cut(&mut arrivals);
-        arrivals.sort_by_key(|&(time_ns, _)| time_ns);
+        remaps.cut(&mut events);
+        events.sort_by_key(|&(time_ns, _)| time_ns);
         let (mut shown, mut weight, mut slots) = (String::new(), 0, 0);
-        for (time_ns, arrival) in arrivals {
-            let part = match arrival {
+        for (time_ns, event) in events {
+            let part = match event {
                 PendingEvent::Entry(part) => part,
                 PendingEvent::Straddling(part) => remaps.resolve(part).unwrap(),
                 PendingEvent::Change(Change::Map { pid, mapping }) => {

@@ -9,7 +9,7 @@ use fsprof_capture::live::source::Rate;
 use fsprof_capture::live::{scope, source};
 
 use super::Session;
-use super::drain::PendingEvent;
+use super::pending::PendingEvent;
 
 impl Session {
     /// Why nothing is being sampled at the moment.

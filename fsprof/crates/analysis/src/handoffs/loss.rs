@@ -6,31 +6,10 @@ use fsprof_profile::number::{real, share};
 use fsprof_profile::{Caches, Interval};
 use rustc_hash::FxHashMap;
 
+use super::line_samples::{LineSamples, own_ns};
 use super::pace::HandoffRate;
 use super::replay::AccessTrace;
 use crate::tally::{Classes, Round, User};
-
-/// What an access takes without contention.
-pub fn own_ns(caches: &Caches, usage: Usage) -> f64 {
-    if usage == Usage::Atomic { caches.atomic_ns } else { caches.hit_ns }
-}
-
-/// What the samples tell of a line that was watched.
-#[derive(Clone, Copy)]
-pub struct LineSamples {
-    pub caches: Caches,
-    pub trap_ns: f64,
-    /// The size of the data that its code reaches, as a multiple of a core's own cache.
-    pub crowding: f64,
-    /// How many CPUs are waiting for the line, on average.
-    pub waiting: f64,
-    /// The part of that which has its match on another thread.
-    pub balance: f64,
-    /// How many CPUs run its code.
-    pub cpus: usize,
-    /// The words that may be in use, for each that a round saw in use.
-    pub coverage: f64,
-}
 
 /// The chance that an uncontended line is still in a core's own cache when it comes back to it.
 pub fn residence(crowding: f64) -> f64 {
@@ -72,7 +51,7 @@ pub fn watched(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Int
 /// By samples alone, which show no order. A handoff costs both sides, so the side that is sampled
 /// less limits the estimate. Only the time itself is a bound.
 pub fn sampled(conflicting: f64, usage: Usage, caches: &Caches, crowding: f64) -> Interval {
-    let own_ns = own_ns(&caches, usage);
+    let own_ns = own_ns(caches, usage);
     let waiting = caches.transfer_ns.map(|it| it / (it + own_ns) * residence(crowding));
     let paced = Interval { low: conflicting, estimate: (2.0 * conflicting).min(1.0), high: 1.0 };
     paced.join(waiting, |paced, waiting| paced * waiting)

@@ -8,6 +8,7 @@ mod builder;
 mod concurrency;
 mod grouping;
 mod layouts;
+mod line_samples;
 mod loss;
 mod pace;
 mod pools;

@@ -4,7 +4,7 @@ use fsprof_common::sighting::Usage;
 use fsprof_profile::number::{ratio, real};
 use rustc_hash::FxHashMap;
 
-use super::loss::LineSamples;
+use super::line_samples::{LineSamples, own_ns};
 use super::replay::{AccessOutcome, AccessTrace};
 use crate::tally::{Round, Step};
 
@@ -54,9 +54,7 @@ impl HandoffRate {
             // Any core overlaps two hits, and none overlaps two atomics.
             let overlap = |usage| if usage == Usage::Atomic { 1.0 } else { 2.0 };
             let usages = visits.iter().map(|visit| visit[0].usage);
-            let own_ns: f64 = usages
-                .map(|it| crate::handoffs::loss::own_ns(&setting.caches, it) / overlap(it))
-                .sum();
+            let own_ns: f64 = usages.map(|it| own_ns(&setting.caches, it) / overlap(it)).sum();
             // A visit to several words would have been seen on whichever were watched.
             let unseen = (words - 1.0) * ratio(visits.len() as u64, steps.len() as u64);
             own_ns * (1.0 + unseen) / free_of(cpu)[0].max(real(round.length_ns) / 2.0)

@@ -1,6 +1,7 @@
 //! The tally: every source's sightings, added up by cache line, thread and instruction.
 
 mod activity;
+mod amounts;
 mod bytes;
 mod classes;
 mod limits;
@@ -20,11 +21,12 @@ use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
 use fsprof_profile::Loss;
 
+pub use self::amounts::Amounts;
 use self::bytes::Footprint;
 pub use self::classes::Classes;
 pub use self::limits::Limits;
 use self::lines::LineTable;
-pub use self::lines::{AccessCount, AccessKey, Amounts, Home, LineCount, LineKey};
+pub use self::lines::{AccessCount, AccessKey, Home, LineCount, LineKey};
 pub use self::meetings::MEETING_NS;
 use self::meetings::Meetings;
 use self::overlap::{Marks, Presence};

@@ -103,6 +103,7 @@ impl Image {
     }
 
     /// Looks for the image's debug files inside `root`.
+    #[must_use]
     pub fn within(mut self, root: Root) -> Self {
         if let Contents::Binary(binary) = &mut self.0 {
             binary.places.root = root;
@@ -111,6 +112,7 @@ impl Image {
     }
 
     /// Asks these servers for its debug files, in place of those that the environment names.
+    #[must_use]
     pub fn served_by(mut self, servers: &'static Debuginfod) -> Self {
         if let Contents::Binary(binary) = &mut self.0 {
             binary.places.debuginfod = Some(servers);

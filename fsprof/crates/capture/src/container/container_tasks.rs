@@ -70,6 +70,7 @@ impl ContainerTasks {
     }
 
     /// A copy that knows just these threads.
+    #[must_use]
     pub fn of(&self, threads: &[Thread]) -> Self {
         let known = threads.iter().filter_map(|it| self.threads.get_key_value(&(it.pid, it.tid)));
         Self {

@@ -65,7 +65,7 @@ pub struct CacheTimer {
 
 impl CacheTimer {
     /// Times all that takes only one core.
-    pub fn new() -> Self {
+    pub fn of_this_machine() -> Self {
         let private_bytes = machine::private_cache().unwrap_or(Caches::TYPICAL.private_bytes);
         let chain = Chain::new();
         // Interruptions only ever add time.

@@ -23,7 +23,7 @@ pub struct KernelModules {
 }
 
 impl KernelModules {
-    pub fn new() -> Self {
+    pub fn loaded_now() -> Self {
         Self::listed_in(Path::new("/sys/module"))
     }
 

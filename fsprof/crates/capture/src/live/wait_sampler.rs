@@ -49,6 +49,12 @@ impl WaitSampler {
         waiting > running / 8
     }
 
+    /// Whether they waited for a CPU for longer than they ran.
+    pub fn are_starved(&self) -> bool {
+        let [running, waiting] = self.times;
+        waiting > running
+    }
+
     pub fn share(&self) -> Option<f64> {
         (self.looks >= ENOUGH_LOOKS).then(|| ratio(self.asleep, self.looks))
     }

@@ -3,6 +3,7 @@
 use fsprof_common::data_src::DataSource as D;
 
 use super::SpeAccess;
+use fsprof_common::sighting::{Sighting, Task, Usage};
 
 /// N1, V1, N2, V2 and V3.
 const NEOVERSE: [u64; 5] = [0xd0c, 0xd40, 0xd49, 0xd4f, 0xd84];
@@ -23,6 +24,19 @@ pub enum Core {
     /// Only the events that the architecture defines can be read, and they show no transfers.
     #[default]
     Unknown,
+}
+
+impl SpeAccess {
+    /// The access as the tally counts it, and its latency.
+    pub fn sighting(&self, core: Core, task: Task) -> (Sighting, u64) {
+        let source = core.data_source(self);
+        let mut sighting = source.sighting(task, self.ip, self.address);
+        if self.is_atomic() {
+            sighting.usage = Usage::Atomic;
+        }
+        // A store counts as complete before it has its line.
+        (sighting, if self.is_store() { 0 } else { self.latency })
+    }
 }
 
 impl Core {

@@ -2,48 +2,8 @@
 
 use std::mem;
 
-use fsprof_common::sighting::{Sighting, Task, Usage};
-
-use super::Core;
+use super::access::SpeAccess;
 use super::packet::{self, Packet};
-
-/// A sampled load or store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SpeAccess {
-    pub ip: u64,
-    /// 0 if the record has none.
-    pub address: u64,
-    /// In cycles.
-    pub latency: u64,
-    /// In ticks of the CPU's counter.
-    pub timestamp: Option<u64>,
-    /// Only a kernel with `CONFIG_PID_IN_CONTEXTIDR` gives it, and only to a privileged user.
-    pub tid: Option<u32>,
-    pub(super) events: u64,
-    pub(super) source: Option<u64>,
-    operation: Option<u64>,
-}
-
-impl SpeAccess {
-    /// The access as the tally counts it, and its latency.
-    pub fn sighting(&self, core: Core, task: Task) -> (Sighting, u64) {
-        let source = core.data_source(self);
-        let mut sighting = source.sighting(task, self.ip, self.address);
-        if self.is_atomic() {
-            sighting.usage = Usage::Atomic;
-        }
-        // A store counts as complete before it has its line.
-        (sighting, if self.is_store() { 0 } else { self.latency })
-    }
-
-    pub(super) fn is_store(&self) -> bool {
-        self.operation.is_some_and(|operation| operation & 1 != 0)
-    }
-
-    fn is_atomic(&self) -> bool {
-        self.operation.is_some_and(|operation| operation & 0xe6 == 0x06)
-    }
-}
 
 /// Decodes one stream, which may be fed in pieces that are cut anywhere.
 #[derive(Debug, Default)]

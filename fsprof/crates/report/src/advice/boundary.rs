@@ -4,46 +4,18 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use fsprof_profile::number::real;
-use fsprof_profile::{
-    Array, Fix, Language, Layout, LayoutKind, Line, Member, Profile, Variable, Verdict,
-};
+use fsprof_profile::{Fix, Language, LayoutKind, Line, Member, Profile, Verdict};
 
 use super::clash::{ByteRangeUse, Clash, clashes};
+use super::data::{Elements, Holder, MAX_SIZE, Value, plausible};
 use super::dialect::Syntax;
 use super::indexed::{self, ElementPosition};
-use crate::Finding;
+use crate::subject::ProblemView;
 
 /// The worst lines of a finding speak for the rest.
 const MAX_LINES: usize = 8;
 /// The program can do little about the fields of a library's type, so its own come first.
 const SAY_OF_A_LIBRARY: f64 = 0.1;
-
-/// One value of a type.
-#[derive(Clone, Copy, Debug)]
-pub struct Value<'a> {
-    pub layout: &'a Layout,
-    /// In the terms of [`crate::profile::Line::position`].
-    pub start: u64,
-}
-
-/// The declaration that an array is stored in.
-#[derive(Clone, Copy, Debug)]
-pub enum Holder<'a> {
-    Variable(&'a Variable),
-    Member(&'a Layout, &'a Member),
-    Allocation,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Elements<'a> {
-    pub array: Array,
-    pub type_name: &'a str,
-    /// Absent for numbers and pointers.
-    pub layout: Option<&'a Layout>,
-    /// Of the first of the two elements.
-    pub start: u64,
-    pub holder: Holder<'a>,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Boundary<'a> {
@@ -58,10 +30,10 @@ pub enum Boundary<'a> {
 /// The boundary of the winning layout across which most weight clashes, and its worst clash.
 pub fn worst<'a>(
     profile: &'a Profile,
-    finding: &Finding<'a>,
+    view: &ProblemView<'a>,
     syntax: Option<Syntax>,
 ) -> Option<(Boundary<'a>, Clash<'a>)> {
-    let lines = finding.lines.iter().filter(|line| line.verdict != Verdict::TrueSharing);
+    let lines = view.lines.iter().filter(|line| line.verdict != Verdict::TrueSharing);
     let all = lines.take(MAX_LINES).flat_map(|line| clashes(&ByteRangeUse::all(line)));
     let found: Vec<_> = all.map(|clash| (Boundary::between(profile, &clash), clash)).collect();
     let mut votes = BTreeMap::<_, f64>::new();
@@ -71,7 +43,7 @@ pub fn worst<'a>(
         let say = if imported { SAY_OF_A_LIBRARY } else { 1.0 };
         *votes.entry(boundary.key()).or_default() += say * weight(clash);
     }
-    let parts_fields = matches!(finding.problem.fix, Some(Fix::PartFields | Fix::MoveOut));
+    let parts_fields = matches!(view.problem.fix, Some(Fix::PartFields | Fix::MoveOut));
     let rank = |(boundary, clash): &(Boundary, Clash)| {
         let is_known = !matches!(boundary, Boundary::Unknown);
         let suits = matches!(boundary, Boundary::Fields(_)) == parts_fields;
@@ -213,17 +185,6 @@ impl<'a> Value<'a> {
         let is_open = last.array?.length.is_none_or(|length| old_style && length <= 1);
         is_open.then(|| self.layout.members.len() - 1)
     }
-}
-
-const MAX_SIZE: u64 = 1 << 40;
-const MAX_MEMBERS: usize = 4096;
-
-/// Debug info can claim anything. Within these bounds, no sum of sizes overflows.
-pub fn plausible(profile: &Profile, index: Option<usize>) -> Option<&Layout> {
-    let layout = &profile.layouts[index?];
-    let numbers = layout.members.iter().flat_map(|each| [each.offset, each.size, each.alignment]);
-    let small = numbers.chain([layout.size, layout.alignment]).all(|number| number < MAX_SIZE);
-    (small && layout.members.len() <= MAX_MEMBERS).then_some(layout)
 }
 
 /// Follows the member that holds both positions, until there is none.

@@ -4,8 +4,9 @@ use fsprof_profile::{
     Array, DataName, Language, Layout, LayoutKind, MemoryMode, Profile, Variable, Written,
 };
 
+use crate::spelling;
 use crate::spelling::unqualified;
-use crate::{Finding, spelling};
+use crate::subject::ProblemView;
 
 /// `CachePadded` spans two lines on x86-64 and arm64, where neighbouring lines are fetched together.
 const CACHE_PADDED: u64 = 128;
@@ -56,18 +57,18 @@ pub struct Syntax {
 
 impl Syntax {
     /// `None` if nothing tells what the program is written in.
-    pub fn of(profile: &Profile, finding: &Finding) -> Option<Self> {
+    pub fn of(profile: &Profile, view: &ProblemView) -> Option<Self> {
         // A program in any language may use the C library's types.
-        let mut accesses: Vec<_> = finding.accesses().collect();
+        let mut accesses: Vec<_> = view.accesses().collect();
         accesses.sort_by_key(|access| {
             let is_wrapper = access.name.layout.is_some_and(|it| profile.layouts[it].wrapper);
-            (is_wrapper, access.name.type_name.as_deref() != finding.subject.type_name)
+            (is_wrapper, access.name.type_name.as_deref() != view.subject.type_name)
         });
         let mut languages = accesses.into_iter().flat_map(|access| {
             let of_type = access.name.layout.map(|layout| profile.layouts[layout].language);
             access.name.variable.iter().map(|variable| variable.language).chain(of_type)
         });
-        let in_kernel = finding.lines.iter().all(|line| line.mode() == MemoryMode::Kernel);
+        let in_kernel = view.lines.iter().all(|line| line.mode() == MemoryMode::Kernel);
         let dialect = in_kernel.then_some(Dialect::Kernel).or_else(|| {
             languages.find_map(|language| match language {
                 Language::C => Some(Dialect::C),

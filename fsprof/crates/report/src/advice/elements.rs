@@ -2,8 +2,8 @@
 
 use fsprof_profile::{LayoutKind, Written};
 
-use super::boundary::{Elements, Holder, Value};
 use super::clash::{ByteRangeUse, clashes};
+use super::data::{Elements, Holder, Value};
 use super::dialect::{Declarator, Dialect};
 use super::shape::name_of;
 use super::{Advice, Case, Remedy, fields, place};

@@ -3,8 +3,8 @@
 use fsprof_profile::{Layout, Member};
 
 use super::arrange::{ArrangedField, Arrangement, Rearrangement};
-use super::boundary::{Value, plausible};
 use super::clash::ByteRangeUse;
+use super::data::{Value, plausible};
 use super::dialect::{Declarator, Dialect, Syntax, is_position};
 use super::prose::{self, list};
 use super::shape::name_of;

@@ -2,8 +2,8 @@
 
 use fsprof_profile::{Access, Layout, LayoutKind, Profile};
 
-use super::boundary::{Elements, Holder, Value, plausible};
 use super::clash::{ByteRangeUse, Clash};
+use super::data::{Elements, Holder, Value, plausible};
 
 /// The element that a spot is in.
 #[derive(Clone, Copy)]

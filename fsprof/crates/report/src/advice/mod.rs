@@ -6,6 +6,7 @@
 mod arrange;
 mod boundary;
 mod clash;
+mod data;
 mod dialect;
 mod elements;
 mod fields;
@@ -24,7 +25,8 @@ use self::boundary::Boundary;
 use self::clash::Clash;
 use self::dialect::Syntax;
 pub use self::shape::{Member, Shape};
-use super::{Finding, ThreadLabels};
+use crate::ThreadLabels;
+use crate::subject::ProblemView;
 
 const TOO_LARGE: &str = "Padding will not help: the data would outgrow the cache, and lose in \
     misses what it wins. Keep what different threads use in different arrays.";
@@ -119,29 +121,27 @@ impl Case<'_> {
 }
 
 /// `None` if it is unclear who conflicts.
-pub fn advise<'a>(profile: &'a Profile, finding: &Finding<'a>) -> Option<Advice> {
-    let cast = ThreadLabels::new(profile, finding.accesses());
-    match finding.verdict {
-        Verdict::TrueSharing => Some(shared::advise(profile, finding, &cast)),
-        Verdict::FalseSharing => Some(part(profile, finding, cast)),
+pub fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice> {
+    let cast = ThreadLabels::new(profile, view.accesses());
+    match view.verdict {
+        Verdict::TrueSharing => Some(shared::advise(profile, view, &cast)),
+        Verdict::FalseSharing => Some(part(profile, view, cast)),
         Verdict::Mixed => {
-            let mut advice = part(profile, finding, cast);
-            advice
-                .summary
-                .extend(shared::remainder(profile, finding).map(|rest| format!(" {rest}")));
+            let mut advice = part(profile, view, cast);
+            advice.summary.extend(shared::remainder(profile, view).map(|rest| format!(" {rest}")));
             Some(advice)
         }
         _ => None,
     }
 }
 
-fn part<'a>(profile: &'a Profile, finding: &Finding<'a>, cast: ThreadLabels<'a>) -> Advice {
-    let Problem { fix, stride, parts_elements, .. } = *finding.problem;
+fn part<'a>(profile: &'a Profile, view: &ProblemView<'a>, cast: ThreadLabels<'a>) -> Advice {
+    let Problem { fix, stride, parts_elements, .. } = *view.problem;
     if fix == Some(Fix::Regroup) {
         return elements::regroup(profile.run.line_size, stride);
     }
-    let (syntax, subject) = (Syntax::of(profile, finding), finding.subject.type_name);
-    let Some((boundary, clash)) = boundary::worst(profile, finding, syntax) else {
+    let (syntax, subject) = (Syntax::of(profile, view), view.subject.type_name);
+    let Some((boundary, clash)) = boundary::worst(profile, view, syntax) else {
         let (remedy, summary) = match fix {
             Some(_) => (
                 Remedy::Split,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use fsprof_profile::{DataName, Line, Variable};
 
-use super::boundary::{Value, between_objects};
+use super::boundary::between_objects;
 use super::clash::ByteRangeUse;
+use super::data::Value;
 use super::dialect::{Declarator, Dialect};
 use super::prose::{self, list};
 use super::{Advice, Case, Remedy, Shape, place};

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::Case;
 use super::arrange::{ArrangedField, Arrangement};
-use super::boundary::Value;
 use super::clash::Users;
+use super::data::Value;
 use crate::{ThreadGroup, ThreadLabels};
 
 /// A type, field by field, with who uses each.

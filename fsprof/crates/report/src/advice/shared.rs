@@ -4,7 +4,8 @@ use fsprof_profile::{Profile, Site, Verdict, is_atomic_helper};
 
 use super::clash::ByteRangeUse;
 use super::{Advice, Remedy, prose};
-use crate::{Finding, ThreadLabels};
+use crate::ThreadLabels;
+use crate::subject::ProblemView;
 
 const LOCK_WORDS: [&str; 4] = ["mutex", "lock", "futex", "semaphore"];
 const LOOKALIKES: [&str; 10] = [
@@ -20,8 +21,8 @@ const LOOKALIKES: [&str; 10] = [
     "once_lock",
 ];
 
-pub fn advise(profile: &Profile, finding: &Finding, cast: &ThreadLabels) -> Advice {
-    let Some(spot) = hottest(finding) else {
+pub fn advise(profile: &Profile, view: &ProblemView, cast: &ThreadLabels) -> Advice {
+    let Some(spot) = hottest(view) else {
         return Advice {
             diagnosis: "The threads use the same bytes.".into(),
             ..Advice::new(Remedy::ShareLess, format!("Padding will not help. {SHARD}"))
@@ -34,14 +35,14 @@ pub fn advise(profile: &Profile, finding: &Finding, cast: &ThreadLabels) -> Advi
 }
 
 /// What to add to the advice for a mixed finding.
-pub fn remainder(profile: &Profile, finding: &Finding) -> Option<String> {
-    let spot = hottest(finding)?;
+pub fn remainder(profile: &Profile, view: &ProblemView) -> Option<String> {
+    let spot = hottest(view)?;
     let (name, cure) = (prose::name(&spot), cure(profile, &spot));
     Some(format!("That cures only part of it, since the threads truly share {name}. {cure}"))
 }
 
-fn hottest<'a>(finding: &Finding<'a>) -> Option<ByteRangeUse<'a>> {
-    let lines = finding.lines.iter().filter(|line| line.verdict != Verdict::FalseSharing);
+fn hottest<'a>(view: &ProblemView<'a>) -> Option<ByteRangeUse<'a>> {
+    let lines = view.lines.iter().filter(|line| line.verdict != Verdict::FalseSharing);
     lines.flat_map(|line| ByteRangeUse::all(line)).find(ByteRangeUse::is_truly_shared)
 }
 

@@ -4,8 +4,8 @@ use fsprof_profile::number::{ratio, real, share};
 use rustc_hash::FxHashMap;
 
 use super::{LossAccount, Stall, WeightedMean};
+use crate::handoffs::line_samples::LineSamples;
 use crate::handoffs::loss;
-use crate::handoffs::loss::LineSamples;
 use crate::handoffs::replay::AccessTrace;
 use crate::tally::{Round, Watched};
 

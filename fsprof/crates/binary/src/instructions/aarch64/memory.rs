@@ -189,7 +189,7 @@ fn atomic(word: InstructionWord, it: &mut Instruction) -> Option<()> {
         0b1101 => {
             it.read(Some(address), 64);
             (0..8).for_each(|next| {
-                it.clobber(InstructionWord(word.0.wrapping_add(next)).or_zero(RD))
+                it.clobber(InstructionWord(word.0.wrapping_add(next)).or_zero(RD));
             });
         }
         _ => return None,

@@ -1,0 +1,17 @@
+//! What a drain has read, and holds until all can be put in order of time.
+
+use fsprof_capture::event::Change;
+use fsprof_common::sighting::Entry;
+use fsprof_common::snapshot::Snapshot;
+
+pub enum PendingEvent {
+    Change(Change),
+    Entry(Entry),
+    /// The part of an entry that shares its time slot with a mapping of its addresses.
+    Straddling(Entry),
+    /// An entry that BPF has not seen, and need not be told to ignore.
+    Traced(Entry),
+    Snapshot(Box<Snapshot>),
+    /// News from before this is incomplete, even of a process that it announced.
+    Gap,
+}
