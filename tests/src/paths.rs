@@ -11,9 +11,8 @@ use crate::Unavailable;
 pub fn workspace() -> PathBuf {
     // Cargo's value at run time stays right when a target directory is copied or shared.
     let package = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    let mut root = PathBuf::from(package);
-    root.pop();
-    root
+    let package = Path::new(&package);
+    package.ancestors().find(|dir| dir.join("Cargo.lock").exists()).unwrap_or(package).to_owned()
 }
 
 /// The binary under test: `$FSPROF`, or else the debug build.
