@@ -8,7 +8,7 @@ use anyhow::Result;
 use fsprof_report::{HotFunction, render};
 
 use super::sink::Sink;
-use super::{caller, input};
+use super::{input, sudo_user};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,12 +31,12 @@ pub struct Args {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    user: caller::Options,
+    user: sudo_user::Options,
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
+        let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
         let profile = self.input.load(&self.file, &sink)?;
         let mut functions = HotFunction::all(&profile);
         if let Some(text) = &self.function {

@@ -15,7 +15,7 @@ use rustix::process::{
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{sleep, timeout};
 
-use super::caller::Caller;
+use super::sudo_user::SudoUser;
 
 /// How long a command gets to end by itself after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ impl Child {
     pub fn start(
         words: &[OsString],
         streams: Streams,
-        caller: Option<Caller>,
+        sudo_user: Option<SudoUser>,
     ) -> Result<Option<Self>> {
         let Some((program, arguments)) = words.split_first() else {
             return Ok(None);
@@ -57,8 +57,8 @@ impl Child {
                 command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())
             }
         };
-        if let Some(caller) = caller {
-            caller.own(&mut command)?;
+        if let Some(sudo_user) = sudo_user {
+            sudo_user.own(&mut command)?;
         }
         // Orphans come to fsprof, so a daemon stays in the tree.
         set_child_subreaper(Some(getpid()))?;
@@ -66,12 +66,12 @@ impl Child {
             (ProcessTree::read().own_children(), unix::signal(SignalKind::child())?);
         let process = command.args(arguments).spawn().map_err(|error| {
             let name = program.display();
-            match (error.kind(), caller) {
+            match (error.kind(), sudo_user) {
                 (ErrorKind::NotFound, _) => anyhow!(
                     "cannot run {name}: command not found; give its path, since sudo has a PATH \
                      of its own"
                 ),
-                (ErrorKind::PermissionDenied, Some(Caller { uid, .. })) => anyhow!(
+                (ErrorKind::PermissionDenied, Some(SudoUser { uid, .. })) => anyhow!(
                     "cannot run {name} as user {uid}, who called sudo: {error}; give the path of \
                      a file that this user may execute, or add --as-root"
                 ),

@@ -9,7 +9,7 @@ use fsprof_report::diff::Diff;
 use fsprof_report::{Filter, Report, diff};
 
 use super::sink::Sink;
-use super::{caller, input, output};
+use super::{input, output, sudo_user};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -38,7 +38,7 @@ pub struct Args {
     format: Option<Format>,
 
     #[command(flatten)]
-    user: caller::Options,
+    user: sudo_user::Options,
 
     #[command(flatten)]
     filter: output::FilterOptions,
@@ -51,7 +51,7 @@ impl Args {
             "standard input holds one profile: name a file for the other"
         );
         let format = self.format()?;
-        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
+        let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
         let profiles =
             [self.input.load(&self.before, &sink)?, self.input.load(&self.after, &sink)?];
         let [before, after] = profiles.each_ref().map(|it| Report::new(it, &Filter::default()));

@@ -3,7 +3,6 @@
 //! An error that reaches [`main`] is printed as one message, so it should give cause and cure.
 
 mod annotate;
-mod caller;
 mod child;
 mod diff;
 mod doctor;
@@ -19,6 +18,7 @@ mod report;
 mod sampling;
 mod serve;
 mod sink;
+mod sudo_user;
 mod target;
 mod top;
 mod values;

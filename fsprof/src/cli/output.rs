@@ -9,9 +9,9 @@ use clap::ValueEnum;
 use fsprof_profile::{MemoryMode, Profile};
 use fsprof_report::{Filter, Report, render};
 
-use super::caller;
 use super::gate::Gate;
 use super::sink::Sink;
+use super::sudo_user;
 use super::values::share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,7 +49,7 @@ pub struct Options {
     pub gate: Gate,
 
     #[command(flatten)]
-    pub user: caller::Options,
+    pub user: sudo_user::Options,
 
     #[command(flatten)]
     pub filter: FilterOptions,
@@ -109,7 +109,7 @@ impl Options {
     pub fn prepare(self) -> Result<Destination> {
         let by_extension = || self.output.as_deref().and_then(Format::of);
         let format = self.format.or_else(by_extension).unwrap_or(Format::Text);
-        let sink = Sink::open(self.output.as_deref(), self.user.caller())?;
+        let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
         ensure!(
             !(format == Format::Pprof && matches!(sink, Sink::Stdout) && stdout().is_terminal()),
             "pprof is a binary format, not for a terminal: add -o FILE.pprof"

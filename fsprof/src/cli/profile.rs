@@ -78,7 +78,7 @@ impl Args {
         if !self.delay.is_zero() {
             session.pause();
         }
-        let mut child = Child::start(&self.program, streams, self.output.user.caller())?;
+        let mut child = Child::start(&self.program, streams, self.output.user.sudo_user())?;
         if let Some(child) = &child {
             session.follow(child.pid());
         }

@@ -10,27 +10,27 @@ use fsprof_report::render::terminal::Screen;
 use rustix::fs::{Access, PROC_SUPER_MAGIC};
 use tempfile::NamedTempFile;
 
-use super::caller::Caller;
+use super::sudo_user::SudoUser;
 
 pub enum Sink {
     Stdout,
     /// A FIFO, a device or an inherited descriptor, none of which can be replaced.
     Stream(File, PathBuf),
     /// A regular file, and who gets it if it is new. Symbolic links have been followed.
-    File(PathBuf, Option<Caller>),
+    File(PathBuf, Option<SudoUser>),
 }
 
 impl Sink {
     /// Fails if `path` cannot be written, and leaves nothing on disk. `None` and `-` stand for
     /// standard output.
-    pub fn open(path: Option<&Path>, owner: Option<Caller>) -> Result<Self> {
+    pub fn open(path: Option<&Path>, owner: Option<SudoUser>) -> Result<Self> {
         match path.filter(|&path| path != "-") {
             Some(path) => Self::at(path, owner).map_err(|error| explain(path, &error)),
             None => Ok(Self::Stdout),
         }
     }
 
-    fn at(path: &Path, owner: Option<Caller>) -> io::Result<Self> {
+    fn at(path: &Path, owner: Option<SudoUser>) -> io::Result<Self> {
         // The kernel follows the links first, so that its checks for loops and planted links apply.
         let existing = match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -101,14 +101,14 @@ impl Sink {
     }
 }
 
-fn replace(path: &Path, owner: Option<Caller>, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, owner: Option<SudoUser>, bytes: &[u8]) -> io::Result<()> {
     let draft = draft_beside(path)?;
     let mut file = draft.as_file();
     if let Ok(old) = fs::metadata(path) {
         // Only root may give a file away; for anyone else the new file is rightly theirs.
         let _ = fchown(file, Some(old.uid()), Some(old.gid()));
         file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
-    } else if let Some(Caller { uid, gid }) = owner {
+    } else if let Some(SudoUser { uid, gid }) = owner {
         // It holds what only root could see. Some file systems have neither owners nor modes.
         let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));
         let _ = file.set_permissions(Permissions::from_mode(0o600));

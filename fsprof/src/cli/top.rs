@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::child::{Child, Streams};
 use super::ending::{interruption, or_never};
 use super::sink::Sink;
-use super::{caller, output, sampling, values};
+use super::{output, sampling, sudo_user, values};
 use crate::pipeline;
 use crate::pipeline::Session;
 use crate::top::{Request, View};
@@ -38,7 +38,7 @@ pub struct Args {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    user: caller::Options,
+    user: sudo_user::Options,
 
     #[command(flatten)]
     sampling: sampling::Options,
@@ -69,7 +69,7 @@ impl Args {
         let stop = stop(self.duration)?;
         let mut session = Session::start(options)?;
         let mut view = View::open(Box::new(move |it| save(it, self.output.as_deref(), self.user)))?;
-        let mut child = Child::start(&self.program, Streams::None, self.user.caller())?;
+        let mut child = Child::start(&self.program, Streams::None, self.user.sudo_user())?;
         if let Some(child) = &child {
             session.follow(child.pid());
         }
@@ -142,7 +142,7 @@ async fn feed(
     Ok(())
 }
 
-fn save(profile: &Profile, path: Option<&Path>, user: caller::Options) -> Result<String> {
+fn save(profile: &Profile, path: Option<&Path>, user: sudo_user::Options) -> Result<String> {
     let path = path.map_or_else(name_by_time, Path::to_path_buf);
     let name = path.display().to_string();
     let destination =

@@ -57,7 +57,7 @@ pub fn sample(source: Source) -> Result<Profile> {
     Ok(session.finish().profile)
 }
 
-/// How many watchpoints can be set at once. The error is a [`Defect`] if they do not work.
+/// How many watchpoints can be set at once. The error is a [`WatchpointDefect`] if they do not work.
 pub fn count_watchpoints() -> Result<usize> {
     let mut bpf = Bpf::load(Sizes::new(1, 1), 0, None)?;
     let defect = watch::try_watchpoint(bpf.program("on_trap")?.as_fd()).map_err(scope::explain)?;

@@ -105,7 +105,7 @@ fn check_watchpoints() -> Check {
         Ok(slots) => Check::works("watchpoints", format!("{slots} free, and they fire")),
         Err(error) => {
             let cure = error
-                .downcast_ref::<crate::pipeline::watch::Defect>()
+                .downcast_ref::<crate::pipeline::watch::WatchpointDefect>()
                 .map_or(CURE, |defect| defect.cure());
             Check::missing("watchpoints", error.root_cause().to_string(), cure)
         }

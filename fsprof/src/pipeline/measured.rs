@@ -1,6 +1,6 @@
 //! The steps from a tally to a finished profile, for every source.
 
-use fsprof_analysis::handoffs::{Images, Witness, judge, measure};
+use fsprof_analysis::handoffs::{ContendedLine, Images, judge, measure};
 use fsprof_analysis::tally::Tally;
 use fsprof_capture::container::ContainerTasks;
 use fsprof_profile::{Profile, Run};
@@ -9,15 +9,15 @@ use fsprof_profile::{Profile, Run};
 pub struct MeasuredProfile {
     pub profile: Profile,
     pub(super) images: Images,
-    witnesses: Vec<Witness>,
+    contended_lines: Vec<ContendedLine>,
     /// Only a live run knows them.
     pub(super) container_tasks: Option<ContainerTasks>,
 }
 
 impl MeasuredProfile {
     pub(super) fn new(tally: &mut Tally, run: Run) -> Self {
-        let (profile, images, witnesses) = measure(tally, run);
-        Self { profile, images, witnesses, container_tasks: None }
+        let (profile, images, contended_lines) = measure(tally, run);
+        Self { profile, images, contended_lines, container_tasks: None }
     }
 
     pub fn name(mut self) -> Profile {
@@ -32,7 +32,7 @@ impl MeasuredProfile {
     }
 
     fn finish(mut self) -> Profile {
-        judge(&mut self.profile, &self.witnesses);
+        judge(&mut self.profile, &self.contended_lines);
         if let Some(container_tasks) = &mut self.container_tasks {
             container_tasks.label(&mut self.profile);
         }

@@ -125,11 +125,11 @@ fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
 
     let all_cpus = (0..cpus).map(|id| Cpu { id, core: Some(id), node: Some(0) }).collect();
     let start = Instant::now();
-    let (mut profile, _, witnesses) = fsprof_analysis::handoffs::measure(
+    let (mut profile, _, contended_lines) = fsprof_analysis::handoffs::measure(
         &mut tally,
         Run { line_size: 64, cpus: all_cpus, ..Run::default() },
     );
-    fsprof_analysis::handoffs::judge(&mut profile, &witnesses);
+    fsprof_analysis::handoffs::judge(&mut profile, &contended_lines);
     let judging = start.elapsed();
 
     let threads = u64::from(cpus * THREADS_PER_CPU);

@@ -64,13 +64,13 @@ impl Route {
 /// Gives the page for a path, and for the uid of the client if that is known.
 type Pages = dyn Fn(&str, Option<u32>) -> Route + Send + Sync;
 
-struct Site {
+struct Endpoint {
     pages: Box<Pages>,
     sockets: SocketTable,
     is_on_network: bool,
 }
 
-impl Site {
+impl Endpoint {
     fn page(&self, request: &Request<Incoming>, connection: Option<Connection>) -> Route {
         let is_direct = request.headers().get_all(header::HOST).into_iter().all(is_safe_host);
         match *request.method() {
@@ -96,8 +96,11 @@ pub fn is_on_network(listener: net::SocketAddr) -> bool {
 pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
     let runtime = fsprof_capture::runtime::new()?;
     let address = listener.local_addr()?;
-    let site =
-        Site { pages, sockets: SocketTable::open(address), is_on_network: is_on_network(address) };
+    let site = Endpoint {
+        pages,
+        sockets: SocketTable::open(address),
+        is_on_network: is_on_network(address),
+    };
     listener.set_nonblocking(true)?;
     let listener = {
         let _entered = runtime.enter();
@@ -108,7 +111,7 @@ pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
     Ok(())
 }
 
-async fn accept_clients(listener: TcpListener, site: Arc<Site>) {
+async fn accept_clients(listener: TcpListener, site: Arc<Endpoint>) {
     let mut clients: VecDeque<(Instant, JoinHandle<()>)> = VecDeque::new();
     let capacity = client_capacity();
     loop {
@@ -149,7 +152,7 @@ fn is_safe_host(host: &HeaderValue) -> bool {
     })
 }
 
-async fn answer(stream: TcpStream, client: net::SocketAddr, site: Arc<Site>) {
+async fn answer(stream: TcpStream, client: net::SocketAddr, site: Arc<Endpoint>) {
     let ends = stream.local_addr().ok().map(|server| Connection::new(client, server));
     let service =
         service_fn(|request| ready(Ok::<_, Infallible>(site.page(&request, ends).into_response())));

@@ -7,40 +7,40 @@
 #![expect(clippy::missing_errors_doc, reason = "each error says its own cause and cure")]
 #![expect(clippy::must_use_candidate, reason = "only fsprof's own crates call this one")]
 
+mod access_totals;
 mod advice;
-mod cast;
 pub mod diff;
+mod field_labels;
 mod filter;
 mod finding;
+mod finding_total;
 #[cfg(any(test, feature = "fixture"))]
 pub mod fixture;
 mod instructions;
-mod labels;
 pub mod render;
 #[cfg(test)]
 mod round_trip;
 pub mod spelling;
-mod stake;
 mod status;
 mod subject;
 #[cfg(test)]
 mod tests;
-mod usage;
+mod thread_labels;
 
 use std::cmp::Reverse;
 
 use fsprof_profile::{Line, Profile};
 
+pub use self::access_totals::AccessTotals;
 pub use self::advice::{Advice, Member, Remedy, Shape};
-pub use self::cast::{ThreadGroup, ThreadLabels};
+pub use self::field_labels::FieldLabels;
 pub use self::filter::Filter;
 pub use self::finding::Finding;
+pub use self::finding_total::{FindingTotal, LEAST_UNJUDGED};
 pub use self::instructions::{HotFunction, HotInstruction};
-pub use self::labels::FieldLabels;
-pub use self::stake::{FindingTotal, LEAST_UNJUDGED};
 pub use self::status::{Doubt, MIN_SAMPLES, Status};
 pub use self::subject::Subject;
-pub use self::usage::AccessTotals;
+pub use self::thread_labels::{ThreadGroup, ThreadLabels};
 
 #[derive(Debug)]
 pub struct Report<'a> {

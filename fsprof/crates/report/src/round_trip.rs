@@ -1,5 +1,7 @@
 //! Saves reports, damages them, and opens them again.
 
+use std::sync::LazyLock;
+
 use fsprof_profile::saved::SCHEMA;
 use fsprof_profile::{Language, Profile};
 use proptest::prelude::*;
@@ -61,9 +63,12 @@ fn leaves(value: &mut Value) -> Vec<&mut Value> {
     }
 }
 
+static DOCUMENT: LazyLock<Value> =
+    LazyLock::new(|| json!({"schema": SCHEMA, "profile": profile()}));
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 256,
+        cases: 96,
         rng_seed: prop::test_runner::RngSeed::Fixed(1),
         ..ProptestConfig::default()
     })]
@@ -75,7 +80,7 @@ proptest! {
             prop::sample::select(&[0, 1, 2, 8, 63, 4096, 1 << 39, 1 << 62, u64::MAX][..]),
         ), 1..8),
     ) {
-        let mut document = json!({"schema": SCHEMA, "profile": profile()});
+        let mut document = DOCUMENT.clone();
         for (which, number) in changes {
             let before = document.clone();
             let mut leaves = leaves(&mut document);

@@ -2,8 +2,8 @@
 
 mod far_entries;
 mod reading;
+mod replaced_code;
 mod side_entries;
-mod turnover;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 
 use self::far_entries::FarEntries;
 use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
-use self::turnover::{Installed, Turnover};
+use self::replaced_code::{Installed, ReplacedCode};
 
 const MOST_CACHED_RECIPES: usize = 3500;
 const MOST_CACHED_INSTRUCTIONS: usize = 40_000;
@@ -40,7 +40,7 @@ pub struct Recipes {
     far_entries: FarEntries,
     /// By pid and address.
     installed: BTreeMap<(u32, u64), Installed>,
-    turnover: Turnover,
+    replaced_code: ReplacedCode,
 }
 
 impl Recipes {
@@ -84,12 +84,12 @@ impl Recipes {
     /// The same for code that has made way for something else, which has run for a while by now.
     pub fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
         let recipes = self.take_back(pid, &addresses, bpf);
-        self.turnover.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
+        self.replaced_code.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
     }
 
     /// Whether the kernel may have made `entry` with a recipe for the code that was there before.
     pub fn may_have_misled(&mut self, entry: &Entry, spaces: &AddressSpaces) -> bool {
-        let sources: Vec<_> = self.turnover.possible_sources(entry).cloned().collect();
+        let sources: Vec<_> = self.replaced_code.possible_sources(entry).cloned().collect();
         sources.iter().any(|(ip, old)| {
             let code = spaces.code(entry.sighting.task.pid, *ip);
             let right = code.and_then(|code| self.for_timer_in_file(code, *ip));
@@ -99,7 +99,7 @@ impl Recipes {
 
     /// All that was sampled before this time has been counted.
     pub fn forget_before(&mut self, time_ns: u64) {
-        self.turnover.forget_before(time_ns);
+        self.replaced_code.forget_before(time_ns);
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
@@ -147,7 +147,7 @@ impl Recipes {
         let is_newer =
             |it: &Installed| it.generation == key.generation && it.since_ns > snapshot.time_ns;
         if self.installed.get(&(key.pid, key.ip)).is_some_and(is_newer)
-            || self.turnover.is_recent_at(key.pid, key.ip)
+            || self.replaced_code.is_recent_at(key.pid, key.ip)
         {
             return;
         }

@@ -20,8 +20,8 @@ use crate::pipeline::watch::Watcher;
 /// Drains come quickly at first, while every sample still lacks its recipe.
 pub const FIRST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
-/// News of new processes brings a drain forward, but no further than this.
-const SHORTEST_NEWS_INTERVAL: Duration = Duration::from_millis(20);
+/// A record of a new process brings a drain forward, but no further than this.
+const SHORTEST_SIDEBAND_INTERVAL: Duration = Duration::from_millis(20);
 
 pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
@@ -33,7 +33,7 @@ impl Session {
         }
         let after = |interval| tokio::time::Instant::from_std(self.last_drain + interval);
         let (latest, earliest) =
-            (after(self.interval), after(self.interval.min(SHORTEST_NEWS_INTERVAL)));
+            (after(self.interval), after(self.interval.min(SHORTEST_SIDEBAND_INTERVAL)));
         if tokio::time::timeout_at(latest, self.sideband.arrival()).await.is_ok() {
             tokio::time::sleep_until(earliest).await;
         }
@@ -141,7 +141,7 @@ impl Session {
         }) as u64;
     }
 
-    /// News is read last, so that it covers every sample that was read.
+    /// The sideband is read last, so that it covers every sample that was read.
     pub(super) fn collect(&mut self) {
         self.collect_trace();
         let Self { waiting, tally, members, .. } = self;
@@ -152,17 +152,17 @@ impl Session {
         bytes += self
             .bpf
             .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
-        let mut lost_news = false;
-        bytes += self.sideband.read(|news| match news {
+        let mut lost_records = false;
+        bytes += self.sideband.read(|event| match event {
             SidebandEvent::Change { time_ns, change } => {
                 waiting.push((time_ns, PendingEvent::Change(change)));
             }
             SidebandEvent::Lost(loss, count) => {
                 tally.lose(loss, count);
-                lost_news |= loss == Loss::Sideband;
+                lost_records |= loss == Loss::Sideband;
             }
         });
-        if lost_news {
+        if lost_records {
             members.doubt_all();
             members.recount();
             waiting.push((perf::now_ns(), PendingEvent::Gap));

@@ -18,7 +18,7 @@ pub struct TargetProcesses {
     strangers: Vec<u32>,
     /// Those whose state the tally has in full.
     described: FxHashSet<u32>,
-    /// Those that were described before news was lost.
+    /// Those that were described before sideband records were lost.
     doubted: FxHashSet<u32>,
     own_pid: u32,
     /// The most recent, for a process that has gone.
@@ -49,7 +49,7 @@ impl TargetProcesses {
         &self.running
     }
 
-    /// Asks the kernel, since news of an exit can be lost.
+    /// Asks the kernel, since the record of an exit can be lost.
     pub fn any_runs(&mut self) -> bool {
         while self.running.first().is_some_and(|&pid| !procfs::is_running(pid)) {
             self.running.pop_first();
@@ -106,7 +106,7 @@ impl TargetProcesses {
         }
     }
 
-    /// After news was lost, every process is looked up anew.
+    /// After sideband records were lost, every process is looked up anew.
     pub fn doubt_all(&mut self) {
         self.doubted.extend(self.described.drain());
     }
@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn children_that_end_after_lost_news_leave_nothing_behind() {
+    fn children_that_end_after_lost_records_leave_nothing_behind() {
         // Above the highest pid that Linux gives.
         const PARENT: u32 = 1 << 23;
         let mut tally = Tally::new(64, 1, Limits::live(1), Box::new(NoBinaries));

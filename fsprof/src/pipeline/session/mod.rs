@@ -232,7 +232,7 @@ impl Session {
     }
 }
 
-/// Starts to gather news of the target, on the narrowest scope that the kernel accepts.
+/// Starts to read the target's sideband, on the narrowest scope that the kernel accepts.
 fn listen(target: &Target) -> Result<(ScopeMonitor, EventScope, Sideband)> {
     let attempt = |cgroup| {
         let scope_monitor = ScopeMonitor::new(cgroup, target.listed().is_some());

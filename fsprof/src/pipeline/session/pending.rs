@@ -12,6 +12,6 @@ pub enum PendingEvent {
     /// An entry that BPF has not seen, and need not be told to ignore.
     Traced(Entry),
     Snapshot(Box<Snapshot>),
-    /// News from before this is incomplete, even of a process that it announced.
+    /// The sideband from before this is incomplete, even of a process that it announced.
     Gap,
 }

@@ -1,4 +1,4 @@
-//! Notices when events have lost their footing, and keeps count of the gaps that this leaves.
+//! Notices when events have lost their cgroup or their CPUs, and keeps count of the gaps that this leaves.
 //!
 //! The kernel says nothing when an event's CPU goes offline or its cgroup is removed. The event
 //! just never counts again, even if the CPU comes back or the cgroup is made anew.

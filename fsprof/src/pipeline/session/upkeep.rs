@@ -54,7 +54,7 @@ impl Session {
         Ok(())
     }
 
-    /// No news comes of a thread that ends while a ring is full, or after it has left the cgroup.
+    /// No record comes of a thread that ends while a ring is full, or after it has left the cgroup.
     pub(super) fn mark_exited(&mut self) {
         let is_gone = |&(pid, tid): &_| !Path::new(&format!("/proc/{pid}/task/{tid}")).exists();
         let missing: Vec<_> = self.tally.thread_table.living().filter(is_gone).collect();

@@ -2,8 +2,8 @@
 
 mod retry;
 mod round;
+mod self_test;
 mod traps;
-mod trial;
 
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,7 +20,7 @@ use fsprof_common::snapshot::Snapshot;
 
 use self::round::ArmedRound;
 pub use self::round::watchpoint;
-pub use self::trial::{Defect, try_watchpoint};
+pub use self::self_test::{WatchpointDefect, try_watchpoint};
 use super::recipes::Recipes;
 
 /// Before there are so many, a draw would be of what a program does while it starts.
@@ -41,7 +41,7 @@ pub struct Watcher {
     /// Set once a watchpoint has been seen to work with it.
     program: Option<OwnedFd>,
     /// Set if one has been seen not to.
-    defect: Option<Defect>,
+    defect: Option<WatchpointDefect>,
     armed: Option<ArmedRound>,
     /// When whole samples may be asked for again, and the pause after that.
     next_hints: (Instant, Duration),
@@ -172,7 +172,7 @@ fn explain(error: &anyhow::Error) -> String {
     let cause = match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error)
     {
         Some(libc::ENOSPC) => "a debugger or another profiler holds the slots".to_owned(),
-        _ => match error.downcast_ref::<Defect>() {
+        _ => match error.downcast_ref::<WatchpointDefect>() {
             Some(defect) => format!("{defect}; {}", defect.cure()),
             None => format!("{error:#}"),
         },

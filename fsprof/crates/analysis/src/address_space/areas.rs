@@ -7,7 +7,7 @@ use fsprof_capture::event::{FileId, Mapping};
 use rustc_hash::FxBuildHasher;
 
 use super::MappedCode;
-use super::intervals::{Chunk, ChunkPool, Interval, IntervalMap};
+use super::intervals::{Chunk, ChunkPool, IntervalMap, MappedRange};
 
 /// A module's data lies at most this many mappings from its code.
 const NEIGHBOURS: usize = 8;
@@ -108,7 +108,7 @@ pub struct Areas(IntervalMap<Arc<Area>>);
 impl Areas {
     pub fn insert(&mut self, area: Area, pool: &mut AreaPool) {
         let Mapping { start, end, .. } = area.mapping;
-        self.0.insert(Interval { start, end, value: Arc::new(area) }, pool);
+        self.0.insert(MappedRange { start, end, value: Arc::new(area) }, pool);
     }
 
     pub fn at(&self, address: u64) -> Option<&Arc<Area>> {
@@ -161,7 +161,7 @@ impl Areas {
 }
 
 /// Where an offset of a shared object lies in `part` of an area, if it does.
-pub fn address_in(part: &Interval<Arc<Area>>, object: MemoryObject, offset: u64) -> Option<u64> {
+pub fn address_in(part: &MappedRange<Arc<Area>>, object: MemoryObject, offset: u64) -> Option<u64> {
     let (found, first) = part.value.shared_location(part.start)?;
     let address = part.start.checked_add(offset.checked_sub(first)?)?;
     (found == object && address < part.end).then_some(address)

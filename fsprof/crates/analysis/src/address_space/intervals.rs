@@ -15,14 +15,14 @@ const MEAN_CHUNK: u64 = 64;
 
 /// What later insertions have left of a range.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interval<T> {
+pub struct MappedRange<T> {
     pub start: u64,
     pub end: u64,
     pub value: T,
 }
 
 /// In order of address, and never empty.
-pub type Chunk<T> = Arc<Vec<Interval<T>>>;
+pub type Chunk<T> = Arc<Vec<MappedRange<T>>>;
 
 #[derive(Clone, Debug)]
 pub struct IntervalMap<T> {
@@ -32,7 +32,7 @@ pub struct IntervalMap<T> {
 
 /// Lets maps that were filled apart share their equal chunks. That is how workers come to be known
 /// which were forked before the run began: each with a list of all its mappings, in order.
-pub struct ChunkPool<T>(FxHashMap<u64, Weak<Vec<Interval<T>>>>);
+pub struct ChunkPool<T>(FxHashMap<u64, Weak<Vec<MappedRange<T>>>>);
 
 impl<T> Default for IntervalMap<T> {
     fn default() -> Self {
@@ -48,7 +48,7 @@ impl<T> Default for ChunkPool<T> {
 
 impl<T: Clone + Eq> IntervalMap<T> {
     /// Replaces whatever the map had in the range of `new`.
-    pub fn insert(&mut self, new: Interval<T>, pool: &mut ChunkPool<T>) {
+    pub fn insert(&mut self, new: MappedRange<T>, pool: &mut ChunkPool<T>) {
         if new.start >= new.end || self.at(new.start) == Some(&new) {
             return;
         }
@@ -72,7 +72,7 @@ impl<T: Clone + Eq> IntervalMap<T> {
         }
     }
 
-    pub fn at(&self, address: u64) -> Option<&Interval<T>> {
+    pub fn at(&self, address: u64) -> Option<&MappedRange<T>> {
         let (_, chunk) = self.chunks.get(self.chunk_at(address))?;
         chunk.get(chunk.partition_point(|it| it.end <= address)).filter(|it| it.start <= address)
     }
@@ -86,7 +86,7 @@ impl<T: Clone + Eq> IntervalMap<T> {
     pub fn around(
         &self,
         address: u64,
-    ) -> (impl Iterator<Item = &Interval<T>>, impl Iterator<Item = &Interval<T>>) {
+    ) -> (impl Iterator<Item = &MappedRange<T>>, impl Iterator<Item = &MappedRange<T>>) {
         let (lower, rest) = self.chunks.split_at(self.chunk_at(address));
         let (own, higher) = rest.split_first().map_or((&[][..], rest), |(own, it)| (&own.1, it));
         let (below, above) = own.split_at(own.partition_point(|it| it.start <= address));
@@ -96,7 +96,7 @@ impl<T: Clone + Eq> IntervalMap<T> {
         )
     }
 
-    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Interval<T>> {
+    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &MappedRange<T>> {
         let (below, above) = self.around(range.start);
         let first = below.take(1).filter(move |it| it.end > range.start);
         first.chain(above).take_while(move |it| it.start < range.end)
@@ -126,13 +126,13 @@ impl<T: Clone + Eq> ChunkPool<T> {
     }
 }
 
-fn overwrite<T: Clone>(intervals: &mut Vec<Interval<T>>, new: Interval<T>) {
+fn overwrite<T: Clone>(intervals: &mut Vec<MappedRange<T>>, new: MappedRange<T>) {
     let from = intervals.partition_point(|it| it.end <= new.start);
     let covered = from..intervals.partition_point(|it| it.start < new.end);
     let below = intervals[covered.clone()].first().filter(|it| it.start < new.start);
     let above = intervals[covered.clone()].last().filter(|it| it.end > new.end);
-    let below = below.map(|it| Interval { end: new.start, ..it.clone() });
-    let above = above.map(|it| Interval { start: new.end, ..it.clone() });
+    let below = below.map(|it| MappedRange { end: new.start, ..it.clone() });
+    let above = above.map(|it| MappedRange { start: new.end, ..it.clone() });
     intervals.splice(covered, below.into_iter().chain([new]).chain(above));
 }
 
@@ -150,7 +150,7 @@ mod tests {
             let start = if value < 1000 { 3 * value + 9 } else { random.u64(..ADDRESSES) };
             let longest = if value % 500 == 499 { 1500 } else { 3 };
             let end = ADDRESSES.min(start + random.u64(..=longest));
-            map.insert(Interval { start, end, value }, &mut pool);
+            map.insert(MappedRange { start, end, value }, &mut pool);
             (start..end).for_each(|it| plain[usize::try_from(it).unwrap()] = Some(value));
             copies.extend((value % 499 == 0).then(|| (map.clone(), plain.clone())));
         }

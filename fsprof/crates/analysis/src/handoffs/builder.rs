@@ -12,7 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Accesses, Images, ObservedLine};
 use crate::address_space::LoadedModule;
-use crate::tally::{AccessCount, AccessKey, Home, Sampled, SiteId, SiteRecord, Tally, ThreadId};
+use crate::tally::{
+    AccessCount, AccessKey, AddressOwner, Sampled, SiteId, SiteRecord, Tally, ThreadId,
+};
 
 const MOST_ACCESSES_OF_A_LINE: usize = 1024;
 const MOST_UNEXPLAINED_SITES: usize = 10;
@@ -133,11 +135,11 @@ impl<'a> ProfileBuilder<'a> {
     }
 
     fn region(&mut self, access: &AccessCount) -> Region {
-        if let Some(code) = access.home.module() {
+        if let Some(code) = access.owner.module() {
             let address = Address(code.own_address(access.address));
             return Region::Module { module: self.module(&code.module), address };
         }
-        let Home::Mapping(area) = &access.home else {
+        let AddressOwner::Mapping(area) = &access.owner else {
             return Region::Unknown;
         };
         let name = Some(area.mapping.path.to_string_lossy()).filter(|name| !name.is_empty());

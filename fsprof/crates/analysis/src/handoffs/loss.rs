@@ -6,8 +6,8 @@ use fsprof_profile::number::{real, share};
 use fsprof_profile::{Caches, Interval};
 use rustc_hash::FxHashMap;
 
+use super::handoff_rate::HandoffRate;
 use super::line_samples::{LineSamples, own_ns};
-use super::pace::HandoffRate;
 use super::replay::AccessTrace;
 use crate::tally::{Classes, Round, User};
 

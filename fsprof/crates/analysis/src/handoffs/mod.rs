@@ -6,19 +6,19 @@
 mod account;
 mod builder;
 mod concurrency;
+mod evidence;
 mod grouping;
+mod handoff_rate;
+mod layout_search;
 mod layouts;
 mod line_samples;
 mod loss;
-mod pace;
 mod pools;
 mod problems;
-mod proof;
 mod replay;
 mod sampled;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -31,8 +31,8 @@ use rustc_hash::FxHashMap;
 
 use self::account::LossAccount;
 use self::builder::ProfileBuilder;
+use self::evidence::LineEvidence;
 pub use self::problems::{adopt, judge};
-use self::proof::LineEvidence;
 use self::replay::AccessTrace;
 use crate::tally::{AccessCount, AccessKey, LineCount, LineKey, Tally, Watched};
 
@@ -64,7 +64,7 @@ impl ObservedLine<'_> {
 
 /// A line that changes hands. Its sums are in weight, and include the lines that it stands for.
 #[derive(Clone, Debug, Default)]
-pub struct Witness {
+pub struct ContendedLine {
     basis: Basis,
     /// Empty unless it was watched.
     traces: Vec<AccessTrace>,
@@ -82,15 +82,15 @@ pub struct Witness {
     has_owners: bool,
 }
 
-impl Witness {
+impl ContendedLine {
     fn stand_for(&mut self, weight: f64, loss: Interval) {
         (self.weight, self.loss) = (self.weight + weight, self.loss + loss);
     }
 }
 
-/// The profile of all that has been counted, without names. Its first lines are the witnesses,
-/// and are unclear until they are judged.
-pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness>) {
+/// The profile of all that has been counted, without names. Its first lines are the contended
+/// ones, and are unclear until they are judged.
+pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<ContendedLine>) {
     tally.settle();
     let tally = &*tally;
     run.cpus.sort_by_key(|cpu| cpu.id);
@@ -103,13 +103,13 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness
     let mut order: Vec<_> = (0..lines.len()).filter(|&it| lines[it].count.sightings > 0).collect();
     order.sort_by_cached_key(|line| {
         let count = lines[*line].count;
-        let loss = account.witnesses.get(line).map(|it| whole(it.loss.estimate));
+        let loss = account.contended_lines.get(line).map(|it| whole(it.loss.estimate));
         let perf_lists = ratio(count.classes.transfers(), all_transfers) >= LISTED_BY_PERF;
         // Most hardware gives stores no latency, so they rank by their misses.
         let misses = count.classes.store_misses();
         Reverse((loss.is_some(), perf_lists, loss, count.classes.weight(), misses, count.sightings))
     });
-    let (contended, others) = order.split_at(account.witnesses.len());
+    let (contended, others) = order.split_at(account.contended_lines.len());
     let (kept, surplus) = contended.split_at(contended.len().min(MOST_LINES));
     let unkept = hand_over(&mut account, kept, surplus);
 
@@ -119,9 +119,10 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness
     totals.unjudged.lines = (totals.unjudged.lines + ratio(whole(unkept), totals.weight)).min(1.0);
     let mut builder =
         ProfileBuilder::new(tally, Profile { run: run.clone(), totals, ..Profile::default() });
-    let witnesses: Vec<_> = kept.iter().filter_map(|line| account.witnesses.remove(line)).collect();
-    for (&line, witness) in kept.iter().zip(&witnesses) {
-        builder.add_line(&lines[line], Verdict::Unclear, Some(witness.basis));
+    let contended_lines: Vec<_> =
+        kept.iter().filter_map(|line| account.contended_lines.remove(line)).collect();
+    for (&line, contended_line) in kept.iter().zip(&contended_lines) {
+        builder.add_line(&lines[line], Verdict::Unclear, Some(contended_line.basis));
     }
     for &line in others.iter().take(MOST_LINES) {
         let verdict = match account.proofs[line] {
@@ -139,7 +140,7 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Witness
             contended.len()
         )
     }));
-    (profile, images, witnesses)
+    (profile, images, contended_lines)
 }
 
 /// In the order of their keys.
@@ -161,13 +162,13 @@ fn hand_over(account: &mut LossAccount<'_>, kept: &[usize], surplus: &[usize]) -
     let heirs: FxHashMap<_, _> = kept.iter().map(|&line| (pool(line), line)).collect();
     let mut unkept = 0.0;
     for &line in surplus {
-        let Some(witness) = account.witnesses.remove(&line) else { continue };
-        match heirs.get(&pool(line)).and_then(|heir| account.witnesses.get_mut(heir)) {
+        let Some(contended_line) = account.contended_lines.remove(&line) else { continue };
+        match heirs.get(&pool(line)).and_then(|heir| account.contended_lines.get_mut(heir)) {
             Some(heir) => {
-                heir.stand_for(witness.weight, witness.loss);
-                heir.spread += witness.spread;
+                heir.stand_for(contended_line.weight, contended_line.loss);
+                heir.spread += contended_line.spread;
             }
-            None => unkept += witness.loss.estimate,
+            None => unkept += contended_line.loss.estimate,
         }
     }
     unkept

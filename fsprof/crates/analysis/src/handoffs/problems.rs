@@ -8,9 +8,9 @@ use fsprof_profile::number::{CONFIDENCE, gcd, ratio, real, share, whole};
 use fsprof_profile::saved::Schema1Line;
 use fsprof_profile::{Access, Basis, Caches, Fix, Interval, Line, Problem, Profile, Verdict};
 
+use super::layout_search::{LayoutEffect, LayoutSearch, ReplayedLine};
 use super::layouts::{Atoms, Candidate};
-use super::trial::{LayoutEffect, LayoutSearch, ReplayedLine};
-use super::{Witness, grouping, loss, sampled};
+use super::{ContendedLine, grouping, loss, sampled};
 use crate::tally::User;
 
 /// A run cannot tell fewer samples than this from none, 19 times in 20.
@@ -22,12 +22,12 @@ const MOST_STEPS: usize = 8192;
 /// The layout is chosen on the worst lines, and then tried on all.
 const SEARCHED_LINES: usize = 32;
 
-/// `witnesses` belong to the first lines of `profile`, which has its names.
-pub fn judge(profile: &mut Profile, witnesses: &[Witness]) {
-    let witnesses: BTreeMap<_, _> = witnesses.iter().enumerate().collect();
+/// `contended_lines` belong to the first lines of `profile`, which has its names.
+pub fn judge(profile: &mut Profile, contended_lines: &[ContendedLine]) {
+    let contended_lines: BTreeMap<_, _> = contended_lines.iter().enumerate().collect();
     let least = LEAST_COST.max(FEWEST_SAMPLES / real(profile.totals.samples));
     for lines in grouping::problems(profile, |_| None) {
-        let (problem, verdicts) = try_fixes(profile, lines, &witnesses);
+        let (problem, verdicts) = try_fixes(profile, lines, &contended_lines);
         // A transfer that the hardware reported is a fact, however small.
         let is_slight = problem.cost.is_some_and(|cost| cost.estimate < least);
         if is_slight && !profile.run.reports_transfers() {
@@ -49,21 +49,21 @@ pub fn judge(profile: &mut Profile, witnesses: &[Witness]) {
 /// Makes problems of lines that have their verdicts already, and keeps those. `earlier` has an
 /// entry for each line.
 pub fn adopt(profile: &mut Profile, earlier: &[Schema1Line]) {
-    let witnesses: Vec<_> = profile
+    let contended_lines: Vec<_> = profile
         .lines
         .iter()
         .zip(earlier)
         .map(|(line, earlier)| recall(profile, line, earlier))
         .collect();
-    let witnesses: BTreeMap<_, _> = witnesses.iter().enumerate().collect();
+    let contended_lines: BTreeMap<_, _> = contended_lines.iter().enumerate().collect();
     profile.problems.clear();
     for lines in grouping::problems(profile, |line| Some(earlier[line].sweep?.0)) {
-        let (mut problem, _) = try_fixes(profile, lines, &witnesses);
+        let (mut problem, _) = try_fixes(profile, lines, &contended_lines);
         let clear =
             problem.lines.iter().filter(|&&it| profile.lines[it].verdict != Verdict::Unclear);
         let (mut apart, mut all) = (0.0, 0.0);
         for &line in clear {
-            let weight = witnesses[&line].loss.estimate.max(1.0);
+            let weight = contended_lines[&line].loss.estimate.max(1.0);
             all += weight;
             apart += weight
                 * match profile.lines[line].verdict {
@@ -90,7 +90,7 @@ pub fn adopt(profile: &mut Profile, earlier: &[Schema1Line]) {
     rank(profile);
 }
 
-fn recall(profile: &Profile, line: &Line, earlier: &Schema1Line) -> Witness {
+fn recall(profile: &Profile, line: &Line, earlier: &Schema1Line) -> ContendedLine {
     let weight = real(line.weight) + real(earlier.displaced_weight);
     let loss = if line.basis == Some(Basis::Transfers) {
         let transfers = real(line.counters.transfer_weight()).min(weight);
@@ -111,21 +111,23 @@ fn recall(profile: &Profile, line: &Line, earlier: &Schema1Line) -> Witness {
         loss::sampled(loss::conflicting(&sightings).max(hidden), usage, &caches, 0.0) * weight
     };
     let has_owners = earlier.false_share >= 1.0;
-    Witness { weight, loss, spread: 1.0, has_owners, ..Witness::default() }
+    ContendedLine { weight, loss, spread: 1.0, has_owners, ..ContendedLine::default() }
 }
 
 /// Also gives the verdict on each line, and marks each access with its part in the fix.
 fn try_fixes(
     profile: &mut Profile,
     mut lines: Vec<usize>,
-    witnesses: &BTreeMap<usize, &Witness>,
+    contended_lines: &BTreeMap<usize, &ContendedLine>,
 ) -> (Problem, Vec<Verdict>) {
-    lines.sort_by(|a, b| witnesses[b].loss.estimate.total_cmp(&witnesses[a].loss.estimate));
+    lines.sort_by(|a, b| {
+        contended_lines[b].loss.estimate.total_cmp(&contended_lines[a].loss.estimate)
+    });
     let atoms =
         Atoms::new(profile, &lines.iter().map(|&it| &profile.lines[it]).collect::<Vec<_>>());
     let most_steps = (MOST_STEPS / lines.len()).clamp(32, 512);
     let traces = lines.iter().zip(&atoms.lines).map(|(&line, atoms)| {
-        let Witness { traces, has_owners, .. } = witnesses[&line];
+        let ContendedLine { traces, has_owners, .. } = contended_lines[&line];
         if traces.is_empty() {
             vec![sampled::trace(&profile.lines[line], atoms, *has_owners, most_steps)].into()
         } else {
@@ -136,7 +138,7 @@ fn try_fixes(
     let replayed_lines: Vec<_> = lines
         .iter()
         .zip(&traces)
-        .map(|(line, traces)| ReplayedLine { witness: witnesses[line], traces })
+        .map(|(line, traces)| ReplayedLine { contended_line: contended_lines[line], traces })
         .collect();
     let caches = profile.run.caches.unwrap_or(Caches::TYPICAL);
     let winner = LayoutSearch::new(
@@ -152,7 +154,7 @@ fn try_fixes(
     let verdict = effect.verdict();
     let own = trial.effects(&winner).into_iter().map(LayoutEffect::verdict);
     let verdicts = own.map(|own| if own == Verdict::Unclear { verdict } else { own }).collect();
-    let mut problem = Problem { verdict, ..sum_up(profile, lines, witnesses) };
+    let mut problem = Problem { verdict, ..sum_up(profile, lines, contended_lines) };
     if matches!(verdict, Verdict::FalseSharing | Verdict::Mixed) {
         mark_parts(profile, &problem.lines, &atoms, &winner);
         problem.saving = saving(problem.cost, effect);
@@ -163,8 +165,14 @@ fn try_fixes(
     (problem, verdicts)
 }
 
-fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Witness>) -> Problem {
-    let sum = |part: fn(&Witness) -> f64| lines.iter().map(|it| part(witnesses[it])).sum::<f64>();
+fn sum_up(
+    profile: &Profile,
+    lines: Vec<usize>,
+    contended_lines: &BTreeMap<usize, &ContendedLine>,
+) -> Problem {
+    let sum = |part: fn(&ContendedLine) -> f64| {
+        lines.iter().map(|it| part(contended_lines[it])).sum::<f64>()
+    };
     let own =
         |part: fn(&Line) -> u64| lines.iter().map(|&it| part(&profile.lines[it])).sum::<u64>();
     let (totals, weight) = (&profile.totals, sum(|it| it.weight + it.displaced));
@@ -173,7 +181,7 @@ fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Wit
         weight => ratio(weight, own(|line| line.samples)),
     };
     let samples = own(|line| line.samples).max(whole(share(weight, per_sample)));
-    let loss: Interval = lines.iter().map(|line| witnesses[line].loss).sum();
+    let loss: Interval = lines.iter().map(|line| contended_lines[line].loss).sum();
     let of_run = share(weight, real(totals.weight)).min(1.0);
     let by_sampling = loss.estimate.powi(2) * (1.0 - of_run) / real(samples.max(1));
     let error = CONFIDENCE * (by_sampling + sum(|it| it.deviation).powi(2)).sqrt();
@@ -184,7 +192,7 @@ fn sum_up(profile: &Profile, lines: Vec<usize>, witnesses: &BTreeMap<usize, &Wit
     };
     let cost = cost.map(|weight| share(weight, real(totals.weight)).clamp(0.0, 1.0));
     // Transfers without a latency have an unknown cost, whatever the line's other loads took.
-    let has_transfers = lines.iter().any(|line| witnesses[line].basis == Basis::Transfers);
+    let has_transfers = lines.iter().any(|line| contended_lines[line].basis == Basis::Transfers);
     let is_timed = if has_transfers { loss.estimate > 0.0 } else { weight > 0.0 };
     Problem {
         spread: whole(sum(|it| it.spread)),

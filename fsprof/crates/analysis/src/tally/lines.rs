@@ -59,14 +59,14 @@ pub struct AccessKey {
 
 /// What held an address when it was first seen.
 #[derive(Clone, Debug)]
-pub enum Home {
+pub enum AddressOwner {
     /// The mapping of the module's code.
     Module(Arc<Area>),
     Mapping(Arc<Area>),
     Unknown,
 }
 
-impl Home {
+impl AddressOwner {
     pub fn module(&self) -> Option<&MappedCode> {
         match self {
             Self::Module(area) => area.code.as_ref(),
@@ -79,7 +79,7 @@ impl Home {
 pub struct AccessCount {
     /// As the thread's process sees it.
     pub address: u64,
-    pub home: Home,
+    pub owner: AddressOwner,
     pub amounts: Amounts,
     pub activity: Activity,
 }
@@ -106,7 +106,7 @@ impl LineTable {
         bytes: Footprint,
         presence: &Presence,
         first_slot: u64,
-        place: impl FnOnce() -> (u64, Home),
+        place: impl FnOnce() -> (u64, AddressOwner),
     ) -> &mut LineCount {
         self.marks.settle_before(presence, |line, more| add_overlap(&mut self.totals, line, more));
         if amounts.sightings > 0 {
@@ -132,10 +132,10 @@ impl LineTable {
             return line;
         }
         let access = self.accesses.entry(key).or_insert_with(|| {
-            let (address, home) = place();
+            let (address, owner) = place();
             AccessCount {
                 address,
-                home,
+                owner,
                 amounts: Amounts::default(),
                 activity: Activity::default(),
             }

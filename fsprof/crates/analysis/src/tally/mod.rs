@@ -26,7 +26,7 @@ use self::bytes::Footprint;
 pub use self::classes::Classes;
 pub use self::limits::Limits;
 use self::lines::LineTable;
-pub use self::lines::{AccessCount, AccessKey, Home, LineCount, LineKey};
+pub use self::lines::{AccessCount, AccessKey, AddressOwner, LineCount, LineKey};
 pub use self::meetings::MEETING_NS;
 use self::meetings::Meetings;
 use self::overlap::{Marks, Presence};
@@ -216,7 +216,7 @@ impl Tally {
                 cpu: entry.cpu,
             };
             let samples = if skipped == 0 { amounts.samples } else { 0 };
-            let place = || home(&self.spaces, task.pid, address.wrapping_add(skipped.into()));
+            let place = || owner(&self.spaces, task.pid, address.wrapping_add(skipped.into()));
             let line = self.counts.lines.add(
                 key,
                 Amounts { samples, weight: share, latency, ..amounts },
@@ -286,8 +286,8 @@ fn amounts(entry: &Entry) -> Amounts {
     }
 }
 
-fn home(spaces: &AddressSpaces, pid: u32, address: u64) -> (u64, Home) {
-    let module = spaces.module_of_data(pid, address).cloned().map(Home::Module);
-    let mapping = || spaces.area(pid, address).cloned().map(Home::Mapping);
-    (address, module.or_else(mapping).unwrap_or(Home::Unknown))
+fn owner(spaces: &AddressSpaces, pid: u32, address: u64) -> (u64, AddressOwner) {
+    let module = spaces.module_of_data(pid, address).cloned().map(AddressOwner::Module);
+    let mapping = || spaces.area(pid, address).cloned().map(AddressOwner::Mapping);
+    (address, module.or_else(mapping).unwrap_or(AddressOwner::Unknown))
 }

@@ -6,9 +6,9 @@ use super::clash::{ByteRangeUse, clashes};
 use super::data::{Elements, Holder, Value};
 use super::dialect::{Declarator, Dialect};
 use super::shape::name_of;
-use super::{Advice, Case, Remedy, fields, place};
+use super::{Advice, AdviceContext, Remedy, fields, place};
 
-pub fn advise(case: &Case, elements: Elements) -> Advice {
+pub fn advise(case: &AdviceContext, elements: Elements) -> Advice {
     let (stride, line) = (elements.array.stride, case.line_size());
     let can_align = case.syntax.is_none_or(|syntax| syntax.dialect != Dialect::Go);
     if let Some(row) = whole_line_rows(case, elements).filter(|_| can_align) {
@@ -50,7 +50,7 @@ pub fn regroup(line_size: u16, stride: Option<u64>) -> Advice {
 }
 
 /// The size of a row, if it is whole lines and only different rows clash.
-fn whole_line_rows(case: &Case, elements: Elements) -> Option<u64> {
+fn whole_line_rows(case: &AdviceContext, elements: Elements) -> Option<u64> {
     let [_, .., length] = written(elements)?.lengths[..] else { return None };
     let size = elements.array.stride.checked_mul(length?)?;
     let row = |spot: &ByteRangeUse| {
@@ -74,7 +74,7 @@ fn written(elements: Elements<'_>) -> Option<&Written> {
 }
 
 /// Whether a thread writes several neighbouring numbers: a row or a buffer, and not one element.
-fn is_in_blocks(case: &Case, elements: Elements) -> bool {
+fn is_in_blocks(case: &AdviceContext, elements: Elements) -> bool {
     let (spots, stride) = (ByteRangeUse::all(case.clash[0].line), elements.array.stride);
     let of_array = |spot: &&ByteRangeUse| {
         case.clash.iter().any(|it| it.users.are_alike(&spot.users))
@@ -91,7 +91,7 @@ fn is_in_blocks(case: &Case, elements: Elements) -> bool {
     numbers && spots.iter().filter(of_array).any(spans_two)
 }
 
-fn round_blocks(case: &Case, elements: Elements) -> Advice {
+fn round_blocks(case: &AdviceContext, elements: Elements) -> Advice {
     let start = align(case, elements);
     let summary = format!(
         "Make each thread's part of {} a multiple of {} bytes long, and start it on a cache line.",
@@ -101,7 +101,7 @@ fn round_blocks(case: &Case, elements: Elements) -> Advice {
     Advice { declaration: start.declaration, ..Advice::new(Remedy::Partition, summary) }
 }
 
-fn pad(case: &Case, elements: Elements) -> Advice {
+fn pad(case: &AdviceContext, elements: Elements) -> Advice {
     let Elements { type_name, layout, array, start, .. } = elements;
     // Only the declaration has the element's qualifiers.
     let declared =
@@ -128,7 +128,7 @@ fn pad(case: &Case, elements: Elements) -> Advice {
     }
 }
 
-fn align(case: &Case, elements: Elements) -> Advice {
+fn align(case: &AdviceContext, elements: Elements) -> Advice {
     let (line, name) = (case.line_size(), array_name(elements));
     let value = elements.layout.map(|layout| Value { layout, start: elements.start });
     let by_type = case.separate(elements.type_name, value, elements.array.stride);

@@ -8,9 +8,9 @@ use super::data::{Value, plausible};
 use super::dialect::{Declarator, Dialect, Syntax, is_position};
 use super::prose::{self, list};
 use super::shape::name_of;
-use super::{Advice, Case, Remedy, place};
+use super::{Advice, AdviceContext, Remedy, place};
 
-pub fn advise(case: &Case, value: Value) -> Advice {
+pub fn advise(case: &AdviceContext, value: Value) -> Advice {
     let (layout, line) = (value.layout, case.line_size());
     let today = case.survey(value);
     if case.syntax.is_some_and(|syntax| syntax.imports(layout)) {
@@ -57,7 +57,7 @@ pub fn advise(case: &Case, value: Value) -> Advice {
 }
 
 /// What to add if the elements of some members must be parted too.
-pub fn pad_arrays(case: &Case, value: Value) -> Option<String> {
+pub fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
     let written = case.survey(value).fields.into_iter().filter(|it| it.users.writers.len() > 1);
     let is_array = |&member: &usize| value.layout.members[member].array.is_some();
     let arrays: Vec<_> = written.filter_map(|field| field.member.filter(is_array)).collect();
@@ -66,7 +66,7 @@ pub fn pad_arrays(case: &Case, value: Value) -> Option<String> {
 }
 
 /// Advice for a written field in an array that is scanned for another.
-pub fn move_out(case: &Case, value: Value) -> Advice {
+pub fn move_out(case: &AdviceContext, value: Value) -> Advice {
     let (layout, today) = (value.layout, case.survey(value));
     let leaves = |field: &&ArrangedField| field.users.parts.iter().any(|&part| part != 0);
     let members: Vec<_> = today.fields.iter().filter(leaves).filter_map(|it| it.member).collect();
@@ -85,7 +85,7 @@ pub fn move_out(case: &Case, value: Value) -> Advice {
 }
 
 /// A library's declaration is not the program's to change.
-fn replace(case: &Case, layout: &Layout) -> Advice {
+fn replace(case: &AdviceContext, layout: &Layout) -> Advice {
     let [low, high] = case.clash.each_ref().map(prose::name);
     let summary = format!(
         "Put {low} and {high} in different cache lines. {} belongs to a library, so that takes a \
@@ -96,7 +96,7 @@ fn replace(case: &Case, layout: &Layout) -> Advice {
 }
 
 /// Aligning a type of the program's own parts it from the library's fields around it.
-fn align_content(case: &Case, value: Value) -> Option<Advice> {
+fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
     let syntax = case.syntax.filter(|syntax| syntax.dialect != Dialect::Go)?;
     let content = |spot: &ByteRangeUse| {
         let position = spot.line.position(spot.access);
@@ -120,7 +120,11 @@ fn can_move(member: &Member) -> bool {
 }
 
 /// Without alignment, it takes more padding to keep the last field from the next element's first.
-fn pad_end(case: &Case, layout: &Layout, mut parted: Rearrangement) -> (Advice, Rearrangement) {
+fn pad_end(
+    case: &AdviceContext,
+    layout: &Layout,
+    mut parted: Rearrangement,
+) -> (Advice, Rearrangement) {
     let (offset, size) = (parted.arrangement.size, case.line_size());
     parted.arrangement.fields.push(ArrangedField { offset, size, ..ArrangedField::default() });
     parted.arrangement.size += size;
@@ -131,7 +135,7 @@ fn pad_end(case: &Case, layout: &Layout, mut parted: Rearrangement) -> (Advice, 
 }
 
 fn reorder(
-    case: &Case,
+    case: &AdviceContext,
     layout: &Layout,
     change: &Rearrangement,
     after: usize,
@@ -153,7 +157,7 @@ fn reorder(
 }
 
 fn split(
-    case: &Case,
+    case: &AdviceContext,
     layout: &Layout,
     Rearrangement { arrangement, members }: &Rearrangement,
 ) -> Advice {

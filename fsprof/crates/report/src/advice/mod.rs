@@ -88,9 +88,9 @@ impl Advice {
 }
 
 /// The false sharing to be cured.
-struct Case<'a> {
+struct AdviceContext<'a> {
     profile: &'a Profile,
-    cast: ThreadLabels<'a>,
+    thread_labels: ThreadLabels<'a>,
     syntax: Option<Syntax>,
     /// The type that the finding goes by.
     subject: Option<&'a str>,
@@ -98,7 +98,7 @@ struct Case<'a> {
     clash: Clash<'a>,
 }
 
-impl Case<'_> {
+impl AdviceContext<'_> {
     fn line_size(&self) -> u64 {
         self.profile.run.line_size.into()
     }
@@ -122,12 +122,12 @@ impl Case<'_> {
 
 /// `None` if it is unclear who conflicts.
 pub fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice> {
-    let cast = ThreadLabels::new(profile, view.accesses());
+    let thread_labels = ThreadLabels::new(profile, view.accesses());
     match view.verdict {
-        Verdict::TrueSharing => Some(shared::advise(profile, view, &cast)),
-        Verdict::FalseSharing => Some(part(profile, view, cast)),
+        Verdict::TrueSharing => Some(shared::advise(profile, view, &thread_labels)),
+        Verdict::FalseSharing => Some(part(profile, view, thread_labels)),
         Verdict::Mixed => {
-            let mut advice = part(profile, view, cast);
+            let mut advice = part(profile, view, thread_labels);
             advice.summary.extend(shared::remainder(profile, view).map(|rest| format!(" {rest}")));
             Some(advice)
         }
@@ -135,7 +135,11 @@ pub fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice
     }
 }
 
-fn part<'a>(profile: &'a Profile, view: &ProblemView<'a>, cast: ThreadLabels<'a>) -> Advice {
+fn part<'a>(
+    profile: &'a Profile,
+    view: &ProblemView<'a>,
+    thread_labels: ThreadLabels<'a>,
+) -> Advice {
     let Problem { fix, stride, parts_elements, .. } = *view.problem;
     if fix == Some(Fix::Regroup) {
         return elements::regroup(profile.run.line_size, stride);
@@ -152,7 +156,7 @@ fn part<'a>(profile: &'a Profile, view: &ProblemView<'a>, cast: ThreadLabels<'a>
         let diagnosis = "The threads use different bytes of one line.".into();
         return Advice { diagnosis, ..Advice::new(remedy, summary.into()) };
     };
-    let case = Case { profile, cast, syntax, subject, clash };
+    let case = AdviceContext { profile, thread_labels, syntax, subject, clash };
     let advice = match boundary {
         _ if fix.is_none() => Advice::new(Remedy::ShareLess, TOO_LARGE.into()),
         Boundary::Fields(value) if fix == Some(Fix::MoveOut) => fields::move_out(&case, value),
@@ -165,7 +169,8 @@ fn part<'a>(profile: &'a Profile, view: &ProblemView<'a>, cast: ThreadLabels<'a>
         Boundary::Objects => objects::advise(&case),
         Boundary::Unknown => objects::unnamed(&case),
     };
-    let diagnosis = format!("{} {}", prose::conflict(&case.cast, &case.clash), advice.diagnosis);
+    let diagnosis =
+        format!("{} {}", prose::conflict(&case.thread_labels, &case.clash), advice.diagnosis);
     Advice { diagnosis: diagnosis.trim_end().into(), ..advice }
 }
 

@@ -9,9 +9,9 @@ use super::clash::ByteRangeUse;
 use super::data::Value;
 use super::dialect::{Declarator, Dialect};
 use super::prose::{self, list};
-use super::{Advice, Case, Remedy, Shape, place};
+use super::{Advice, AdviceContext, Remedy, Shape, place};
 
-pub fn advise(case: &Case) -> Advice {
+pub fn advise(case: &AdviceContext) -> Advice {
     if case.clash.iter().any(|spot| spot.access.name.variable.is_some()) {
         return variables(case);
     }
@@ -24,7 +24,7 @@ pub fn advise(case: &Case) -> Advice {
     value.map_or_else(|| unnamed(case), |value| allocations(case, value))
 }
 
-fn variables(case: &Case) -> Advice {
+fn variables(case: &AdviceContext) -> Advice {
     let line = case.clash[0].line;
     let spots = between_objects(case.profile, line).into_iter().flatten();
     let neighbours: BTreeMap<_, (&Variable, &DataName)> = spots
@@ -62,7 +62,7 @@ fn variables(case: &Case) -> Advice {
     }
 }
 
-fn allocations(case: &Case, value: Value) -> Advice {
+fn allocations(case: &AdviceContext, value: Value) -> Advice {
     let layout = value.layout;
     let advice = case.separate(&layout.name, Some(value), layout.size);
     let (remedy, growth) = match advice.bytes_added.unwrap_or(0) {
@@ -84,7 +84,7 @@ fn allocations(case: &Case, value: Value) -> Advice {
 }
 
 /// All that can be said from offsets alone.
-pub fn unnamed(case: &Case) -> Advice {
+pub fn unnamed(case: &AdviceContext) -> Advice {
     let [low, high] = &case.clash;
     let named = |spot: &ByteRangeUse| spot.access.name.type_name.is_some();
     let more = if named(low) && named(high) {
@@ -118,7 +118,7 @@ fn stride(line: &Line) -> Option<u16> {
     })
 }
 
-impl Case<'_> {
+impl AdviceContext<'_> {
     /// The code, the growth and the layouts that keep any two values of a type out of one line.
     /// `size` is the distance from one value to the next today.
     pub fn separate(&self, type_name: &str, value: Option<Value>, size: u64) -> Advice {

@@ -29,45 +29,45 @@ pub fn name(spot: &ByteRangeUse) -> String {
 }
 
 /// `"packets" writes bytes_rx and last_ack while "lookup" only reads saddr.`
-pub fn conflict(cast: &ThreadLabels, [low, high]: &Clash) -> String {
+pub fn conflict(thread_labels: &ThreadLabels, [low, high]: &Clash) -> String {
     if !low.users.differ(&high.users) {
-        let threads = cast.phrase(&(&low.users.all | &high.users.all));
+        let threads = thread_labels.phrase(&(&low.users.all | &high.users.all));
         return format!("While one of {threads} uses {}, another uses {}.", name(low), name(high));
     }
     let (first, second) = if low.users.writers.is_empty() { (high, low) } else { (low, high) };
-    format!("{} while {}.", side(cast, first, second), side(cast, second, first))
+    format!("{} while {}.", side(thread_labels, first, second), side(thread_labels, second, first))
 }
 
 /// What the users of `spot` do to it and to its like, as far as that clashes with `rival`.
-fn side(cast: &ThreadLabels, spot: &ByteRangeUse, rival: &ByteRangeUse) -> String {
+fn side(thread_labels: &ThreadLabels, spot: &ByteRangeUse, rival: &ByteRangeUse) -> String {
     let mut alike = ByteRangeUse::all(spot.line);
     alike.retain(|other| other.users.are_alike(&spot.users) && other.clashes_with(rival));
     alike.retain(|other| other.access == spot.access || !other.when.is_apart_from(rival.when));
     alike.sort_by_key(|other| other.access.offset);
     let names = list(alike.iter().map(name), MAX_NAMES);
     if spot.users.writers.is_empty() {
-        format!("{} {names}", doing(cast, &spot.users.all, "only read"))
+        format!("{} {names}", doing(thread_labels, &spot.users.all, "only read"))
     } else {
-        format!("{} {names}", doing(cast, &spot.users.writers, "write"))
+        format!("{} {names}", doing(thread_labels, &spot.users.writers, "write"))
     }
 }
 
 /// `"producer" writes head, which "consumer" reads.`
-pub fn sharing(cast: &ThreadLabels, spot: &ByteRangeUse) -> String {
+pub fn sharing(thread_labels: &ThreadLabels, spot: &ByteRangeUse) -> String {
     let (writers, readers) = (&spot.users.writers, spot.users.only_reading());
     let verb = match writers.len() {
         1 => "write",
         2 => "both write",
         _ => "all write",
     };
-    let writing = format!("{} {}", doing(cast, writers, verb), name(spot));
+    let writing = format!("{} {}", doing(thread_labels, writers, verb), name(spot));
     if readers.is_empty() {
         format!("{writing}.")
     } else {
-        format!("{writing}, which {}.", doing(cast, &readers, "read"))
+        format!("{writing}, which {}.", doing(thread_labels, &readers, "read"))
     }
 }
 
-fn doing(cast: &ThreadLabels, threads: &ThreadGroup, verb: &str) -> String {
-    format!("{} {verb}{}", cast.phrase(threads), if threads.len() == 1 { "s" } else { "" })
+fn doing(thread_labels: &ThreadLabels, threads: &ThreadGroup, verb: &str) -> String {
+    format!("{} {verb}{}", thread_labels.phrase(threads), if threads.len() == 1 { "s" } else { "" })
 }

@@ -3,7 +3,7 @@
 use fsprof_profile::Layout;
 use serde::Serialize;
 
-use super::Case;
+use super::AdviceContext;
 use super::arrange::{ArrangedField, Arrangement};
 use super::clash::Users;
 use super::data::Value;
@@ -41,7 +41,7 @@ pub struct Use {
     pub writes: bool,
 }
 
-impl Case<'_> {
+impl AdviceContext<'_> {
     /// The fields of `value`, with their users in all its lines: a field must not move into a line
     /// that is not contended only to clash there.
     pub fn survey(&self, value: Value) -> Arrangement {
@@ -99,7 +99,7 @@ impl Case<'_> {
                 type_name: member.map(|member| member.type_name.clone()),
                 offset: field.offset,
                 size: field.size,
-                uses: uses(&self.cast, &field.users),
+                uses: uses(&self.thread_labels, &field.users),
             }
         };
         Shape {
@@ -116,9 +116,9 @@ pub fn name_of(member: &fsprof_profile::Member) -> &str {
     member.name.as_deref().unwrap_or(&member.type_name)
 }
 
-fn uses(cast: &ThreadLabels, users: &Users) -> Vec<Use> {
+fn uses(thread_labels: &ThreadLabels, users: &Users) -> Vec<Use> {
     let by = |threads: &ThreadGroup, writes| {
-        (!threads.is_empty()).then(|| Use { threads: cast.label(threads), writes })
+        (!threads.is_empty()).then(|| Use { threads: thread_labels.label(threads), writes })
     };
     by(&users.writers, true).into_iter().chain(by(&users.only_reading(), false)).collect()
 }

@@ -21,7 +21,7 @@ const LOOKALIKES: [&str; 10] = [
     "once_lock",
 ];
 
-pub fn advise(profile: &Profile, view: &ProblemView, cast: &ThreadLabels) -> Advice {
+pub fn advise(profile: &Profile, view: &ProblemView, thread_labels: &ThreadLabels) -> Advice {
     let Some(spot) = hottest(view) else {
         return Advice {
             diagnosis: "The threads use the same bytes.".into(),
@@ -29,7 +29,7 @@ pub fn advise(profile: &Profile, view: &ProblemView, cast: &ThreadLabels) -> Adv
         };
     };
     Advice {
-        diagnosis: prose::sharing(cast, &spot),
+        diagnosis: prose::sharing(thread_labels, &spot),
         ..Advice::new(Remedy::ShareLess, format!("Padding will not help. {}", cure(profile, &spot)))
     }
 }

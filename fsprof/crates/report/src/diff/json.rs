@@ -6,7 +6,7 @@ use fsprof_profile::{Source, Verdict};
 use serde::Serialize;
 
 use super::Diff;
-use super::judge::{Observation, Reason};
+use super::outcome::{Observation, Reason};
 use crate::{Report, Status};
 
 const SCHEMA: u64 = 1;

@@ -5,8 +5,8 @@
 
 mod identity;
 pub mod json;
-mod judge;
 mod matching;
+mod outcome;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -16,8 +16,8 @@ use std::collections::BTreeSet;
 use fsprof_profile::{Line, Profile, Verdict};
 
 use self::identity::{FindingIdentity, KERNEL, Likeness};
-use self::judge::{DiffOutcome, Observation, Reason};
 use self::matching::MatchedFindings;
+use self::outcome::{DiffOutcome, Observation, Reason};
 use crate::{Filter, Finding, Report};
 
 /// Two runs had like conditions if each kept at least this part of the other's CPUs busy.
@@ -85,7 +85,7 @@ impl<'a> FindingChange<'a> {
             .flat_map(|(run, findings)| findings.iter().map(|&it| &run.identities[it]))
             .collect();
         let sides = [0, 1].map(|side| runs[side].evidence(&problem[side], &identities));
-        let outcome = match judge::judge(&sides[0], &sides[1]) {
+        let outcome = match outcome::judge(&sides[0], &sides[1]) {
             DiffOutcome::Fixed if !runs[1].has_program_of(identities[0]) => {
                 DiffOutcome::Unsure(Reason::ProgramAbsent)
             }

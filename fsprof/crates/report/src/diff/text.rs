@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 
-use super::judge::{DiffOutcome, Observation};
+use super::outcome::{DiffOutcome, Observation};
 use super::{Diff, FindingChange};
 use crate::render::shorten::shorten;
 use crate::render::terminal::Screen;

@@ -1,4 +1,4 @@
-//! Draws a [`crate::report::Report`] in each output format.
+//! Draws a [`crate::Report`] in each output format.
 
 pub mod html;
 pub mod json;

@@ -7,7 +7,7 @@ use fsprof_profile::number::{ratio, real};
 use rustc_hash::FxHashMap;
 
 use super::{LossAccount, Stall};
-use crate::handoffs::proof::LineEvidence;
+use crate::handoffs::evidence::LineEvidence;
 
 impl LossAccount<'_> {
     /// For each line that was watched, and that a plain store trapped on.

@@ -1,8 +1,8 @@
-//! Accounts for all the time of a run. A line with evidence of its own is a witness, and stands for
-//! the lines of its pools that have none. What nothing speaks for is unjudged.
+//! Accounts for all the time of a run. A line with evidence of its own stands for the lines of its
+//! pools that have none. What no line stands for is unjudged.
 
 mod displaced;
-mod rest;
+mod other_lines;
 mod watched;
 
 use fsprof_common::sighting::Usage;
@@ -11,9 +11,9 @@ use fsprof_profile::{Basis, Caches, Interval, Run, Unjudged, Verdict};
 use rustc_hash::FxHashMap;
 
 use super::concurrency::{self, Concurrency};
+use super::evidence::LineEvidence;
 use super::pools::{Pool, Pools};
-use super::proof::LineEvidence;
-use super::{ObservedLine, Witness, loss};
+use super::{ContendedLine, ObservedLine, loss};
 use crate::tally::{Tally, User};
 
 /// A thread, and the weight of its stalls.
@@ -26,7 +26,7 @@ pub struct LossAccount<'a> {
     pub pools: Pools,
     pub proofs: Vec<LineEvidence<'a>>,
     /// For each line that changes hands.
-    pub witnesses: FxHashMap<usize, Witness>,
+    pub contended_lines: FxHashMap<usize, ContendedLine>,
     /// For each watched one: the part of its time that is lost.
     lost: FxHashMap<usize, WeightedMean>,
     pub unjudged: Unjudged,
@@ -57,15 +57,19 @@ impl WeightedMean {
 
 impl<'a> LossAccount<'a> {
     pub fn new(tally: &'a Tally, run: &'a Run, lines: &'a [ObservedLine<'a>]) -> Self {
-        let proofs = lines.iter().map(|line| super::proof::of(line, tally, run)).collect();
-        let (witnesses, lost, unjudged) = Default::default();
+        let proofs = lines.iter().map(|line| super::evidence::of(line, tally, run)).collect();
+        let (contended_lines, lost, unjudged) = Default::default();
         let pools = Pools::new(tally, lines);
-        let mut account = Self { tally, run, lines, pools, proofs, witnesses, lost, unjudged };
+        let mut account =
+            Self { tally, run, lines, pools, proofs, contended_lines, lost, unjudged };
         account.defer_to_watched_lines();
         let displaced = account.displaced_stalls();
         for line in 0..lines.len() {
-            let witness = account.testify(line, displaced.get(&line).map_or(&[], Vec::as_slice));
-            account.witnesses.extend(witness.map(|witness| (line, witness)));
+            let contended_line =
+                account.assess(line, displaced.get(&line).map_or(&[], Vec::as_slice));
+            account
+                .contended_lines
+                .extend(contended_line.map(|contended_line| (line, contended_line)));
         }
         if run.reports_transfers() {
             account.settle_stores();
@@ -114,19 +118,19 @@ impl<'a> LossAccount<'a> {
     }
 
     /// What a line's own evidence says of its own time.
-    fn testify(&mut self, line: usize, stalls: &[Stall]) -> Option<Witness> {
+    fn assess(&mut self, line: usize, stalls: &[Stall]) -> Option<ContendedLine> {
         let displaced: f64 = stalls.iter().map(|it| it.1).sum();
         let seen = &self.lines[line];
         let (weight, crowding) =
             (real(seen.count.classes.weight()), self.crowding(self.pools.reuse_distance(line)));
-        let own = |basis, loss| Witness {
+        let own = |basis, loss| ContendedLine {
             basis,
             weight,
             spread: 1.0,
             loss,
             crowding,
             has_owners: concurrency::has_one_owner_at_a_time(&seen.count.overlap),
-            ..Witness::default()
+            ..ContendedLine::default()
         };
         Some(match &self.proofs[line] {
             LineEvidence::Transfers => {
@@ -137,7 +141,7 @@ impl<'a> LossAccount<'a> {
                 let around = if self.run.emulated { self.weight_around(line) } else { 0.0 };
                 let weight = weight.max(around);
                 let loss = self.by_samples(&[line], crowding) * weight;
-                Witness { weight, ..own(Basis::ConcurrentSamples, loss) }
+                ContendedLine { weight, ..own(Basis::ConcurrentSamples, loss) }
             }
             LineEvidence::Rounds(rounds) => {
                 let (traces, lost) = self.by_rounds(line, rounds, stalls, crowding);
@@ -147,14 +151,14 @@ impl<'a> LossAccount<'a> {
                 let (low, high) = (weight.midpoint(estimate), weight.midpoint(around) + displaced);
                 let at_stake = Interval { estimate, low, high };
                 let loss = lost.mean.join(at_stake, |part, weight| part * weight);
-                let witness = Witness {
+                let contended_line = ContendedLine {
                     traces,
                     displaced: displaced * lost.mean.estimate,
                     deviation: loss.estimate * lost.variance.sqrt(),
                     ..own(Basis::Watchpoints, loss)
                 };
                 self.lost.insert(line, lost);
-                witness
+                contended_line
             }
             _ => return None,
         })

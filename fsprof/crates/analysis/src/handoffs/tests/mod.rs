@@ -10,7 +10,7 @@ use crate::tally::Tally;
 
 fn judged(tally: &mut Tally, run: Run) -> Profile {
     let run = Run { line_size: tally.line_size, ..run };
-    let (mut profile, _, witnesses) = super::measure(tally, run);
-    super::judge(&mut profile, &witnesses);
+    let (mut profile, _, contended_lines) = super::measure(tally, run);
+    super::judge(&mut profile, &contended_lines);
     profile
 }

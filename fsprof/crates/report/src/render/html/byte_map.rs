@@ -67,7 +67,7 @@ impl ByteMap {
     pub fn new(
         profile: &Profile,
         line: &Line,
-        cast: &ThreadLabels,
+        thread_labels: &ThreadLabels,
         usages: &[AccessTotals],
     ) -> Self {
         let size = usize::from(profile.run.line_size);
@@ -80,8 +80,10 @@ impl ByteMap {
         let omitted = crews.drain(MAX_ROWS.min(crews.len())..);
         let omitted_threads = omitted.map(|crew| threads(&crew).len()).sum();
         crews.sort_by_key(|crew| crew.iter().map(|access| (access.offset, access.thread)).min());
-        let row =
-            |crew: &Vec<_>| ByteRow { threads: cast.label(&threads(crew)), runs: runs(crew, size) };
+        let row = |crew: &Vec<_>| ByteRow {
+            threads: thread_labels.label(&threads(crew)),
+            runs: runs(crew, size),
+        };
         Self {
             ticks: (0..size).step_by((size / 8).max(1)).collect(),
             levels: fields.iter().map(|field| field.level).max().unwrap_or(0),

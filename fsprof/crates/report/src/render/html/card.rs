@@ -53,17 +53,17 @@ impl<'a> Card<'a> {
             fix: finding.advice.as_ref().map(|advice| FixView::new(profile, finding, advice)),
             ..Self::titled(profile, &finding.subject, &finding.lines)
         };
-        let cast = ThreadLabels::new(profile, finding.accesses());
-        card.add_lines(profile, finding, &cast);
+        let thread_labels = ThreadLabels::new(profile, finding.accesses());
+        card.add_lines(profile, finding, &thread_labels);
         card.chart = Chart::new(profile, &finding.cost_over_time(profile));
         card
     }
 
-    fn add_lines(&mut self, profile: &Profile, finding: &Finding, cast: &ThreadLabels) {
+    fn add_lines(&mut self, profile: &Profile, finding: &Finding, thread_labels: &ThreadLabels) {
         let shown = distinct_lines(finding);
         let is_shown = |line: &Line| shown.iter().any(|&it| std::ptr::eq(it, line));
         let folded = finding.lines.iter().filter(|line| !is_shown(line)).take(MAX_FOLDED_LINES);
-        let view = |line: &&Line| LineView::new(profile, line, cast);
+        let view = |line: &&Line| LineView::new(profile, line, thread_labels);
         self.lines = shown.iter().map(view).collect();
         self.folded_lines = folded.map(view).collect();
         self.omitted_lines = other_lines(finding, self.lines.len() + self.folded_lines.len());

@@ -43,9 +43,9 @@ pub struct LocationView {
 }
 
 impl LineView {
-    pub fn new(profile: &Profile, line: &Line, cast: &ThreadLabels) -> Self {
+    pub fn new(profile: &Profile, line: &Line, thread_labels: &ThreadLabels) -> Self {
         let mut usages = AccessTotals::of(profile, line);
-        let map = ByteMap::new(profile, line, cast, &usages);
+        let map = ByteMap::new(profile, line, thread_labels, &usages);
         usages.sort_by_cached_key(|usage| {
             let writes = usage.accesses.iter().any(|access| access.is_write());
             Reverse((writes, usage.sum(|access| access.weight)))
@@ -60,7 +60,7 @@ impl LineView {
         let rows = usages.iter().zip(&all_figures).map(|(usage, figures)| AccessRow {
             bytes: bytes(usage),
             field: Name::new(usage.name.as_deref().unwrap_or_default()),
-            threads: cast.label(&usage.threads),
+            threads: thread_labels.label(&usage.threads),
             figures: columns.iter().map(|&column| figures[column].clone()).collect(),
             code: LocationView::new(&usage.code),
             caller: usage.caller.as_ref().map(LocationView::new),

@@ -35,7 +35,13 @@ impl CellMark {
     }
 }
 
-pub fn draw(page: &mut Page, indent: usize, profile: &Profile, line: &Line, cast: &ThreadLabels) {
+pub fn draw(
+    page: &mut Page,
+    indent: usize,
+    profile: &Profile,
+    line: &Line,
+    thread_labels: &ThreadLabels,
+) {
     let (line_size, room) = (usize::from(profile.run.line_size), page.width() - indent - GAP);
     let map_width = |cells: usize| cells + cells / CELLS_PER_GROUP - 1;
     let mut cells = line_size.clamp(CELLS_PER_GROUP, MAX_CELLS);
@@ -45,7 +51,7 @@ pub fn draw(page: &mut Page, indent: usize, profile: &Profile, line: &Line, cast
     let scale = line_size.div_ceil(cells).max(1);
 
     let rows = rows(line, cells, scale);
-    let label = |threads| clip(&safe(&cast.label(threads)), room - map_width(cells));
+    let label = |threads| clip(&safe(&thread_labels.label(threads)), room - map_width(cells));
     let shown: Vec<_> =
         rows.iter().take(MAX_ROWS).map(|(marks, who)| (marks, label(who))).collect();
     let margin = GAP + shown.iter().map(|(_, label)| display_width(label)).max().unwrap_or(0);

@@ -13,7 +13,7 @@ use crate::render::words::{
 use crate::{Advice, Finding, Subject, ThreadLabels};
 
 pub fn draw(page: &mut Page, profile: &Profile, finding: &Finding, number: usize) {
-    let cast = ThreadLabels::new(profile, finding.accesses());
+    let thread_labels = ThreadLabels::new(profile, finding.accesses());
     let mut title = vec![
         (STRONG, format!("#{number}")),
         (style(finding.verdict), finding.verdict.label().to_uppercase()),
@@ -23,7 +23,7 @@ pub fn draw(page: &mut Page, profile: &Profile, finding: &Finding, number: usize
     page.skip();
     page.phrases([0, INDENT], "  ", &title);
 
-    lines(page, profile, finding, &cast);
+    lines(page, profile, finding, &thread_labels);
     let shape = finding.advice.as_ref().and_then(|advice| advice.layout.as_ref());
     if let Some(shape) = shape.filter(|shape| shape.members.len() > 1) {
         page.skip();
@@ -74,12 +74,12 @@ pub fn style(verdict: Verdict) -> Style {
     }
 }
 
-fn lines(page: &mut Page, profile: &Profile, finding: &Finding, cast: &ThreadLabels) {
+fn lines(page: &mut Page, profile: &Profile, finding: &Finding, thread_labels: &ThreadLabels) {
     let shown = distinct_lines(finding);
     for line in &shown {
         page.skip();
         line::describe(page, profile, line);
-        line::draw(page, profile, line, cast);
+        line::draw(page, profile, line, thread_labels);
     }
     if let Some(others) = other_lines(finding, shown.len()) {
         page.skip();

@@ -20,18 +20,18 @@ pub fn describe(page: &mut Page, profile: &Profile, line: &Line) {
     }
 }
 
-pub fn draw(page: &mut Page, profile: &Profile, line: &Line, cast: &ThreadLabels) {
+pub fn draw(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &ThreadLabels) {
     if line.accesses.is_empty() {
         return;
     }
     page.skip();
-    byte_map::draw(page, INDENT, profile, line, cast);
+    byte_map::draw(page, INDENT, profile, line, thread_labels);
     page.skip();
-    accesses(page, profile, line, cast);
+    accesses(page, profile, line, thread_labels);
 }
 
 /// The table of a line's accesses, or of the costliest if there are many.
-pub fn accesses(page: &mut Page, profile: &Profile, line: &Line, cast: &ThreadLabels) {
+pub fn accesses(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &ThreadLabels) {
     use Column::{Name, Number};
     let mut rows: Vec<_> = AccessTotals::of(profile, line).into_iter().enumerate().collect();
     // Writers first: without them the table would not show why the line is contended.
@@ -53,7 +53,7 @@ pub fn accesses(page: &mut Page, profile: &Profile, line: &Line, cast: &ThreadLa
     for (_, row) in &rows {
         let name = row.name.as_deref().unwrap_or_default();
         let cells = [bytes(row), name.into()].into_iter().chain(figures(profile, line, row));
-        let who = [cast.label(&row.threads).into(), Cell::code("", &row.code)];
+        let who = [thread_labels.label(&row.threads).into(), Cell::code("", &row.code)];
         table.row(cells.map(Cell::from).chain(who));
         if let Some(caller) = &row.caller {
             table.remark(Cell::code("← ", caller));

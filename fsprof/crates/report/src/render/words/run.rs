@@ -26,12 +26,12 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
         count(totals.dropped()),
         losses(profile)
     );
-    let news = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
-    let news =
-        news.map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
+    let lost_records = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
+    let lost_records = lost_records
+        .map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
     let recipes = (totals.recipe_failures > 0)
         .then(|| format!("{} refused by the kernel", counted(totals.recipe_failures, "recipe")));
-    extent.into_iter().chain([source, samples]).chain(news).chain(recipes).collect()
+    extent.into_iter().chain([source, samples]).chain(lost_records).chain(recipes).collect()
 }
 
 /// A few lines that stand for a report which went to a file.

@@ -5,9 +5,9 @@ use fsprof_profile::{Basis, Interval, Unjudged, Verdict};
 
 use super::{LossAccount, WeightedMean};
 use crate::handoffs::concurrency::Concurrency;
+use crate::handoffs::evidence::LineEvidence;
 use crate::handoffs::pools::{LineUse, Pool};
-use crate::handoffs::proof::LineEvidence;
-use crate::handoffs::{ObservedLine, Witness, concurrency, loss};
+use crate::handoffs::{ContendedLine, ObservedLine, concurrency, loss};
 use crate::tally::{MEETING_NS, Overlap};
 
 /// Fewer meetings than this may be the handover of an object from one thread to the next.
@@ -85,11 +85,11 @@ impl LossAccount<'_> {
         let deviation = WeightedMean::of(&votes).variance.sqrt();
         let unwatched = (pool.spread - real(watched.len() as u64)).max(0.0);
         for (used, (lost, likeness)) in watched.iter().zip(votes) {
-            if let Some(witness) = self.witnesses.get_mut(&used.line) {
+            if let Some(contended_line) = self.contended_lines.get_mut(&used.line) {
                 let part = likeness / all.max(1.0);
-                witness.stand_for(weight * part, lost * (weight * part));
-                witness.deviation += lost.estimate * weight * part * deviation;
-                witness.spread = witness.spread.max(1.0 + unwatched * part);
+                contended_line.stand_for(weight * part, lost * (weight * part));
+                contended_line.deviation += lost.estimate * weight * part * deviation;
+                contended_line.spread = contended_line.spread.max(1.0 + unwatched * part);
             }
         }
         weight * (1.0 - all).max(0.0)
@@ -146,7 +146,7 @@ impl LossAccount<'_> {
         }
     }
 
-    /// Makes witnesses of `lines`, which together stand for `weight`.
+    /// Takes `lines` as contended. Together they stand for `weight`.
     fn appoint(
         &mut self,
         lines: &[usize],
@@ -158,10 +158,10 @@ impl LossAccount<'_> {
         let part = real(lines.len() as u64).recip();
         for &line in lines {
             let basis = Basis::ConcurrentSamples;
-            let new = || Witness { basis, crowding, ..Witness::default() };
-            let witness = self.witnesses.entry(line).or_insert_with(new);
-            witness.stand_for(weight * part, lost * (weight * part));
-            witness.spread = witness.spread.max(pool.spread * part);
+            let new = || ContendedLine { basis, crowding, ..ContendedLine::default() };
+            let contended_line = self.contended_lines.entry(line).or_insert_with(new);
+            contended_line.stand_for(weight * part, lost * (weight * part));
+            contended_line.spread = contended_line.spread.max(pool.spread * part);
         }
     }
 

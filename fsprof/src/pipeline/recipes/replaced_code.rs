@@ -57,11 +57,11 @@ struct Vacated {
 }
 
 #[derive(Default)]
-pub struct Turnover {
+pub struct ReplacedCode {
     by_pid: FxHashMap<u32, Vec<Vacated>>,
 }
 
-impl Turnover {
+impl ReplacedCode {
     /// Notes that the code at these addresses has gone, and that its recipes have been withdrawn.
     pub fn vacate(
         &mut self,

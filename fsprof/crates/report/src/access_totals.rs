@@ -32,13 +32,14 @@ pub struct AccessTotals<'a> {
 impl<'a> AccessTotals<'a> {
     /// In order of offset.
     pub fn of(profile: &'a Profile, line: &'a Line) -> Vec<Self> {
-        let (cast, labels) = (ThreadLabels::new(profile, &line.accesses), FieldLabels::new(line));
-        let crowded = cast.size() > FEW_THREADS;
+        let (thread_labels, labels) =
+            (ThreadLabels::new(profile, &line.accesses), FieldLabels::new(line));
+        let crowded = thread_labels.size() > FEW_THREADS;
         let mut rows = BTreeMap::<_, Vec<&Access>>::new();
         for access in &line.accesses {
             // The parts of a lock or an atomic have one name, and so share a row.
             let what = labels.of(access).ok_or((access.offset, access.size));
-            let who = (cast.family(access.thread), (!crowded).then_some(access.thread));
+            let who = (thread_labels.family(access.thread), (!crowded).then_some(access.thread));
             let code = telling_caller(profile, access).unwrap_or_else(|| profile.code(access.site));
             rows.entry((what, who, code.module, code.function)).or_default().push(access);
         }

@@ -13,7 +13,7 @@ use super::round::watchpoint;
 const MOST_TRAPS: u16 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Defect {
+pub enum WatchpointDefect {
     /// A round would take every line for one that nobody touches.
     NeverFires,
     /// On arm64 the trap comes before the access, and the kernel has to step over it. Some do so
@@ -21,7 +21,7 @@ pub enum Defect {
     Repeats,
 }
 
-impl Defect {
+impl WatchpointDefect {
     fn from_traps_of_one_store(traps: u64) -> Option<Self> {
         match traps {
             0 => Some(Self::NeverFires),
@@ -37,7 +37,7 @@ impl Defect {
     }
 }
 
-impl fmt::Display for Defect {
+impl fmt::Display for WatchpointDefect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NeverFires => "the kernel accepts them, but they never fire",
@@ -46,10 +46,10 @@ impl fmt::Display for Defect {
     }
 }
 
-impl std::error::Error for Defect {}
+impl std::error::Error for WatchpointDefect {}
 
 /// Stores once to a word of this thread that `program` watches.
-pub fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<Defect>> {
+pub fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<WatchpointDefect>> {
     // No other access may come near it: arm64 blames the nearest watchpoint for a wide one.
     #[repr(align(128))]
     struct Alone(AtomicU64);
@@ -60,7 +60,7 @@ pub fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<Defect>> {
     event.attach(program)?;
     event.allow(MOST_TRAPS)?;
     black_box(&word).0.store(1, Ordering::Relaxed);
-    Ok(Defect::from_traps_of_one_store(event.count()?))
+    Ok(WatchpointDefect::from_traps_of_one_store(event.count()?))
 }
 
 #[cfg(test)]
@@ -69,7 +69,10 @@ mod tests {
 
     #[test]
     fn one_store_must_trap_and_then_be_done() {
-        let verdicts = [0, 1, MOST_TRAPS.into()].map(Defect::from_traps_of_one_store);
-        assert_eq!(verdicts, [Some(Defect::NeverFires), None, Some(Defect::Repeats)]);
+        let verdicts = [0, 1, MOST_TRAPS.into()].map(WatchpointDefect::from_traps_of_one_store);
+        assert_eq!(
+            verdicts,
+            [Some(WatchpointDefect::NeverFires), None, Some(WatchpointDefect::Repeats)]
+        );
     }
 }

@@ -18,21 +18,21 @@ pub struct Options {
 
 impl Options {
     /// `None` if fsprof acts for itself.
-    pub fn caller(self) -> Option<Caller> {
+    pub fn sudo_user(self) -> Option<SudoUser> {
         let id = |name| env::var(name).ok()?.parse().ok();
         let (uid, gid) = (Uid::from_raw(id("SUDO_UID")?), Gid::from_raw(id("SUDO_GID")?));
         (!self.as_root && Uid::effective().is_root() && !uid.is_root())
-            .then_some(Caller { uid, gid })
+            .then_some(SudoUser { uid, gid })
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Caller {
+pub struct SudoUser {
     pub uid: Uid,
     pub gid: Gid,
 }
 
-impl Caller {
+impl SudoUser {
     /// Gives `command` the ids, groups, name and home of this user.
     pub fn own(self, command: &mut Command) -> Result<()> {
         let Self { uid, gid } = self;

@@ -15,11 +15,15 @@ pub struct ThreadLabels<'a> {
 
 impl<'a> ThreadLabels<'a> {
     pub fn new<'b>(profile: &'a Profile, accesses: impl IntoIterator<Item = &'b Access>) -> Self {
-        let mut cast = Self { profile, namesakes: BTreeMap::new() };
+        let mut thread_labels = Self { profile, namesakes: BTreeMap::new() };
         for access in accesses {
-            cast.namesakes.entry(cast.name(access.thread)).or_default().insert(access.thread);
+            thread_labels
+                .namesakes
+                .entry(thread_labels.name(access.thread))
+                .or_default()
+                .insert(access.thread);
         }
-        cast
+        thread_labels
     }
 
     pub fn size(&self) -> usize {

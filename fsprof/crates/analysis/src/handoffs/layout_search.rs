@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fsprof_profile::number::{CONFIDENCE, real, share};
 use fsprof_profile::{Caches, Fix, Verdict};
 
-use super::Witness;
+use super::ContendedLine;
 use super::layouts::{Atom, Atoms, Candidate};
 use super::loss::residence;
 use super::replay::{AccessTrace, ReplayCounts};
@@ -17,7 +17,7 @@ const MOST_FIELDS: usize = 10;
 
 /// One line on trial.
 pub struct ReplayedLine<'a> {
-    pub witness: &'a Witness,
+    pub contended_line: &'a ContendedLine,
     pub traces: &'a [AccessTrace],
 }
 
@@ -101,7 +101,8 @@ impl<'a> LayoutSearch<'a> {
         let (mut sum, mut weight) = (LayoutEffect::default(), 0.0);
         for (effect, replayed) in self.effects(layout).into_iter().zip(self.replayed_lines) {
             // Stores alone have no loss that the hardware could measure.
-            let loss = f64::from(effect.evidence > 0.0) * replayed.witness.loss.estimate.max(1.0);
+            let loss =
+                f64::from(effect.evidence > 0.0) * replayed.contended_line.loss.estimate.max(1.0);
             sum.evidence += effect.evidence;
             (sum.removed, sum.gain) =
                 (sum.removed + effect.removed * loss, sum.gain + effect.gain * loss);
@@ -125,8 +126,11 @@ impl<'a> LayoutSearch<'a> {
                     after.handoff_worth + unseen * (after.first_worth - today.first_worth).max(0.0);
                 let removed = 1.0 - share(handoffs, today.handoff_worth);
                 let grows = layout.fix != Fix::Regroup;
-                let charge =
-                    if grows { self.charge(today, after, replayed.witness.crowding) } else { 0.0 };
+                let charge = if grows {
+                    self.charge(today, after, replayed.contended_line.crowding)
+                } else {
+                    0.0
+                };
                 let evidence = today.handoffs * f64::from(today.handoff_worth > 0.0);
                 LayoutEffect { evidence, removed, gain: removed - charge }
             };
