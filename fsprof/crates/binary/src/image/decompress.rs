@@ -1,9 +1,8 @@
 //! Compressed sections, whose stated size is believed only as far as a real one could have it.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use flate2::{Decompress, FlushDecompress};
 use object::{CompressedData, CompressionFormat};
-use ruzstd::decoding::FrameDecoder;
 
 /// DWARF shrinks to a third or a tenth. Only small sections do much better.
 const BEST_RATIO: u64 = 100;
@@ -27,10 +26,9 @@ pub fn decompress(section: CompressedData<'_>) -> Result<Vec<u8>> {
             )?;
         }
         CompressionFormat::Zstandard => {
-            let mut decoder = FrameDecoder::new();
-            // The decoder limits the window of every frame but the first that it is shown.
-            decoder.init(section.data)?;
-            decoder.decode_all_to_vec(section.data, &mut bytes)?;
+            // In one call, the output is the window, so a frame cannot ask for more memory.
+            zstd_safe::decompress(&mut bytes, section.data)
+                .map_err(|code| anyhow!(zstd_safe::get_error_name(code)))?;
         }
         _ => bail!("its compression is of an unknown kind"),
     }

@@ -134,7 +134,7 @@ impl Elf {
     }
 
     pub fn has_dwarf(&self) -> Result<bool> {
-        let section = self.object()?.section_by_name(".debug_info").and_then(|it| it.file_range());
+        let section = find_section(&self.object()?, ".debug_info").and_then(|it| it.file_range());
         Ok(section.is_some_and(|(_, size)| size > 0))
     }
 
@@ -145,7 +145,7 @@ impl Elf {
     /// The section's contents, decompressed; empty if there is no such section.
     pub fn section(&self, name: &str) -> Result<SectionReader> {
         let object = self.object()?;
-        let contents = object.section_by_name(name).map(|section| self.contents(&section));
+        let contents = find_section(&object, name).map(|section| self.contents(&section));
         let contents = contents.transpose().with_context(|| format!("{name} is damaged"))?;
         Ok(contents.unwrap_or_else(|| Bytes::default().reader()))
     }
@@ -159,6 +159,16 @@ impl Elf {
         }
         Ok(Bytes::from(decompress(section.compressed_data()?)?).reader())
     }
+}
+
+/// Older toolchains rename a debug section that they compress.
+fn find_section<'data, 'file>(
+    object: &'file object::File<'data>,
+    name: &str,
+) -> Option<object::Section<'data, 'file>> {
+    let compressed =
+        || object.section_by_name(&format!(".zdebug_{}", name.strip_prefix(".debug_")?));
+    object.section_by_name(name).or_else(compressed)
 }
 
 impl Segment {
