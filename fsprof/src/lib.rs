@@ -6,6 +6,7 @@
 mod cli;
 mod doctor;
 mod pipeline;
+mod runtime;
 mod serve;
 mod top;
 

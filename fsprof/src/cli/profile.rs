@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::oneshot;
 
 use super::child::{Child, Streams};
-use super::ending::{interruption, or_never, request_to_end};
+use super::ending::{cgroup_removal, interruption, or_never, request_to_end};
 use super::{output, sampling, values};
 use crate::pipeline::{MeasuredProfile, Options, Session};
 
@@ -52,7 +52,7 @@ impl Args {
         } else {
             Streams::Inherited
         };
-        let (profile, failure) = fsprof_capture::runtime::run(self.sample(&options, streams))?;
+        let (profile, failure) = crate::runtime::run(self.sample(&options, streams))?;
         let profile = name(profile);
         let status = match (destination.sink.occupied(), nothing_to_keep(&profile, failure)) {
             (Some(path), Some(cause)) => {
@@ -87,7 +87,7 @@ impl Args {
             biased;
             () = interrupted => Ok(Ending::Signal),
             () = or_never(child.as_mut().map(Child::ended_aloud)) => Ok(Ending::Exit),
-            () = options.target.vanished(), if self.duration.is_none() => Ok(Ending::Exit),
+            () = cgroup_removal(&options.target), if self.duration.is_none() => Ok(Ending::Exit),
             ending = self.keep_time(&mut session) => ending,
         };
         if matches!(ending, Ok(Ending::Exit)) {
@@ -167,7 +167,7 @@ fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static st
 /// Naming can take long, so Ctrl-C ends its downloads, or else fsprof. No output has been begun yet.
 fn name(profile: MeasuredProfile) -> Profile {
     let (naming, named) = oneshot::channel::<()>();
-    let watcher = thread::spawn(move || fsprof_capture::runtime::run(exit_if_interrupted(named)));
+    let watcher = thread::spawn(move || crate::runtime::run(exit_if_interrupted(named)));
     let profile = profile.name();
     drop(naming);
     _ = watcher.join();

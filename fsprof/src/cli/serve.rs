@@ -63,7 +63,7 @@ impl Args {
             anyhow!("cannot listen on {}: {error}; give --listen another address", self.listen)
         })?;
         allow_all_descriptors();
-        fsprof_capture::runtime::run(self.serve(options, listener)).map(|()| ExitCode::SUCCESS)
+        crate::runtime::run(self.serve(options, listener)).map(|()| ExitCode::SUCCESS)
     }
 
     async fn serve(&self, mut options: pipeline::Options, listener: TcpListener) -> Result<()> {

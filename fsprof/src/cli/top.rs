@@ -14,7 +14,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use super::child::{Child, Streams};
-use super::ending::{interruption, or_never};
+use super::ending::{cgroup_removal, interruption, or_never};
 use super::sink::Sink;
 use super::{output, sampling, sudo_user, values};
 use crate::pipeline;
@@ -62,7 +62,7 @@ impl Args {
             let is_file = matches!(Sink::open(Some(path), None)?, Sink::File(..));
             ensure!(is_file, "top saves only to a regular file; give -o the name of one");
         }
-        fsprof_capture::runtime::run(self.watch(&options))
+        crate::runtime::run(self.watch(&options))
     }
 
     async fn watch(self, options: &pipeline::Options) -> Result<ExitCode> {
@@ -75,7 +75,7 @@ impl Args {
         }
         let ended = async {
             tokio::select! {
-                () = options.target.vanished() => {}
+                () = cgroup_removal(&options.target) => {}
                 () = or_never(child.as_mut().map(Child::ended)) => {}
             }
         };

@@ -94,7 +94,7 @@ pub fn is_on_network(listener: net::SocketAddr) -> bool {
 
 /// Answers each request with its page, until the process ends.
 pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
-    let runtime = fsprof_capture::runtime::new()?;
+    let runtime = crate::runtime::new()?;
     let address = listener.local_addr()?;
     let site = Endpoint {
         pages,

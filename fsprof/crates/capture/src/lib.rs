@@ -19,5 +19,4 @@ pub mod event;
 pub mod live;
 pub mod perf;
 pub mod recording;
-pub mod runtime;
 mod spe;

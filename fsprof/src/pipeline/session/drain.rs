@@ -34,7 +34,7 @@ impl Session {
         let after = |interval| tokio::time::Instant::from_std(self.last_drain + interval);
         let (latest, earliest) =
             (after(self.interval), after(self.interval.min(SHORTEST_SIDEBAND_INTERVAL)));
-        if tokio::time::timeout_at(latest, self.sideband.arrival()).await.is_ok() {
+        if tokio::time::timeout_at(latest, self.wakeup.wait(&self.sideband)).await.is_ok() {
             tokio::time::sleep_until(earliest).await;
         }
     }

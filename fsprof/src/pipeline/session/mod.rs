@@ -7,6 +7,7 @@ mod pending;
 mod remaps;
 mod scope_monitor;
 mod upkeep;
+mod wakeup;
 
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,7 @@ use self::members::TargetProcesses;
 use self::pending::PendingEvent;
 use self::remaps::Remaps;
 use self::scope_monitor::ScopeMonitor;
+use self::wakeup::SidebandWakeup;
 use super::measured::MeasuredProfile;
 use super::recipes::Recipes;
 use super::watch::Watcher;
@@ -64,6 +66,7 @@ pub struct Session {
     scope: EventScope,
     scope_monitor: ScopeMonitor,
     sideband: Sideband,
+    wakeup: SidebandWakeup,
     bpf: Bpf,
     recipes: Recipes,
     remaps: Remaps,
@@ -132,6 +135,7 @@ impl Session {
             scope_monitor,
             scope,
             sideband,
+            wakeup: SidebandWakeup::default(),
             bpf,
             recipes: Recipes::default(),
             remaps: Remaps::new(slot_ns),

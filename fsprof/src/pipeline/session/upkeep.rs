@@ -10,6 +10,7 @@ use fsprof_capture::live::{scope, source};
 
 use super::Session;
 use super::pending::PendingEvent;
+use super::wakeup::SidebandWakeup;
 
 impl Session {
     /// Why nothing is being sampled at the moment.
@@ -32,6 +33,7 @@ impl Session {
 
         self.scope = EventScope::new(self.scope_monitor.cgroup())?;
         self.bpf.ledgers.share_among(&self.scope.cpus);
+        self.wakeup = SidebandWakeup::default();
         self.sideband.reopen(&self.scope).map_err(scope::explain)?;
         self.waiting.push((fsprof_capture::perf::now_ns(), PendingEvent::Gap));
         self.members.recount();

@@ -8,6 +8,7 @@ mod kubelet;
 mod lookup;
 mod memory;
 mod select;
+mod unix_socket;
 
 pub use self::container_tasks::ContainerTasks;
 pub use self::kubelet::PodName;

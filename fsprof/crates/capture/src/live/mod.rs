@@ -14,7 +14,6 @@ pub mod source;
 pub mod target;
 mod tree;
 pub mod wait_sampler;
-mod wake;
 
 pub use self::bpf::kernel_memory;
 pub use self::scope::{Denied, check_descriptors};

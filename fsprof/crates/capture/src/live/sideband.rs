@@ -1,19 +1,15 @@
 //! The kernel's news of mappings, threads and names, from a ring on each CPU.
 
-use std::future::poll_fn;
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, OwnedFd};
-use std::task::Poll;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use bytes::Buf;
 use fsprof_profile::Loss;
 use perf_event_open_sys::bindings as abi;
-use tokio::io::unix::AsyncFd;
 
 use super::bpf::ring_bytes;
 use super::scope::EventScope;
-use super::wake;
 use crate::event::record::BuildIds;
 use crate::event::{Change, record};
 use crate::perf::{self, Event, Ring};
@@ -34,10 +30,6 @@ pub enum SidebandEvent {
 pub struct Sideband {
     rings: Vec<(u32, Event, Ring)>,
     since_ns: u64,
-    /// Made on first use, as they need a runtime.
-    wakers: Vec<AsyncFd<OwnedFd>>,
-    /// Their descriptors, during a flood.
-    muted: Vec<OwnedFd>,
     is_flooded: bool,
 }
 
@@ -55,7 +47,7 @@ impl Sideband {
 
     /// News that has not been read is lost.
     pub fn reopen(&mut self, scope: &EventScope) -> io::Result<()> {
-        (self.rings, self.wakers, self.muted) = Default::default();
+        self.rings.clear();
         self.rings = Self::open(scope)?.rings;
         Ok(())
     }
@@ -80,7 +72,7 @@ impl Sideband {
             Ok((cpu, event, ring))
         };
         let rings = scope.open(&attributes)?.into_iter().map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { rings, since_ns, wakers: Vec::new(), muted: Vec::new(), is_flooded: false })
+        Ok(Self { rings, since_ns, is_flooded: false })
     }
 
     /// No process that started before this time has been announced.
@@ -104,31 +96,19 @@ impl Sideband {
         bytes
     }
 
-    /// Waits until a ring has filled a little.
-    pub async fn arrival(&mut self) {
-        if self.wakers.is_empty() && self.muted.is_empty() {
-            let copy = |(_, event, _): &(u32, Event, Ring)| event.as_fd().try_clone_to_owned().ok();
-            self.muted = self.rings.iter().filter_map(copy).collect();
-        }
-        if self.is_flooded {
-            return self.muted.extend(self.wakers.drain(..).map(AsyncFd::into_inner));
-        }
-        self.wakers.extend(self.muted.drain(..).filter_map(wake::when_readable));
-        // A new waker misses what came before it.
-        if self.rings.iter().any(|(.., ring)| ring.unread_bytes() >= WAKE_AFTER_BYTES.into()) {
-            return;
-        }
-        poll_fn(|context| {
-            let mut arrived = Poll::Pending;
-            for waker in &self.wakers {
-                if let Poll::Ready(Ok(mut ready)) = waker.poll_read_ready(context) {
-                    ready.clear_ready();
-                    arrived = Poll::Ready(());
-                }
-            }
-            arrived
-        })
-        .await;
+    /// One for each ring. It becomes readable whenever the ring has filled a little.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(|(_, event, _)| event.as_fd())
+    }
+
+    /// Whether a ring holds enough for the kernel to have made its descriptor readable.
+    pub fn is_past_watermark(&self) -> bool {
+        self.rings.iter().any(|(.., ring)| ring.unread_bytes() >= WAKE_AFTER_BYTES.into())
+    }
+
+    /// Whether the last read found so much that nobody should wait on the descriptors.
+    pub fn is_flooded(&self) -> bool {
+        self.is_flooded
     }
 }
 

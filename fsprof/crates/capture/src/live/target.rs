@@ -1,15 +1,9 @@
 //! What to profile.
 
-use std::future::pending;
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, ensure};
 
 use super::{ProcessTree, procfs};
 use crate::cgroup::{Cgroup, Hierarchy};
-
-/// How long a container that restarts may be without its cgroup.
-const RESTART_TIME: Duration = Duration::from_secs(5);
 
 pub const SHARE_PIDS: &str = "run fsprof in the host's pid namespace, with `--pid host` for Docker or `hostPID: true` in a pod";
 
@@ -18,7 +12,7 @@ pub enum Target {
     Machine,
     /// With all their descendants.
     Processes(Vec<u32>),
-    /// A child that is started after the session, and given to [`super::Session::follow`].
+    /// A child that is started after sampling has begun.
     Command,
     Cgroup(Cgroup),
 }
@@ -35,18 +29,6 @@ impl Target {
         pids.sort_unstable();
         pids.dedup();
         Ok(Self::Processes(pids))
-    }
-
-    /// Waits until the target is a cgroup that has gone, and has not been made anew.
-    pub async fn vanished(&self) {
-        let Some(cgroup) = self.as_cgroup() else { return pending().await };
-        let mut last_seen = Instant::now();
-        while last_seen.elapsed() < RESTART_TIME {
-            tokio::time::sleep(RESTART_TIME / 10).await;
-            if cgroup.directory().exists() {
-                last_seen = Instant::now();
-            }
-        }
     }
 
     /// Fails if fsprof's pid namespace hides all of the cgroup, and gives a note if it hides some.
