@@ -1,4 +1,6 @@
 //! Undoes `perf record -z`, which spreads one endless zstd frame over many records.
+//!
+//! `ruzstd` would not do: it holds back the last window of a frame that has not ended.
 
 use std::io::{self, ErrorKind, Read};
 

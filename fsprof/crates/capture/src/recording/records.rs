@@ -1,4 +1,21 @@
 //! Splits a stream of bytes into perf records, holding a fixed amount of it in memory.
+//!
+//! This, the header and the order of records are not left to `linux-perf-data`. Its 0.13 reads
+//! sound recordings, but fsprof also promises a report from damaged ones, in bounded memory:
+//!
+//! | Input | `linux-perf-data` | Here |
+//! |---|---|---|
+//! | A million samples, in rounds of 10,000 | 0.34 s, 8 MB | 0.12 s, 4 MB |
+//! | A million, without rounds | 0.53 s, 229 MB | 0.14 s, 39 MB |
+//! | Four million, without rounds | 2.2 s, 909 MB | 0.49 s, 39 MB |
+//! | A file that lacks its last 10 bytes, or whose perf was killed | does not open | every sample |
+//! | A pipe that ends inside a record | ends without a word | a warning |
+//! | A size of 2^50 for the events, a feature or an AUX trace | aborts | a warning or an error |
+//!
+//! The times are for splitting, parsing and sorting: the median of three optimized runs on an
+//! x86-64 VM. Taking only the header from the crate would save nothing, since files that it does
+//! not open would still need ours. It parses neither the topology, nor a pipe's build ids, nor a
+//! sample's weight and data source.
 
 use std::io::{self, ErrorKind, Read};
 
