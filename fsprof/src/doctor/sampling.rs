@@ -3,7 +3,7 @@
 use anyhow::Error;
 use fsprof_binary::btf::Btf;
 use fsprof_capture::cgroup::Hierarchy;
-use fsprof_capture::live::Denied;
+use fsprof_capture::live::MissingPrivilege;
 use fsprof_profile::Source;
 
 use super::access::{Call, Permissions};
@@ -45,7 +45,7 @@ fn check_btf() -> Check {
 fn check_bpf(access: &Permissions) -> Check {
     match probe::load_bpf() {
         Ok(()) => Check::works("BPF", "the kernel accepts fsprof's program"),
-        Err(error) if error.is::<Denied>() => {
+        Err(error) if error.is::<MissingPrivilege>() => {
             Check::fails("BPF", "not permitted", access.cure(Call::Bpf))
         }
         Err(error) => Check::fails("BPF", cause(&error), "`fsprof doctor -v` gives the reason"),
@@ -58,7 +58,7 @@ fn check_events(access: &Permissions) -> Check {
     let at_level = |what: &str| format!("{what}, with perf_event_paranoid {level}");
     match probe::open_events(None) {
         Ok(cpus) => Check::works(NAME, at_level(&format!("open on {cpus} CPUs"))),
-        Err(error) if error.is::<Denied>() => {
+        Err(error) if error.is::<MissingPrivilege>() => {
             Check::fails(NAME, at_level("not permitted"), access.cure(Call::PerfEventOpen))
         }
         Err(error) => Check::fails(

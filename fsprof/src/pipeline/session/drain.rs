@@ -70,7 +70,7 @@ impl Session {
         }
         // The newest are the likeliest to be alive.
         let living = threads.iter().rev().take(1024).filter(|it| it.life.end == u64::MAX);
-        self.wait_sampler.look_at(living.map(|thread| (thread.pid, thread.tid)));
+        self.wait_sampler.sample(living.map(|thread| (thread.pid, thread.tid)));
         if let Some(cache_timer) = &mut self.cache_timer {
             cache_timer.time_transfer(
                 self.scope.cpus.iter().map(|&cpu| (cpu, self.bpf.ledgers.samples(cpu))),
@@ -126,7 +126,7 @@ impl Session {
             // At a high rate, a ledger holds less than a second.
             let ledger_lasts = Duration::from_secs(1) * self.bpf.ledgers.capacity()
                 / (sampler.bpf_rate_hz().max(1) * 24);
-            self.interval = self.interval.min(ledger_lasts).min(sampler.lasts());
+            self.interval = self.interval.min(ledger_lasts).min(sampler.max_read_interval());
         }
         self.last_drain = Instant::now();
     }

@@ -14,7 +14,7 @@ use fsprof_analysis::tally::{CallSite, Round, Tally};
 use fsprof_capture::live::bpf::Bpf;
 use fsprof_capture::live::scope::EventScope;
 use fsprof_capture::perf;
-use fsprof_capture::perf::own_time;
+use fsprof_capture::perf::thread_cpu_time;
 use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
@@ -83,7 +83,7 @@ impl Watcher {
 
     /// Ends the round if its time is up, so that all its traps are in the ring.
     pub fn disarm_if_due(&mut self) {
-        let start = own_time();
+        let start = thread_cpu_time();
         if let Some(armed) = self.armed.as_mut().filter(|armed| armed.ends <= Instant::now()) {
             armed.disarm();
             self.charge_calls(start);
@@ -104,14 +104,14 @@ impl Watcher {
     /// Counts the traps of a round that has ended.
     pub fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
-        let (start, traps) = (own_time(), armed.traps.len() as u64);
+        let (start, traps) = (thread_cpu_time(), armed.traps.len() as u64);
         let watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
         let round = watch.and_then(|watch| tally.add_watch(&watch));
         let has_conflict = round.as_ref().map(Round::has_conflict);
         log::debug!("a round took {traps} traps; whether it shows a conflict: {has_conflict:?}");
         self.planner.conclude(round.as_ref(), tally);
         self.budget.spend(Duration::from_nanos(traps * tally.counts.rounds.trap_ns()));
-        self.budget.spend(own_time().saturating_sub(start));
+        self.budget.spend(thread_cpu_time().saturating_sub(start));
     }
 
     /// Starts the next round, if there is something to learn and time for it.
@@ -148,7 +148,7 @@ impl Watcher {
 
     fn arm(&mut self, plan: Plan, scope: &EventScope, bpf: &mut Bpf) -> anyhow::Result<ArmedRound> {
         let program = self.program.take().map_or_else(|| self.tried_program(bpf), Ok)?;
-        let start = own_time();
+        let start = thread_cpu_time();
         let armed = ArmedRound::new(plan, scope, self.program.insert(program).as_fd());
         self.charge_calls(start);
         Ok(armed?)
@@ -164,7 +164,7 @@ impl Watcher {
 
     /// A call that reaches another CPU takes some of its time too.
     fn charge_calls(&mut self, start: Duration) {
-        self.budget.spend(own_time().saturating_sub(start).mul_f64(1.5));
+        self.budget.spend(thread_cpu_time().saturating_sub(start).mul_f64(1.5));
     }
 }
 

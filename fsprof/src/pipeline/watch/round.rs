@@ -53,7 +53,7 @@ impl ArmedRound {
         let own_cpu = u32::try_from(rustix::thread::sched_getcpu()).unwrap_or(0);
         events.sort_by_key(|&(cpu, _)| cpu != own_cpu);
         // The kernel never throttles traps, but disarms a watchpoint once its budget is spent.
-        events.iter().try_for_each(|(_, event)| event.allow(plan.traps))?;
+        events.iter().try_for_each(|(_, event)| event.enable_for(plan.traps))?;
         Ok(Self {
             plan,
             words,

@@ -58,7 +58,7 @@ pub fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<WatchpointDe
     let address = word.0.as_ptr().expose_provenance() as u64;
     let event = Event::open(&watchpoint(address), EventTarget::ThisThread, None)?;
     event.attach(program)?;
-    event.allow(MOST_TRAPS)?;
+    event.enable_for(MOST_TRAPS)?;
     black_box(&word).0.store(1, Ordering::Relaxed);
     Ok(WatchpointDefect::from_traps_of_one_store(event.count()?))
 }

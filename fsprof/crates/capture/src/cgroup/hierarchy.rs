@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::Cgroup;
+use super::directory::Cgroup;
 use super::mount::{Mount, Version};
 
 /// The mounted hierarchy that holds the `perf_event` controller.

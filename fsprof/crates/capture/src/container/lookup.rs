@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::directory::ContainerNames;
 use super::id::ContainerId;
-use super::memory::NameCache;
+use super::name_cache::NameCache;
+use super::names::ContainerNames;
 use crate::cgroup::Cgroup;
 
 /// Spares the engine when containers come in a stream.
@@ -34,9 +34,9 @@ impl NameLookup {
         }
         let containers = std::mem::take(&mut self.waiting);
         let ask = move || {
-            let directory = ContainerNames::read();
+            let names = ContainerNames::read();
             for (id, cgroup) in &containers {
-                directory.describe(id, cgroup);
+                names.describe(id, cgroup);
             }
             thread::sleep(PAUSE);
         };

@@ -5,14 +5,14 @@ use std::fmt::Write;
 use anyhow::{Error, Result, anyhow};
 use fsprof_profile::Container;
 
-use super::directory::ContainerNames;
 use super::id::{ContainerId, PodUid};
 use super::kubelet::{LOG_FOLDER, PodName};
+use super::names::ContainerNames;
 use crate::cgroup::{Cgroup, Hierarchy};
 
 const MAX_LISTED: usize = 20;
 
-type Found = Vec<(ContainerId, Cgroup)>;
+type ContainerCgroups = Vec<(ContainerId, Cgroup)>;
 
 /// Takes an id, a name or a unique prefix of an id, in Docker's order of preference.
 pub fn find_container(hierarchy: &Hierarchy, wanted: &str) -> Result<Cgroup> {
@@ -21,9 +21,9 @@ pub fn find_container(hierarchy: &Hierarchy, wanted: &str) -> Result<Cgroup> {
     if let Some(index) = running.iter().position(|(id, _)| id.as_str() == wanted) {
         return Ok(running.swap_remove(index).1);
     }
-    let directory = ContainerNames::read();
-    let describe = |those: &Found| -> Vec<_> {
-        those.iter().map(|(id, cgroup)| directory.describe(id, cgroup)).collect()
+    let names = ContainerNames::read();
+    let describe = |those: &ContainerCgroups| -> Vec<_> {
+        those.iter().map(|(id, cgroup)| names.describe(id, cgroup)).collect()
     };
     let containers = describe(&running);
     match matching(&containers, wanted)[..] {
@@ -31,7 +31,7 @@ pub fn find_container(hierarchy: &Hierarchy, wanted: &str) -> Result<Cgroup> {
         [] if !matching(&describe(&stopped), wanted).is_empty() => {
             Err(anyhow!("the container {wanted:?} has no running process: start it first"))
         }
-        [] => Err(unknown_container(wanted, &containers, &directory, hierarchy)),
+        [] => Err(unknown_container(wanted, &containers, &names, hierarchy)),
         ref several => Err(anyhow!(
             "{wanted:?} matches {} containers: give more of the id{}",
             several.len(),
@@ -41,10 +41,10 @@ pub fn find_container(hierarchy: &Hierarchy, wanted: &str) -> Result<Cgroup> {
 }
 
 pub fn find_pod(hierarchy: &Hierarchy, wanted: &PodName) -> Result<Cgroup> {
-    let directory = ContainerNames::of_kubelet();
+    let names = ContainerNames::of_kubelet();
     let pods: Vec<(PodName, Cgroup)> = (hierarchy.top().subtree().into_iter())
         .filter(|cgroup| PodUid::of_cgroup(cgroup.directory()).is_some())
-        .filter_map(|cgroup| Some((directory.pod_name(&cgroup)?, cgroup)))
+        .filter_map(|cgroup| Some((names.pod_name(&cgroup)?, cgroup)))
         .collect();
     // The cgroup of a pod's predecessor, which had the same name, can linger empty.
     let namesakes = pods.iter().filter(|(name, _)| name == wanted);
@@ -62,8 +62,8 @@ pub fn find_pod(hierarchy: &Hierarchy, wanted: &PodName) -> Result<Cgroup> {
     Err(anyhow!("no pod {wanted} on this node, which has:{}", list(closest(names, &wanted.name))))
 }
 
-fn running_and_stopped(top: &Cgroup) -> (Found, Found) {
-    let (mut running, stopped): (Found, Found) = (top.subtree().into_iter())
+fn running_and_stopped(top: &Cgroup) -> (ContainerCgroups, ContainerCgroups) {
+    let (mut running, stopped): (ContainerCgroups, ContainerCgroups) = (top.subtree().into_iter())
         .filter_map(|cgroup| Some((ContainerId::of_cgroup(cgroup.directory())?, cgroup)))
         .partition(|(_, cgroup)| cgroup.is_populated());
     running.sort();
@@ -88,7 +88,7 @@ fn matching(containers: &[Container], wanted: &str) -> Vec<usize> {
 fn unknown_container(
     wanted: &str,
     containers: &[Container],
-    directory: &ContainerNames,
+    names: &ContainerNames,
     hierarchy: &Hierarchy,
 ) -> Error {
     if containers.is_empty() && hierarchy.top().is_root() {
@@ -101,8 +101,8 @@ fn unknown_container(
             hierarchy.top()
         );
     }
-    let cure = match directory.trouble() {
-        Some(trouble) => format!(" ({trouble})"),
+    let cure = match names.engine_error() {
+        Some(engine_error) => format!(" ({engine_error})"),
         None if containers.iter().any(|one| one.name.is_none()) => {
             " (for names, set DOCKER_HOST to the socket of Docker or Podman)".to_owned()
         }

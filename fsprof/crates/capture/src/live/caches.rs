@@ -23,9 +23,9 @@ const MOST_TIMINGS: usize = 64;
 const PATIENCE: Duration = Duration::from_millis(20);
 
 /// A ring of links in random order, so that each load waits for the one before.
-struct Chain(Vec<AtomicUsize>);
+struct PointerChain(Vec<AtomicUsize>);
 
-impl Chain {
+impl PointerChain {
     fn new() -> Self {
         let mut order: Vec<_> = (0..LINKS).map(|link| link * SPACING).collect();
         fastrand::shuffle(&mut order);
@@ -57,7 +57,7 @@ impl Chain {
 }
 
 pub struct CacheTimer {
-    chain: Arc<Chain>,
+    chain: Arc<PointerChain>,
     samples: FxHashMap<u32, u64>,
     own: Caches,
     transfers_ns: Vec<f64>,
@@ -67,7 +67,7 @@ impl CacheTimer {
     /// Times all that takes only one core.
     pub fn of_this_machine() -> Self {
         let private_bytes = machine::private_cache().unwrap_or(Caches::TYPICAL.private_bytes);
-        let chain = Chain::new();
+        let chain = PointerChain::new();
         // Interruptions only ever add time.
         let least = |time: &mut dyn FnMut() -> f64| time().min(time()).min(time());
         let mut crowd = vec![0_u8; usize::try_from(2 * private_bytes.min(4 << 20)).unwrap_or(0)];
@@ -76,7 +76,7 @@ impl CacheTimer {
             black_box(&crowd);
             chain.read()
         });
-        let one_link = Chain((0..1).map(AtomicUsize::new).collect());
+        let one_link = PointerChain((0..1).map(AtomicUsize::new).collect());
         let (hit_ns, atomic_ns) = (least(&mut || one_link.read()), least(&mut || one_link.write()));
         let own = Caches { hit_ns, atomic_ns, miss_ns, private_bytes, ..Caches::TYPICAL };
         Self { chain: chain.into(), samples: FxHashMap::default(), own, transfers_ns: Vec::new() }

@@ -34,10 +34,10 @@ impl KernelModules {
 
     /// Addresses that include all the modules that have been loaded since it last gave any.
     pub fn newly_loaded(&mut self) -> Option<Range<u64>> {
-        (self.looked.elapsed() >= LOOK_EVERY).then(|| self.look())?
+        (self.looked.elapsed() >= LOOK_EVERY).then(|| self.rescan())?
     }
 
-    fn look(&mut self) -> Option<Range<u64>> {
+    fn rescan(&mut self) -> Option<Range<u64>> {
         self.looked = Instant::now();
         let before = std::mem::take(&mut self.known);
         let mut new = Vec::new();
@@ -102,16 +102,19 @@ mod tests {
         load(&old, "live", AREA, AREA + 0x1000)?;
         let mut modules = KernelModules::listed_in(sysfs.path());
         load(&tun, "coming", AREA + 0x9000, AREA + 0x4000)?;
-        assert_eq!(modules.look(), None);
+        assert_eq!(modules.rescan(), None);
 
         load(&tun, "live", AREA + 0x9000, AREA + 0x4000)?;
-        assert_eq!([modules.look(), modules.look()], [Some(AREA + 0x4000..AREA + 0xb000), None]);
+        assert_eq!(
+            [modules.rescan(), modules.rescan()],
+            [Some(AREA + 0x4000..AREA + 0xb000), None]
+        );
 
         // Moved away, since a file system would use the inode of a removed directory again.
         fs::rename(&old, tun.join("gone"))?;
         load(&old, "live", AREA, AREA + 0x1000)?;
         load(&sysfs.path().join("hidden"), "live", 0, 0)?;
-        assert_eq!(modules.look(), Some(AREA..AREA + 0x3000));
+        assert_eq!(modules.rescan(), Some(AREA..AREA + 0x3000));
         Ok(())
     }
 }

@@ -87,6 +87,11 @@ pub fn own_pid_namespace() -> Result<u32> {
     Ok(if inode == FIRST { 0 } else { inode.try_into()? })
 }
 
+/// The kernel's own link to what is mapped, which outlives the name.
+pub fn map_files_link(pid: u32, mapping: &Mapping) -> String {
+    format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end)
+}
+
 /// One line of `maps`. Its path can be any bytes, which the `procfs` crate refuses.
 fn mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');

@@ -17,9 +17,9 @@ const OTHER_DESCRIPTORS: u64 = 128;
 
 /// The error for what the kernel did not permit.
 #[derive(Debug)]
-pub struct Denied(pub &'static str);
+pub struct MissingPrivilege(pub &'static str);
 
-impl fmt::Display for Denied {
+impl fmt::Display for MissingPrivilege {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cure = "run fsprof with sudo, or see what is missing with `fsprof doctor`";
         write!(f, "not permitted to {}: {cure}", self.0)
@@ -61,7 +61,7 @@ impl EventScope {
 pub fn explain(error: io::Error) -> anyhow::Error {
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => {
-            anyhow!(Denied("open perf events"))
+            anyhow!(MissingPrivilege("open perf events"))
         }
         Some(libc::EMFILE) => anyhow!("too many open files: raise the limit with `ulimit -n`"),
         _ => anyhow::Error::new(error)

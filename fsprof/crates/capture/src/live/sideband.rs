@@ -1,4 +1,4 @@
-//! The kernel's news of mappings, threads and names, from a ring on each CPU.
+//! The kernel's records of mappings, threads and names, from a ring on each CPU.
 
 use std::io;
 use std::num::NonZeroU64;
@@ -45,7 +45,7 @@ impl Sideband {
         }
     }
 
-    /// News that has not been read is lost.
+    /// Records that have not been read are lost.
     pub fn reopen(&mut self, scope: &EventScope) -> io::Result<()> {
         self.rings.clear();
         self.rings = Self::open(scope)?.rings;
@@ -81,12 +81,12 @@ impl Sideband {
     }
 
     /// Has the kernel say here when it throttles `event`.
-    pub fn adopt(&self, cpu: u32, event: &Event) -> io::Result<()> {
+    pub fn redirect_throttles(&self, cpu: u32, event: &Event) -> io::Result<()> {
         let ring = self.rings.binary_search_by_key(&cpu, |&(cpu, ..)| cpu);
         ring.map_or(Ok(()), |index| event.redirect(&self.rings[index].1))
     }
 
-    /// Visits the news that has arrived, and gives its size in bytes.
+    /// Visits the records that have arrived, and gives their size in bytes.
     pub fn read(&mut self, mut visit: impl FnMut(SidebandEvent)) -> usize {
         let rings = self.rings.iter_mut();
         let bytes = rings

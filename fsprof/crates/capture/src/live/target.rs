@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ProcessTree, procfs};
+use super::process_tree::ProcessTree;
+use super::procfs;
 use crate::cgroup::{Cgroup, Hierarchy};
 
 pub const SHARE_PIDS: &str = "run fsprof in the host's pid namespace, with `--pid host` for Docker or `hostPID: true` in a pod";

@@ -24,7 +24,7 @@ pub struct WaitSampler {
 
 impl WaitSampler {
     /// Takes the pids and tids of living threads.
-    pub fn look_at(&mut self, threads: impl Iterator<Item = (u32, u32)>) {
+    pub fn sample(&mut self, threads: impl Iterator<Item = (u32, u32)>) {
         for (pid, tid) in fastrand::choose_multiple(threads, LOOKS) {
             if let Ok(call) = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")) {
                 self.looks += 1;

@@ -81,7 +81,7 @@ pub struct TraceRings {
 }
 
 /// What such an event has published since the last look.
-pub struct Batch<'a> {
+pub struct AuxBatch<'a> {
     records: &'a [u8],
     room_for_records: usize,
     pub trace: &'a [u8],
@@ -110,11 +110,11 @@ impl TraceRings {
     }
 
     /// Empties both buffers. The two agree only if the event is disabled meanwhile.
-    pub fn take(&mut self) -> Batch<'_> {
+    pub fn take(&mut self) -> AuxBatch<'_> {
         let (page, data) = (&self.ring.memory, &mut self.ring.data);
         let (room_for_records, room_for_trace) = (data.size, self.trace.size);
         let (position, trace) = self.trace.take(page, &self.memory);
-        Batch {
+        AuxBatch {
             records: data.take(page, page).1,
             room_for_records,
             trace,
@@ -124,7 +124,7 @@ impl TraceRings {
     }
 }
 
-impl Batch<'_> {
+impl AuxBatch<'_> {
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         records(self.records)
     }

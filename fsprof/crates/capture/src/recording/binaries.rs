@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use fsprof_binary::image::{Image, Root};
 
-use super::machine::is_kernel_name;
+use super::host::is_kernel_name;
 use crate::event::{Binaries, KERNEL_PID, Mapping};
 
 /// perf cuts longer build ids to this, and old versions pad shorter ones with zeros.
@@ -16,7 +16,7 @@ const RECORDED_ID_SIZE: usize = 20;
 const VDSO: &str = "[vdso]";
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
+enum BinaryKey {
     File(PathBuf, Option<Vec<u8>>),
     GeneratedBy(u32),
 }
@@ -25,7 +25,7 @@ pub struct RecordedBinaries {
     symfs: Option<Root>,
     /// Where `perf record` keeps a copy of each binary that had samples.
     cache: Option<PathBuf>,
-    found: HashMap<Key, Result<Arc<Image>, String>>,
+    found: HashMap<BinaryKey, Result<Arc<Image>, String>>,
 }
 
 impl RecordedBinaries {
@@ -83,9 +83,9 @@ impl RecordedBinaries {
 impl Binaries for RecordedBinaries {
     fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>> {
         let key = if is_generated(mapping) {
-            Key::GeneratedBy(pid)
+            BinaryKey::GeneratedBy(pid)
         } else {
-            Key::File(mapping.path.clone(), mapping.build_id.clone())
+            BinaryKey::File(mapping.path.clone(), mapping.build_id.clone())
         };
         let found = self.found.get(&key).cloned().unwrap_or_else(|| {
             let found = self.find(pid, mapping).map(Arc::new).map_err(|error| format!("{error:#}"));

@@ -5,7 +5,7 @@ use bytes::Buf;
 use perf_event_open_sys::bindings as perf;
 use rustc_hash::FxHashMap;
 
-use super::sample::{Sample, SampleFormat};
+use super::sample::{RecordedSample, SampleFormat};
 use crate::event::record::BuildIds;
 
 pub const MAX_EVENTS: usize = 1 << 12;
@@ -58,7 +58,7 @@ impl RecordedEvent {
 
     /// One of its samples, with what only the event knows filled in.
     #[inline]
-    pub fn sample(&self, body: &[u8]) -> Option<Sample> {
+    pub fn sample(&self, body: &[u8]) -> Option<RecordedSample> {
         let mut sample = self.layout.sample(body).ok()?;
         sample.period.get_or_insert(self.period);
         if self.counts_stores() {

@@ -4,16 +4,16 @@
 
 mod binaries;
 mod event;
-mod file;
-mod inflate;
-mod interpreter;
-mod machine;
+mod header;
+mod host;
 mod order;
+mod parser;
 mod reader;
 mod records;
 mod sample;
+mod spe_trace;
 mod summary;
-mod trace;
+mod zstd;
 
 use std::fs::File;
 use std::path::Path;
@@ -26,14 +26,14 @@ use fsprof_common::counter::Counter;
 use fsprof_profile::{Counters, Loss, Profile, Run};
 
 pub use self::binaries::RecordedBinaries;
-pub use self::file::{IN_PARTS, MAGIC_SIZE, is_recording};
-use self::interpreter::RecordParser;
-use self::machine::RecordedHost;
-use self::order::Item;
+pub use self::header::{IN_PARTS, MAGIC_SIZE, is_recording};
+use self::host::RecordedHost;
+use self::order::OrderedEvent;
+use self::parser::RecordParser;
 use self::reader::RecordingReader;
-use self::trace::SpeTrace;
+use self::spe_trace::SpeTrace;
 use crate::event::CaptureEvent;
-use crate::spe::Core;
+use crate::spe::CoreFamily;
 
 /// What perf samples at unless it is told otherwise.
 const USUAL_FREQUENCY_HZ: u32 = 4000;
@@ -55,30 +55,30 @@ impl Recording {
 
     /// Of the recorded machine, if perf noted it.
     pub fn line_size(&self) -> Option<u32> {
-        self.reader.interpreter.machine.line_size
+        self.reader.parser.host.line_size
     }
 
     /// A span of time in which a busy CPU is all but sure to be sampled.
     pub fn slot_ns(&self) -> u64 {
-        let hz = summary::frequency_hz(&self.reader.interpreter).unwrap_or(USUAL_FREQUENCY_HZ);
+        let hz = summary::frequency_hz(&self.reader.parser).unwrap_or(USUAL_FREQUENCY_HZ);
         (PERIODS_PER_SLOT * 1_000_000_000).div_ceil(hz.into())
     }
 
     pub fn replay(&mut self, mut deliver: impl FnMut(CaptureEvent)) -> Result<()> {
         let (mut first_ns, mut last_ns) = (u64::MAX, 0);
         self.reader.replay(|item| match item {
-            Item::Change(change) => deliver(CaptureEvent::Change(change)),
-            Item::Sample(entry) => {
+            OrderedEvent::Change(change) => deliver(CaptureEvent::Change(change)),
+            OrderedEvent::Sample(entry) => {
                 (first_ns, last_ns) = (first_ns.min(entry.first_ns), last_ns.max(entry.first_ns));
                 deliver(CaptureEvent::Entry(entry));
             }
         })?;
         self.duration = Duration::from_nanos(last_ns.saturating_sub(first_ns));
-        let RecordParser { gaps, trace, .. } = &self.reader.interpreter;
+        let RecordParser { losses, trace, .. } = &self.reader.parser;
         for (loss, count) in [
-            (Loss::RingFull, gaps.lost()),
-            (Loss::Throttled, gaps.throttled),
-            (Loss::Collision, gaps.collisions),
+            (Loss::RingFull, losses.lost()),
+            (Loss::Throttled, losses.throttled),
+            (Loss::Collision, losses.collisions),
             (Loss::Damaged, trace.as_ref().map_or(0, SpeTrace::damaged_records)),
         ] {
             deliver(CaptureEvent::Lost(loss, count));
@@ -88,21 +88,21 @@ impl Recording {
 
     /// What is wrong with the part that has been replayed.
     pub fn warnings(&self) -> Vec<String> {
-        summary::warnings(&self.reader.interpreter, self.reader.damage.as_ref())
+        summary::warnings(&self.reader.parser, self.reader.damage.as_ref())
     }
 
     /// Fails unless loads or stores were `seen` in the replay.
     pub fn run(&self, seen: &Counters) -> Result<Run> {
         ensure!(seen.get(Counter::Load) + seen.get(Counter::Store) > 0, NO_MEMORY_SAMPLES);
         let duration_s = self.duration.as_secs_f64();
-        Ok(Run { duration_s, ..summary::run(&self.reader.interpreter, seen) })
+        Ok(Run { duration_s, ..summary::run(&self.reader.parser, seen) })
     }
 
     /// Adds what only the recording knows to the profile that was made of it.
     pub fn annotate(&self, profile: &mut Profile, images: &[Option<Arc<Image>>]) {
-        profile.threads.iter_mut().for_each(trace::unmask_stand_in);
-        profile.notes.extend(Core::note(summary::cores(&self.reader.interpreter)));
-        profile.notes.extend(unverified(&self.reader.interpreter.machine, images));
+        profile.threads.iter_mut().for_each(spe_trace::clear_placeholder_id);
+        profile.notes.extend(CoreFamily::note(summary::cores(&self.reader.parser)));
+        profile.notes.extend(unverified_files_note(&self.reader.parser.host, images));
         if let forgotten @ 1.. = profile.totals.forgotten {
             profile.notes.push(format!(
                 "the recording has too many distinct accesses to keep: {forgotten} samples of the \
@@ -113,9 +113,9 @@ impl Recording {
 }
 
 /// A note on the files that gave names with no build id to vouch for them.
-fn unverified(machine: &RecordedHost, images: &[Option<Arc<Image>>]) -> Option<String> {
+fn unverified_files_note(host: &RecordedHost, images: &[Option<Arc<Image>>]) -> Option<String> {
     let files = images.iter().flatten().filter(|image| image.address_of(0).is_some());
-    let paths = files.map(|image| image.path()).filter(|path| machine.build_id(path).is_none());
+    let paths = files.map(|image| image.path()).filter(|path| host.build_id(path).is_none());
     let paths: Vec<_> = paths.map(Path::to_string_lossy).collect();
     (!paths.is_empty()).then(|| {
         format!(

@@ -15,14 +15,14 @@ const MAX_WAITING: usize = 1 << 19;
 const NO_TIME_NS: u64 = 1 << 63;
 
 #[derive(Debug, PartialEq)]
-pub enum Item {
+pub enum OrderedEvent {
     Change(Change),
     Sample(Entry),
 }
 
 /// An [`Entry`] of one sample, in less room.
 #[derive(Clone, Copy, Debug)]
-struct Waiting {
+struct QueuedSample {
     sighting: Sighting,
     time_ns: u64,
     period: u64,
@@ -32,7 +32,7 @@ struct Waiting {
 
 #[derive(Debug, Default)]
 pub struct TimeOrder {
-    samples: Vec<Waiting>,
+    samples: Vec<QueuedSample>,
     changes: Vec<(u64, Change)>,
     latest_ns: u64,
     latest_of_last_round_ns: u64,
@@ -54,7 +54,7 @@ impl TimeOrder {
         period: u64,
     ) {
         let (time_ns, latency) = (self.stamp(time_ns), u32::try_from(latency).unwrap_or(u32::MAX));
-        self.samples.push(Waiting { sighting, time_ns, period, latency, cpu });
+        self.samples.push(QueuedSample { sighting, time_ns, period, latency, cpu });
     }
 
     pub fn push_change(&mut self, time_ns: Option<u64>, change: Change) {
@@ -83,21 +83,21 @@ impl TimeOrder {
     }
 
     /// Hands over what is due. At equal times, changes come first.
-    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
+    pub fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
         self.samples.sort_by_key(|sample| sample.time_ns);
         self.changes.sort_by_key(|&(time_ns, _)| time_ns);
         let until_ns = self.complete_ns.take().unwrap_or_else(|| self.make_room());
         let due = self.changes.partition_point(|&(time_ns, _)| time_ns <= until_ns);
         let mut changes = self.changes.drain(..due).peekable();
         let due = self.samples.partition_point(|sample| sample.time_ns <= until_ns);
-        for Waiting { sighting, time_ns, period, latency, cpu } in self.samples.drain(..due) {
+        for QueuedSample { sighting, time_ns, period, latency, cpu } in self.samples.drain(..due) {
             while let Some((_, change)) = changes.next_if(|&(changed, _)| changed <= time_ns) {
-                deliver(Item::Change(change));
+                deliver(OrderedEvent::Change(change));
             }
             let entry = Entry::single(sighting, time_ns, cpu, latency.into());
-            deliver(Item::Sample(entry.weighed_by(period)));
+            deliver(OrderedEvent::Sample(entry.weighed_by(period)));
         }
-        changes.for_each(|(_, change)| deliver(Item::Change(change)));
+        changes.for_each(|(_, change)| deliver(OrderedEvent::Change(change)));
     }
 
     /// The time that halves the longer list.
@@ -136,9 +136,9 @@ mod tests {
     fn released(order: &mut TimeOrder) -> Vec<String> {
         let mut all = Vec::new();
         order.release(|item| match item {
-            Item::Sample(entry) => all.push(entry.first_ns.to_string()),
-            Item::Change(Change::Map { pid, .. }) => all.push(format!("map {pid}")),
-            Item::Change(other) => panic!("{other:?} was never pushed"),
+            OrderedEvent::Sample(entry) => all.push(entry.first_ns.to_string()),
+            OrderedEvent::Change(Change::Map { pid, .. }) => all.push(format!("map {pid}")),
+            OrderedEvent::Change(other) => panic!("{other:?} was never pushed"),
         });
         all
     }

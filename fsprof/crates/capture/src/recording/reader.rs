@@ -6,13 +6,13 @@ use std::io::{self, ErrorKind, Read};
 use anyhow::Result;
 use bytes::{Buf, TryGetError};
 
-use super::file::{self, Damage, Opened};
-use super::inflate::Inflater;
-use super::interpreter::RecordParser;
-use super::order::Item;
-use super::records::{Records, kind};
+use super::header::{self, Damage, OpenedRecording};
+use super::order::OrderedEvent;
+use super::parser::RecordParser;
+use super::records::{RecordStream, kind};
 use super::sample::take;
-use super::trace::AuxChunk;
+use super::spe_trace::AuxChunk;
+use super::zstd::ZstdStream;
 use crate::perf::Record;
 
 /// What the reader is in the middle of.
@@ -27,33 +27,33 @@ enum ReadState {
 }
 
 pub struct RecordingReader {
-    pub interpreter: RecordParser,
+    pub parser: RecordParser,
     pub damage: Option<Damage>,
-    records: Records<Box<dyn Read>>,
-    compressed: Records<Inflater>,
-    within: ReadState,
+    records: RecordStream<Box<dyn Read>>,
+    compressed: RecordStream<ZstdStream>,
+    state: ReadState,
 }
 
 impl RecordingReader {
     /// Reads far enough for the events and the machine to be known, in pipe mode too.
     pub fn open(head: Vec<u8>, file: File) -> Result<Self> {
-        let Opened { events, machine, records, damage } = file::open(head, file)?;
+        let OpenedRecording { events, host, records, damage } = header::open(head, file)?;
         let mut reader = Self {
-            interpreter: RecordParser { events, machine, ..RecordParser::default() },
+            parser: RecordParser { events, host, ..RecordParser::default() },
             damage,
-            records: Records::new(records),
-            compressed: Records::new(Inflater::default()),
-            within: ReadState::Records,
+            records: RecordStream::new(records),
+            compressed: RecordStream::new(ZstdStream::default()),
+            state: ReadState::Records,
         };
         reader.read_until_due()?;
         Ok(reader)
     }
 
     /// Delivers all samples and changes in order of time.
-    pub fn replay(&mut self, mut deliver: impl FnMut(Item)) -> io::Result<()> {
+    pub fn replay(&mut self, mut deliver: impl FnMut(OrderedEvent)) -> io::Result<()> {
         loop {
-            self.interpreter.release(&mut deliver);
-            if matches!(self.within, ReadState::End) {
+            self.parser.release(&mut deliver);
+            if matches!(self.state, ReadState::End) {
                 return Ok(());
             }
             self.read_until_due()?;
@@ -61,12 +61,12 @@ impl RecordingReader {
     }
 
     fn read_until_due(&mut self) -> io::Result<()> {
-        while !self.interpreter.order.is_due() {
-            self.within = match self.step() {
+        while !self.parser.order.is_due() {
+            self.state = match self.step() {
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
                     self.end(Some(Damage::Damaged(error.to_string())))
                 }
-                within => within?,
+                state => state?,
             };
         }
         Ok(())
@@ -75,11 +75,11 @@ impl RecordingReader {
     /// Reads one record, or one bufferful of what follows a record.
     #[inline]
     fn step(&mut self) -> io::Result<ReadState> {
-        Ok(match self.within {
+        Ok(match self.state {
             ReadState::Records => self.record()?,
             ReadState::CompressedRecords => match self.compressed.next()? {
                 Some(record) => {
-                    self.interpreter.take(record);
+                    self.parser.parse(record);
                     ReadState::CompressedRecords
                 }
                 None => ReadState::Records,
@@ -87,7 +87,7 @@ impl RecordingReader {
             ReadState::Trace(AuxChunk { size: 0, .. }) | ReadState::Padding(0) => {
                 ReadState::Records
             }
-            ReadState::Trace(stretch) => self.trace(stretch)?,
+            ReadState::Trace(chunk) => self.trace(chunk)?,
             ReadState::Padding(size) => match self.records.raw(size)?.len() {
                 0 => self.end(Some(Damage::Truncated)),
                 read => ReadState::Padding(size - read as u64),
@@ -120,30 +120,30 @@ impl RecordingReader {
                 ReadState::CompressedRecords
             }
             _ => {
-                self.interpreter.take(record);
+                self.parser.parse(record);
                 ReadState::Records
             }
         })
     }
 
-    fn trace(&mut self, mut stretch: AuxChunk) -> io::Result<ReadState> {
-        let RecordParser { trace: Some(trace), clock, order, .. } = &mut self.interpreter else {
-            return Ok(ReadState::Padding(stretch.size));
+    fn trace(&mut self, mut chunk: AuxChunk) -> io::Result<ReadState> {
+        let RecordParser { trace: Some(trace), clock, order, .. } = &mut self.parser else {
+            return Ok(ReadState::Padding(chunk.size));
         };
-        let bytes = self.records.raw(stretch.size)?;
+        let bytes = self.records.raw(chunk.size)?;
         if bytes.is_empty() {
             return Ok(self.end(Some(Damage::Truncated)));
         }
-        stretch.size -= bytes.len() as u64;
-        trace.feed(stretch, bytes, *clock, order);
-        stretch.offset = stretch.offset.saturating_add(bytes.len() as u64);
-        Ok(ReadState::Trace(stretch))
+        chunk.size -= bytes.len() as u64;
+        trace.feed(chunk, bytes, *clock, order);
+        chunk.offset = chunk.offset.saturating_add(bytes.len() as u64);
+        Ok(ReadState::Trace(chunk))
     }
 
     /// What the header showed to be wrong explains what is found at the end.
     fn end(&mut self, damage: Option<Damage>) -> ReadState {
         self.damage = self.damage.take().or(damage);
-        self.interpreter.order.end();
+        self.parser.order.end();
         ReadState::End
     }
 }

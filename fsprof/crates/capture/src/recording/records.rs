@@ -41,14 +41,14 @@ pub mod kind {
     pub const COMPRESSED_ALIGNED: u32 = 83;
 }
 
-pub struct Records<R> {
+pub struct RecordStream<R> {
     pub source: R,
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
 }
 
-impl<R: Read> Records<R> {
+impl<R: Read> RecordStream<R> {
     pub fn new(source: R) -> Self {
         Self { source, buffer: vec![0; BUFFER_SIZE].into(), start: 0, end: 0 }
     }
@@ -58,7 +58,7 @@ impl<R: Read> Records<R> {
     /// An error of kind [`ErrorKind::InvalidData`] means that the stream is damaged here.
     #[inline]
     pub fn next(&mut self) -> io::Result<Option<Record<'_>>> {
-        if !self.hold(HEADER_SIZE)? {
+        if !self.ensure_buffered(HEADER_SIZE)? {
             return Ok(None);
         }
         let mut header = &self.buffer[self.start..][..HEADER_SIZE];
@@ -67,7 +67,7 @@ impl<R: Read> Records<R> {
         if size < HEADER_SIZE {
             return Err(io::Error::new(ErrorKind::InvalidData, "a record has no size"));
         }
-        if !self.hold(size)? {
+        if !self.ensure_buffered(size)? {
             return Ok(None);
         }
         let body = &self.buffer[self.start + HEADER_SIZE..self.start + size];
@@ -77,7 +77,7 @@ impl<R: Read> Records<R> {
 
     /// Some of the next `up_to` bytes, which are not records. Empty at the end of the source.
     pub fn raw(&mut self, up_to: u64) -> io::Result<&[u8]> {
-        self.hold(1)?;
+        self.ensure_buffered(1)?;
         let start = self.start;
         self.start += (self.end - start).min(usize::try_from(up_to).unwrap_or(usize::MAX));
         Ok(&self.buffer[start..self.start])
@@ -89,7 +89,7 @@ impl<R: Read> Records<R> {
 
     /// Whether `wanted` unread bytes could be had.
     #[inline]
-    fn hold(&mut self, wanted: usize) -> io::Result<bool> {
+    fn ensure_buffered(&mut self, wanted: usize) -> io::Result<bool> {
         if self.end - self.start >= wanted { Ok(true) } else { self.refill(wanted) }
     }
 

@@ -24,7 +24,7 @@ pub struct SampleId {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample {
+pub struct RecordedSample {
     pub origin: SampleId,
     pub ip: u64,
     pub address: u64,
@@ -54,7 +54,7 @@ impl SampleFormat {
     }
 
     #[inline]
-    pub fn sample(&self, mut body: &[u8]) -> Result<Sample, TryGetError> {
+    pub fn sample(&self, mut body: &[u8]) -> Result<RecordedSample, TryGetError> {
         let body = &mut body;
         self.word(perf::PERF_SAMPLE_IDENTIFIER, body)?;
         let ip = self.word(perf::PERF_SAMPLE_IP, body)?.unwrap_or(0);
@@ -71,7 +71,14 @@ impl SampleFormat {
             None => self.word(perf::PERF_SAMPLE_WEIGHT, body)?.unwrap_or(0),
         };
         let source = DataSource(self.word(perf::PERF_SAMPLE_DATA_SRC, body)?.unwrap_or(0));
-        Ok(Sample { origin: SampleId { task, time_ns, cpu }, ip, address, period, weight, source })
+        Ok(RecordedSample {
+            origin: SampleId { task, time_ns, cpu },
+            ip,
+            address,
+            period,
+            weight,
+            source,
+        })
     }
 
     /// The origin of a record that is not a sample.
@@ -174,7 +181,7 @@ mod tests {
 
     use super::*;
 
-    const SAMPLE: Sample = Sample {
+    const SAMPLE: RecordedSample = RecordedSample {
         origin: SampleId {
             task: Some(Task { pid: 11, tid: 12, generation: 0 }),
             time_ns: Some(13),
@@ -237,7 +244,7 @@ mod tests {
         fn every_layout_gives_the_fields_that_it_has(layout in any_layout(), items in 0..4_usize) {
             let body = encode(&layout, items);
             let or_zero = |bits, value| if layout.has(bits) { value } else { 0 };
-            let expected = Sample {
+            let expected = RecordedSample {
                 origin: SampleId {
                     task: SAMPLE.origin.task.filter(|_| layout.has(1 << 1)),
                     time_ns: SAMPLE.origin.time_ns.filter(|_| layout.has(1 << 2)),

@@ -6,10 +6,10 @@ use fsprof_profile::{Counters, Run, Source};
 use perf_event_open_sys::bindings as perf;
 
 use super::event::RecordedEvent;
-use super::file::Damage;
-use super::interpreter::RecordParser;
-use super::trace::SpeTrace;
-use crate::spe::Core;
+use super::header::Damage;
+use super::parser::RecordParser;
+use super::spe_trace::SpeTrace;
+use crate::spe::CoreFamily;
 
 pub fn run(recording: &RecordParser, seen: &Counters) -> Run {
     let source = source(recording);
@@ -19,7 +19,7 @@ pub fn run(recording: &RecordParser, seen: &Counters) -> Run {
         reports_hitm,
         reports_peer,
         frequency_hz: frequency_hz(recording),
-        cpus: recording.machine.cpus(),
+        cpus: recording.host.cpus(),
         ..Run::default()
     }
 }
@@ -29,12 +29,12 @@ fn reports_transfers(recording: &RecordParser, source: Source, seen: &Counters) 
     let cores = cores(recording);
     if !cores.is_empty() {
         // Transfers that one kind of core has shown say nothing of another kind.
-        let all = |reports: fn(Core) -> bool| cores.iter().copied().all(reports);
-        return (all(Core::reports_hitm), all(Core::reports_peer));
+        let all = |reports: fn(CoreFamily) -> bool| cores.iter().copied().all(reports);
+        return (all(CoreFamily::reports_hitm), all(CoreFamily::reports_peer));
     }
     let is_known_for_hitm = match source {
         Source::Ibs => {
-            let model = recording.machine.amd_model();
+            let model = recording.host.amd_model();
             model.is_some_and(|(family, model)| ibs_reports_hitm(family, model))
         }
         Source::Spe => false,
@@ -48,7 +48,7 @@ fn reports_transfers(recording: &RecordParser, source: Source, seen: &Counters) 
 }
 
 /// Those behind its SPE trace, if it has one.
-pub fn cores(recording: &RecordParser) -> Vec<Core> {
+pub fn cores(recording: &RecordParser) -> Vec<CoreFamily> {
     recording.trace.as_ref().map(SpeTrace::cores).unwrap_or_default()
 }
 
@@ -61,11 +61,11 @@ fn source(recording: &RecordParser) -> Source {
     // IBS is a PMU without event codes. AMD's core PMU hands its precise events over to it.
     let is_ibs = |event: &RecordedEvent| match event.pmu {
         perf::PERF_TYPE_HARDWARE | perf::PERF_TYPE_RAW => {
-            event.precise && recording.machine.amd_model().is_some()
+            event.precise && recording.host.amd_model().is_some()
         }
         pmu => pmu >= perf::PERF_TYPE_MAX && event.config.trailing_zeros() >= 16,
     };
-    if recording.trace.is_some() || recording.machine.midr().is_some() {
+    if recording.trace.is_some() || recording.host.midr().is_some() {
         Source::Spe
     } else if recording.events.iter().any(|event| event.samples_memory() && is_ibs(event)) {
         Source::Ibs
@@ -77,13 +77,13 @@ fn source(recording: &RecordParser) -> Source {
 /// What the numbers lack, each as a sentence with cause and cure.
 pub fn warnings(recording: &RecordParser, damage: Option<&Damage>) -> Vec<String> {
     let counted = [
-        (recording.gaps.unreadable_records, "records are damaged and were skipped"),
+        (recording.losses.unreadable_records, "records are damaged and were skipped"),
         (
-            recording.gaps.impossible_latencies,
+            recording.losses.impossible_latencies,
             "samples claim an impossible latency or period, and count without a cost",
         ),
         (
-            recording.gaps.from_guests,
+            recording.losses.from_guests,
             "samples are of virtual machines, and are in the counters but in no line or cost: \
              profile those from inside",
         ),
@@ -104,7 +104,7 @@ pub fn warnings(recording: &RecordParser, damage: Option<&Damage>) -> Vec<String
     ];
     let counted = counted.into_iter().filter(|&(count, _)| count > 0);
     let counted = counted.map(|(count, what)| format!("{count} {what}"));
-    let foreign = recording.machine.foreign_architecture().map(|name| {
+    let foreign = recording.host.foreign_architecture().map(|name| {
         format!(
             "the recording is from {name:?}, whose PMU fsprof does not know; \
              its samples are counted and shown as those of pebs"

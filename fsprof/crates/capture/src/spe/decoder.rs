@@ -7,7 +7,7 @@ use super::packet::{self, Packet};
 
 /// Decodes one stream, which may be fed in pieces that are cut anywhere.
 #[derive(Debug, Default)]
-pub struct Decoder {
+pub struct SpeDecoder {
     record: SpeAccess,
     unread: Vec<u8>,
     position: usize,
@@ -16,7 +16,7 @@ pub struct Decoder {
     damaged_records: u64,
 }
 
-impl Decoder {
+impl SpeDecoder {
     /// For a stream of which so many bytes have gone by. Some padding depends on that.
     pub fn starting_at(position: u64) -> Self {
         Self { position: usize::try_from(position).unwrap_or(0), ..Self::default() }
@@ -123,7 +123,7 @@ mod tests {
     use super::*;
 
     fn decode<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<SpeAccess> {
-        let (mut decoder, mut accesses) = (Decoder::default(), Vec::new());
+        let (mut decoder, mut accesses) = (SpeDecoder::default(), Vec::new());
         for piece in pieces {
             decoder.feed(piece, |access| accesses.push(access));
         }

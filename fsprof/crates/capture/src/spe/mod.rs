@@ -1,17 +1,17 @@
 //! Arm's Statistical Profiling Extension: from the bytes of an AUX buffer to sampled accesses.
 //!
-//! The CPU writes each sampled operation as a run of packets. [`Decoder`] gathers those into an
-//! [`SpeAccess`], and [`Core`] says what its data source means.
+//! The CPU writes each sampled operation as a run of packets. [`SpeDecoder`] gathers those into an
+//! [`SpeAccess`], and [`CoreFamily`] says what its data source means.
 
 mod access;
-mod core;
+mod core_family;
 mod decoder;
 mod packet;
 mod pauses;
-mod schedule;
+mod switches;
 
 pub use self::access::SpeAccess;
-pub use self::core::Core;
-pub use self::decoder::Decoder;
-pub use self::pauses::Pauses;
-pub use self::schedule::{Schedule, UNKNOWN};
+pub use self::core_family::CoreFamily;
+pub use self::decoder::SpeDecoder;
+pub use self::pauses::TracePauses;
+pub use self::switches::{ContextSwitches, UNKNOWN};

@@ -5,12 +5,12 @@ use perf_event_open_sys::bindings::PERF_AUX_FLAG_TRUNCATED;
 use rustc_hash::FxHashSet;
 
 #[derive(Debug, Default)]
-pub struct Pauses {
+pub struct TracePauses {
     /// Bounded, as a recording can name any buffer. One that does not fit may count a pause again.
     paused: FxHashSet<u32>,
 }
 
-impl Pauses {
+impl TracePauses {
     /// Whether an AUX record begins a pause. `buffer` is the CPU or thread that the trace follows.
     pub fn begins(&mut self, buffer: u32, size: u64, flags: u64) -> bool {
         // Some kernels leave the event enabled, and report each vain restart.
@@ -29,7 +29,7 @@ mod tests {
 
     #[test]
     fn any_number_of_buffers_takes_bounded_memory_and_loses_no_pause() {
-        let mut pauses = Pauses::default();
+        let mut pauses = TracePauses::default();
         let truncated = PERF_AUX_FLAG_TRUNCATED.into();
         assert!((0..2 * MAX_CPUS).all(|buffer| pauses.begins(buffer, 0, truncated)));
         assert_eq!(pauses.paused.len(), MAX_CPUS as usize);

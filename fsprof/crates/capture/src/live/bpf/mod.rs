@@ -25,7 +25,7 @@ use fsprof_common::snapshot::Snapshot;
 pub use self::ledgers::Ledgers;
 use self::recipe_map::RecipeMap;
 pub use self::sizes::{Sizes, ring_bytes};
-use super::scope::Denied;
+use super::scope::MissingPrivilege;
 use super::{machine, procfs};
 
 #[cfg(target_arch = "x86_64")]
@@ -120,7 +120,7 @@ impl Bpf {
     }
 
     /// Has the hardware program keep only the samples of a v2 cgroup and those below it.
-    pub fn confine(&mut self, cgroup_id: u64) -> Result<()> {
+    pub fn restrict_to_cgroup(&mut self, cgroup_id: u64) -> Result<()> {
         let map = self.object.map_mut("CGROUP").context("the BPF object has no CGROUP")?;
         Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
     }
@@ -170,7 +170,7 @@ fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
     log::debug!("{error:#}");
     match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) {
         Some(cause) if cause.raw_os_error() == Some(libc::EPERM) => {
-            anyhow!(Denied("load BPF programs"))
+            anyhow!(MissingPrivilege("load BPF programs"))
         }
         Some(cause) => anyhow!(
             "the kernel refused fsprof's BPF program: {cause}. It needs Linux 6.1 or later, and no \

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use self::shared::SharedFiles;
 use self::verify::Verifier;
 use super::bpf::kernel_memory;
+use super::procfs::map_files_link;
 use crate::event::{Binaries, FileId, KERNEL_PID, Mapping};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -149,9 +150,4 @@ fn find(
 fn within_chroot(pid: u32, path: &Path) -> Option<PathBuf> {
     let chroot = std::fs::read_link(format!("/proc/{pid}/root")).ok()?;
     Some(Path::new("/").join(path.strip_prefix(chroot).ok()?))
-}
-
-/// The kernel's own link to what is mapped, which outlives the name.
-fn map_files_link(pid: u32, mapping: &Mapping) -> String {
-    format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end)
 }

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use fsprof_binary::image::Root;
 use rustc_hash::FxHashMap;
 
-use super::{inode, map_files_link};
+use super::inode;
 use crate::event::{FileId, Mapping};
+use crate::live::procfs::map_files_link;
 
 const MOST_REMEMBERED: usize = 1024;
 /// Memory that is in no file system of the user's.

@@ -14,12 +14,12 @@ use crate::perf;
 const MOST_REMEMBERED: usize = 4096;
 
 /// A file by `stat`, the time of its last change, and whether perf or `/proc` was asked about it.
-type Question = (FileId, (i64, i64), bool);
+type CheckKey = (FileId, (i64, i64), bool);
 
 #[derive(Default)]
 pub struct Verifier {
     /// The inode and its generation. Asking takes far longer than a process takes to start.
-    answers: FxHashMap<Question, (Option<FileId>, Option<u64>)>,
+    answers: FxHashMap<CheckKey, (Option<FileId>, Option<u64>)>,
 }
 
 impl Verifier {

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use fsprof_common::data_src::ibs_reports_hitm;
 use fsprof_profile::Source;
 
-use super::Rate;
 use super::pmu::Pmu;
 use super::precise::PreciseSampler;
+use super::rate::Rate;
 use crate::live::machine;
 use crate::live::scope::EventScope;
 

@@ -1,72 +1,25 @@
-//! What the drain loop needs of a source of samples, and the choice among the sources.
+//! The sources of samples, and the choice among them.
 
 mod ibs;
 mod pebs;
 mod pmu;
 mod precise;
 mod rate;
-mod silence;
+mod sampler;
+mod self_test;
 mod spe;
 mod throttle;
 mod timer;
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
-use fsprof_common::sighting::Entry;
-use fsprof_profile::{Loss, Run, Source};
+use fsprof_profile::Source;
 
 pub use self::rate::Rate;
-use self::silence::Silent;
+pub use self::sampler::{Sampler, TraceEvent};
+use self::self_test::NoSamples;
 use self::timer::Timer;
-use super::bpf::Bpf;
 use super::machine;
 use super::scope::EventScope;
-use super::sideband::Sideband;
-
-/// What a source gives that does not go through BPF.
-pub enum TraceEvent {
-    /// Of any process that the events see.
-    Entry(Entry),
-    Lost(Loss, u64),
-}
-
-/// A source whose events are open, and disabled until it starts.
-pub trait Sampler: Send {
-    /// Fills in the source, its rate and what it can report.
-    fn describe(&self, run: &mut Run);
-
-    /// What a reader of the report must know of it.
-    fn notes(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Samples a second on a busy CPU.
-    fn rate_hz(&self) -> u32;
-
-    /// Those of them that BPF counts, from which the maps are sized.
-    fn bpf_rate_hz(&self) -> u32 {
-        self.rate_hz()
-    }
-
-    fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()>;
-
-    /// Called after each drain.
-    fn adjust(&mut self, _bpf: &Bpf) {}
-
-    /// Visits all that its own buffers have gathered until now, and gives the size in bytes.
-    fn read(&mut self, _visit: &mut dyn FnMut(TraceEvent)) -> usize {
-        0
-    }
-
-    /// How long those buffers may go unread.
-    fn lasts(&self) -> Duration {
-        Duration::MAX
-    }
-
-    /// Makes the next read the last, so that nothing is gathered after it.
-    fn stop(&mut self) {}
-}
 
 type Opener = fn(&EventScope, Rate) -> Result<Option<Box<dyn Sampler>>>;
 
@@ -93,15 +46,16 @@ pub fn open(
             match open(scope, rate) {
                 Ok(Some(hardware)) => return Ok((hardware, None)),
                 Ok(None) => {}
-                Err(error) if error.is::<Silent>() => {
+                Err(error) if error.is::<NoSamples>() => {
                     refusal = Some(format!("{} {error}", source.name()));
                 }
                 Err(error) => refusal = Some(format!("{} does not open: {error:#}", source.name())),
             }
         }
     }
-    let reason =
-        refusal.unwrap_or_else(|| absence(wanted, &machine::cpu_info("flags").unwrap_or_default()));
+    let reason = refusal.unwrap_or_else(|| {
+        reason_for_absence(wanted, &machine::cpu_info("flags").unwrap_or_default())
+    });
     match wanted {
         None => Ok((Box::new(Timer::open(scope, rate)?), Some(reason))),
         Some(Source::Timer) => Ok((Box::new(Timer::open(scope, rate)?), None)),
@@ -113,7 +67,7 @@ pub fn open(
 }
 
 /// Only x86 has a flag for VMs, and a hypervisor can hide it, so its lack shows nothing.
-fn absence(wanted: Option<Source>, cpu_flags: &str) -> String {
+fn reason_for_absence(wanted: Option<Source>, cpu_flags: &str) -> String {
     let kind = wanted.map_or("memory", Source::name);
     if cpu_flags.split(' ').any(|flag| flag == "hypervisor") {
         format!("no {kind} PMU in this VM")
@@ -128,7 +82,7 @@ mod tests {
 
     #[test]
     fn the_reason_names_a_place_only_if_it_is_known() {
-        assert_eq!(absence(None, "fpu hypervisor avx"), "no memory PMU in this VM");
-        assert_eq!(absence(Some(Source::Spe), ""), "the kernel lists no spe PMU");
+        assert_eq!(reason_for_absence(None, "fpu hypervisor avx"), "no memory PMU in this VM");
+        assert_eq!(reason_for_absence(Some(Source::Spe), ""), "the kernel lists no spe PMU");
     }
 }

@@ -5,9 +5,9 @@ use std::io;
 use anyhow::{Context, Result};
 use fsprof_profile::Source;
 
-use super::Rate;
 use super::pmu::Pmu;
 use super::precise::PreciseSampler;
+use super::rate::Rate;
 use crate::live::scope::EventScope;
 use crate::perf::{Attributes, Event, EventTarget};
 

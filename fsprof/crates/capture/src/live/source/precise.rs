@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 use fsprof_profile::{Run, Source};
 use perf_event_open_sys::bindings as abi;
 
+use super::rate::Rate;
+use super::sampler::Sampler;
+use super::self_test;
 use super::throttle::Throttle;
-use super::{Rate, Sampler, silence};
 use crate::live::bpf::Bpf;
 use crate::live::scope::EventScope;
 use crate::live::sideband::Sideband;
@@ -54,7 +56,7 @@ impl PreciseSampler {
             };
             add_events(&mut opened, scope).map(|()| opened)
         };
-        silence::rule_out(&scope.cpus, |scope| open(scope, TRIAL_HZ)?.listen())?;
+        self_test::ensure_samples(&scope.cpus, |scope| open(scope, TRIAL_HZ)?.listen())?;
         // An overflow is taken to cost what a timer's interrupt does.
         open(scope, rate.hz()?)
     }
@@ -118,7 +120,7 @@ impl Sampler for PreciseSampler {
 
     fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()> {
         if let Some(id) = self.cgroup_id {
-            bpf.confine(id)?;
+            bpf.restrict_to_cgroup(id)?;
         }
         let failure = || format!("cannot start {}; try --source timer", self.source.name());
         for (name, events) in
@@ -126,7 +128,9 @@ impl Sampler for PreciseSampler {
         {
             for (cpu, event) in events {
                 let attached = event.attach(bpf.program(name)?.as_fd());
-                attached.and_then(|()| sideband.adopt(*cpu, event)).with_context(failure)?;
+                attached
+                    .and_then(|()| sideband.redirect_throttles(*cpu, event))
+                    .with_context(failure)?;
             }
         }
         self.enable().with_context(failure)

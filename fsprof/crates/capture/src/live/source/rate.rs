@@ -53,7 +53,8 @@ fn interrupt_cost() -> Result<Duration> {
     const IN_A_VM: Duration = Duration::from_micros(10);
     let mut cost = IN_A_VM;
     for period in PERIODS_US.map(Duration::from_micros) {
-        let trials = (0..TRIALS).map(|_| Trial::run(period)).collect::<Result<Vec<_>>>()?;
+        let trials =
+            (0..TRIALS).map(|_| InterruptTrial::run(period)).collect::<Result<Vec<_>>>()?;
         cost = least_cost(&trials).unwrap_or(cost);
         if cost < period / 2 {
             break;
@@ -65,33 +66,34 @@ fn interrupt_cost() -> Result<Duration> {
 
 /// A stretch of time in which one interrupt is due.
 #[derive(Clone, Copy)]
-struct Trial {
+struct InterruptTrial {
     longest_gap: Duration,
     /// For how long another thread had the CPU.
     away: Duration,
 }
 
-impl Trial {
+impl InterruptTrial {
     /// Each has a new event, whose first interrupt comes however low the kernel's limit is.
     fn run(period: Duration) -> Result<Self> {
         let attributes = perf::cpu_clock(period.as_nanos().try_into()?);
         let event =
             Event::open(&attributes, EventTarget::ThisThread, None).map_err(scope::explain)?;
         event.enable()?;
-        let (start, own_start) = (Instant::now(), perf::own_time());
+        let (start, own_start) = (Instant::now(), perf::thread_cpu_time());
         let (mut longest_gap, mut last) = (Duration::ZERO, Instant::now());
         while last - start < period + period / 4 {
             let now = Instant::now();
             longest_gap = longest_gap.max(now - std::mem::replace(&mut last, now));
         }
-        let away = start.elapsed().saturating_sub(perf::own_time().saturating_sub(own_start));
+        let away =
+            start.elapsed().saturating_sub(perf::thread_cpu_time().saturating_sub(own_start));
         Ok(Self { longest_gap, away })
     }
 }
 
 /// Other threads, other interrupts and the host of a VM can only lengthen a gap, so the shortest is
 /// the steadiest. One that is far below the rest had no interrupt in it.
-fn least_cost(trials: &[Trial]) -> Option<Duration> {
+fn least_cost(trials: &[InterruptTrial]) -> Option<Duration> {
     let undisturbed = trials.iter().filter(|trial| trial.away < trial.longest_gap / 2);
     let mut gaps: Vec<_> = undisturbed.map(|trial| trial.longest_gap).collect();
     gaps.sort_unstable();
@@ -116,7 +118,7 @@ mod tests {
     fn a_busy_machine_does_not_change_the_cost() {
         let trials = |count, gap_us, away_us| {
             let [longest_gap, away] = [gap_us, away_us].map(Duration::from_micros);
-            vec![Trial { longest_gap, away }; count]
+            vec![InterruptTrial { longest_gap, away }; count]
         };
         let (preempted, slowed, missed) =
             (trials(50, 3000, 2980), trials(40, 30, 0), trials(1, 1, 0));

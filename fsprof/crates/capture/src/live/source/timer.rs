@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fsprof_profile::{Run, Source};
 
+use super::rate::Rate;
+use super::sampler::Sampler;
 use super::throttle::Throttle;
-use super::{Rate, Sampler};
 use crate::live::bpf::Bpf;
 use crate::live::scope::{self, EventScope};
 use crate::live::sideband::Sideband;
@@ -86,7 +87,8 @@ impl Sampler for Timer {
             clock.last_busy = Instant::now();
             let mut started = clock.event.attach(program.as_fd());
             if counts_pauses {
-                started = started.and_then(|()| sideband.adopt(clock.cpu, &clock.event));
+                started =
+                    started.and_then(|()| sideband.redirect_throttles(clock.cpu, &clock.event));
             }
             started.and_then(|()| clock.event.enable()).context("cannot start the timer")?;
         }

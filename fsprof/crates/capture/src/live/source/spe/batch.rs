@@ -8,9 +8,9 @@ use fsprof_profile::Loss;
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
-use crate::live::source::TraceEvent;
-use crate::perf::{Batch, Clocks, Record};
-use crate::spe::{Core, Decoder, Pauses, Schedule, SpeAccess, UNKNOWN};
+use crate::live::source::sampler::TraceEvent;
+use crate::perf::{AuxBatch, ClockReading, Record};
+use crate::spe::{ContextSwitches, CoreFamily, SpeAccess, SpeDecoder, TracePauses, UNKNOWN};
 
 /// What ends each record: the running thread, then the time.
 pub const TRAILER: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
@@ -18,8 +18,8 @@ pub const TRAILER: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
 /// What a batch does not tell by itself.
 pub struct BatchContext {
     pub cpu: u32,
-    pub core: Core,
-    pub clocks: Clocks,
+    pub core: CoreFamily,
+    pub clocks: ClockReading,
     /// The operations that each sample stands for.
     pub period: u64,
     /// When its samples can have been taken, on the clock of entries.
@@ -30,8 +30,12 @@ pub struct BatchContext {
 }
 
 /// Visits each sample and each loss, and gives the number of samples that the hardware wrote.
-pub fn digest(batch: &Batch<'_>, setting: &BatchContext, visit: &mut dyn FnMut(TraceEvent)) -> u64 {
-    let mut journal = Journal::default();
+pub fn decode(
+    batch: &AuxBatch<'_>,
+    setting: &BatchContext,
+    visit: &mut dyn FnMut(TraceEvent),
+) -> u64 {
+    let mut journal = BatchRecords::default();
     for record in batch.records() {
         if journal.take(&record, visit).is_err() {
             visit(TraceEvent::Lost(Loss::Sideband, 1));
@@ -40,10 +44,10 @@ pub fn digest(batch: &Batch<'_>, setting: &BatchContext, visit: &mut dyn FnMut(T
     let cuts = std::mem::take(&mut journal.cuts);
     let mut threads = journal.into_threads(batch.may_lack_records());
 
-    let (mut decoder, mut samples) = (Decoder::starting_at(batch.position), 0);
+    let (mut decoder, mut samples) = (SpeDecoder::starting_at(batch.position), 0);
     let mut found = |access: SpeAccess| {
         samples += 1;
-        match threads.behind(&access, setting) {
+        match threads.task_of(&access, setting) {
             Some(Task { pid: 0, .. }) => {}
             Some(task) => visit(TraceEvent::Entry(entry(&access, task, setting))),
             None => visit(TraceEvent::Lost(Loss::NoThread, 1)),
@@ -68,19 +72,19 @@ fn entry(access: &SpeAccess, task: Task, setting: &BatchContext) -> Entry {
 
 /// What the records beside the trace say.
 #[derive(Default)]
-struct Journal {
-    schedule: Schedule,
+struct BatchRecords {
+    schedule: ContextSwitches,
     /// The event was started, as it is when enabled and when its cgroup gets the CPU.
     start: Option<(u64, Task)>,
     /// Whether the schedule goes back to the first sample.
     has_beginning: bool,
     latest_ns: Option<u64>,
-    pauses: Pauses,
+    pauses: TracePauses,
     /// Where in the trace the hardware broke off in the middle of a record.
     cuts: Vec<u64>,
 }
 
-impl Journal {
+impl BatchRecords {
     fn take(
         &mut self,
         record: &Record<'_>,
@@ -91,7 +95,8 @@ impl Journal {
         let time_ns = trailer.try_get_u64_le()?;
         // A thread that has ended loses its ids before its last turn.
         let has_ended = pid == UNKNOWN || tid == UNKNOWN;
-        let task = if has_ended { Schedule::NOBODY } else { Task { pid, tid, generation: 0 } };
+        let task =
+            if has_ended { ContextSwitches::NOBODY } else { Task { pid, tid, generation: 0 } };
         let is_leaving = u32::from(record.misc) & abi::PERF_RECORD_MISC_SWITCH_OUT != 0;
         match record.kind {
             abi::PERF_RECORD_ITRACE_START => {
@@ -136,7 +141,7 @@ impl Journal {
     fn into_threads(mut self, may_lack_records: bool) -> RunningThreads {
         self.confirm_start();
         if may_lack_records {
-            self.schedule.switch(self.latest_ns.unwrap_or(0), Schedule::NOBODY);
+            self.schedule.switch(self.latest_ns.unwrap_or(0), ContextSwitches::NOBODY);
         }
         let pids: FxHashMap<_, _> =
             self.schedule.tasks().map(|it| (it.tid, Some(it.pid))).collect();
@@ -146,7 +151,7 @@ impl Journal {
 }
 
 struct RunningThreads {
-    schedule: Schedule,
+    schedule: ContextSwitches,
     pids: FxHashMap<u32, Option<u32>>,
     /// Whether the schedule has every thread that ran.
     is_complete: bool,
@@ -154,7 +159,7 @@ struct RunningThreads {
 
 impl RunningThreads {
     /// Pid 0 stands for all that is out of sight: an idle CPU, or a thread outside the scope.
-    fn behind(&mut self, access: &SpeAccess, setting: &BatchContext) -> Option<Task> {
+    fn task_of(&mut self, access: &SpeAccess, setting: &BatchContext) -> Option<Task> {
         let Some((tid, process_of)) = access.tid.zip(setting.process_of) else {
             return self.schedule.running(setting.clocks.scheduler.nanoseconds(access.timestamp?));
         };

@@ -3,7 +3,7 @@
 //! No sample raises an interrupt, so no BPF program could see one. They are decoded here instead.
 
 mod batch;
-mod pace;
+mod period;
 #[cfg(test)]
 mod tests;
 
@@ -14,15 +14,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fsprof_profile::{Run, Source};
 
 use self::batch::BatchContext;
-use self::pace::SpePeriod;
+use self::period::SpePeriod;
 use super::pmu::Pmu;
-use super::{Rate, Sampler, TraceEvent, silence};
+use super::rate::Rate;
+use super::sampler::{Sampler, TraceEvent};
+use super::self_test;
 use crate::live::bpf::{Bpf, ring_bytes};
 use crate::live::scope::EventScope;
 use crate::live::sideband::Sideband;
 use crate::live::{machine, procfs};
-use crate::perf::{self, Attributes, ClockReader, Clocks, Event, TraceRings};
-use crate::spe::Core;
+use crate::perf::{self, Attributes, ClockReader, ClockReading, Event, TraceRings};
+use crate::spe::CoreFamily;
 
 /// A machine has one for each kind of core.
 const PMU_PREFIX: &str = "arm_spe_";
@@ -41,7 +43,7 @@ pub struct Spe {
     cpus_without: usize,
     pace: SpePeriod,
     clock_reader: ClockReader,
-    clocks: Clocks,
+    clocks: ClockReading,
     knows_global_ids: bool,
     is_running: bool,
     last_read_ns: u64,
@@ -51,7 +53,7 @@ pub struct Spe {
 /// One CPU's share.
 struct CpuTrace {
     cpu: u32,
-    core: Core,
+    core: CoreFamily,
     event: Event,
     rings: TraceRings,
 }
@@ -63,15 +65,15 @@ pub fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
         return Ok(None);
     }
     let min_interval = pmus.iter().filter_map(|pmu| pmu.capability("min_interval")).max();
-    let pace = SpePeriod::new(pace::rate_hz(rate, scope.cpus.len()), min_interval.unwrap_or(0));
-    let explain = |error| match code(&error) {
+    let pace = SpePeriod::new(period::rate_hz(rate, scope.cpus.len()), min_interval.unwrap_or(0));
+    let explain = |error| match errno(&error) {
         Some(libc::EBUSY) => anyhow!("another profiler is using it"),
         _ => error,
     };
-    prove(&pmus, scope, min_interval.unwrap_or(0)).map_err(explain)?;
+    ensure_sampling(&pmus, scope, min_interval.unwrap_or(0)).map_err(explain)?;
     let units = match open_units(&pmus, scope, &pace, 1) {
         // The buffers are locked memory, of which only `CAP_IPC_LOCK` gives any amount.
-        Err(error) if matches!(code(&error), Some(libc::EPERM | libc::ENOMEM)) => {
+        Err(error) if matches!(errno(&error), Some(libc::EPERM | libc::ENOMEM)) => {
             open_units(&pmus, scope, &pace, 8)
         }
         outcome => outcome,
@@ -93,10 +95,10 @@ pub fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
 }
 
 /// Fails unless a CPU writes a record at the shortest period.
-fn prove(pmus: &[Pmu], scope: &EventScope, min_interval: u64) -> Result<()> {
+fn ensure_sampling(pmus: &[Pmu], scope: &EventScope, min_interval: u64) -> Result<()> {
     let cpus: Result<Vec<_>> = pmus.iter().map(|pmu| pmu.cpus_among(&scope.cpus)).collect();
-    silence::rule_out(&cpus?.concat(), |scope| {
-        let mut units = open_units(pmus, scope, &SpePeriod::briefly(min_interval), 8)?;
+    self_test::ensure_samples(&cpus?.concat(), |scope| {
+        let mut units = open_units(pmus, scope, &SpePeriod::shortest(min_interval), 8)?;
         units.iter().try_for_each(|unit| unit.event.enable())?;
         Ok(move || {
             units.iter_mut().any(|CpuTrace { event, rings, .. }| {
@@ -109,7 +111,7 @@ fn prove(pmus: &[Pmu], scope: &EventScope, min_interval: u64) -> Result<()> {
     })
 }
 
-fn code(error: &anyhow::Error) -> Option<i32> {
+fn errno(error: &anyhow::Error) -> Option<i32> {
     error.downcast_ref::<io::Error>()?.raw_os_error()
 }
 
@@ -149,10 +151,10 @@ fn attributes(pmu: &Pmu, period: u64) -> Result<Attributes> {
     Ok(attributes)
 }
 
-fn core_of(cpu: u32) -> Core {
+fn core_of(cpu: u32) -> CoreFamily {
     let text = fs::read_to_string(machine::directory(cpu).join("regs/identification/midr_el1"));
     let midr = text.ok().and_then(|it| u64::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
-    midr.map_or(Core::Unknown, Core::of_midr)
+    midr.map_or(CoreFamily::Unknown, CoreFamily::of_midr)
 }
 
 impl Sampler for Spe {
@@ -169,7 +171,10 @@ impl Sampler for Spe {
                 self.cpus_without
             )
         });
-        unsampled.into_iter().chain(Core::note(self.units.iter().map(|unit| unit.core))).collect()
+        unsampled
+            .into_iter()
+            .chain(CoreFamily::note(self.units.iter().map(|unit| unit.core)))
+            .collect()
     }
 
     fn rate_hz(&self) -> u32 {
@@ -210,7 +215,7 @@ impl Sampler for Spe {
                 span_ns: since_ns..=perf::now_ns(),
                 process_of: self.knows_global_ids.then_some(procfs::process_of),
             };
-            most_samples = batch::digest(&batch, &setting, visit).max(most_samples);
+            most_samples = batch::decode(&batch, &setting, visit).max(most_samples);
             (bytes, fullness) = (bytes + batch.bytes(), batch.fullness().max(fullness));
         }
         let elapsed = Duration::from_nanos(self.last_read_ns - since_ns);
@@ -222,7 +227,7 @@ impl Sampler for Spe {
         bytes
     }
 
-    fn lasts(&self) -> Duration {
+    fn max_read_interval(&self) -> Duration {
         self.lasts
     }
 }

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::perf::Clock;
+use crate::perf::TimeConversion;
 
 const ALIGNMENT: u64 = 64;
 const TO_MONOTONIC_NS: i64 = 5000;
@@ -170,18 +170,18 @@ impl Kernel {
             self.publish(0);
         }
         // A tick is 2 ns.
-        let scheduler = Clock::parse(bytemuck::cast_slice(&[0_u64, 2, 0])).unwrap();
-        let clocks = Clocks { scheduler, to_monotonic_ns: TO_MONOTONIC_NS };
+        let scheduler = TimeConversion::parse(bytemuck::cast_slice(&[0_u64, 2, 0])).unwrap();
+        let clocks = ClockReading { scheduler, to_monotonic_ns: TO_MONOTONIC_NS };
         let setting = BatchContext {
             cpu: 3,
-            core: Core::Arm,
+            core: CoreFamily::Arm,
             clocks,
             period: 1024,
             span_ns: 0..=1 << 40,
             process_of,
         };
         let mut found = Found::default();
-        batch::digest(&self.rings.take(), &setting, &mut |traced| match traced {
+        batch::decode(&self.rings.take(), &setting, &mut |traced| match traced {
             TraceEvent::Lost(loss, count) => found.lose(loss, count),
             TraceEvent::Entry(entry) => {
                 let task = entry.sighting.task;

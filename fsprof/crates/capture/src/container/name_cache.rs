@@ -9,7 +9,7 @@ use fsprof_profile::Container;
 const GENERATION: usize = 2048;
 
 /// One for the process, since a target is looked up before there is a session.
-static MEMORY: Mutex<NameCache> = Mutex::new(NameCache::new());
+static CACHE: Mutex<NameCache> = Mutex::new(NameCache::new());
 
 /// By id. What is not met again within two generations is dropped.
 pub struct NameCache {
@@ -23,7 +23,7 @@ impl NameCache {
     }
 
     pub fn shared() -> MutexGuard<'static, Self> {
-        MEMORY.lock().unwrap_or_else(PoisonError::into_inner)
+        CACHE.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_name(&self, id: &str) -> bool {
@@ -52,10 +52,10 @@ mod tests {
 
     #[test]
     fn keeps_the_latest_name_of_those_in_use() {
-        let mut memory = NameCache::new();
+        let mut cache = NameCache::new();
         let mut name = |id: &str, name: Option<&str>| {
             let name = name.map(Into::into);
-            memory.complete(Container { id: id.into(), name, ..Container::default() }).name
+            cache.complete(Container { id: id.into(), name, ..Container::default() }).name
         };
         name("a", Some("old"));
         name("a", Some("web"));

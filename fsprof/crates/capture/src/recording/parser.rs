@@ -7,14 +7,14 @@ use fsprof_common::sighting::{Role, Sighting, Task};
 use perf_event_open_sys::bindings as perf;
 
 use super::event::{RecordedEvent, RecordedEvents};
-use super::machine::{Feature, RecordedHost, known_cpu};
-use super::order::{Item, TimeOrder};
+use super::host::{Feature, RecordedHost, known_cpu};
+use super::order::{OrderedEvent, TimeOrder};
 use super::records::kind;
 use super::sample::{self, SampleId, take};
-use super::trace::SpeTrace;
+use super::spe_trace::SpeTrace;
 use crate::event::{Change, record};
-use crate::perf::{Clock, Record};
-use crate::spe::{Pauses, UNKNOWN};
+use crate::perf::{Record, TimeConversion};
+use crate::spe::{TracePauses, UNKNOWN};
 
 /// In cycles. No load takes a third of a second, and one such would hide every other cost.
 const MAX_LATENCY: u64 = 1 << 30;
@@ -28,7 +28,7 @@ const MAX_LOST: u64 = 1 << 48;
 
 /// What went missing while perf was recording, or could not be read now.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Gaps {
+pub struct LossCounts {
     overrun: u64,
     lost_samples: u64,
     pub throttled: u64,
@@ -38,7 +38,7 @@ pub struct Gaps {
     pub from_guests: u64,
 }
 
-impl Gaps {
+impl LossCounts {
     /// Since 6.1 perf repeats the kernel's count of overruns as a count of lost samples.
     pub fn lost(&self) -> u64 {
         self.overrun.max(self.lost_samples)
@@ -48,12 +48,12 @@ impl Gaps {
 #[derive(Debug, Default)]
 pub struct RecordParser {
     pub events: RecordedEvents,
-    pub machine: RecordedHost,
+    pub host: RecordedHost,
     pub order: TimeOrder,
     pub trace: Option<SpeTrace>,
-    pub clock: Option<Clock>,
-    pub gaps: Gaps,
-    pub pauses: Pauses,
+    pub clock: Option<TimeConversion>,
+    pub losses: LossCounts,
+    pub pauses: TracePauses,
     /// Of all samples so far.
     pub weight: u64,
 }
@@ -61,24 +61,24 @@ pub struct RecordParser {
 impl RecordParser {
     /// A record that makes no sense is counted, and costs no other.
     #[inline]
-    pub fn take(&mut self, record: Record<'_>) {
+    pub fn parse(&mut self, record: Record<'_>) {
         let understood = if record.kind == perf::PERF_RECORD_SAMPLE {
-            self.take_sample(record).is_some()
+            self.parse_sample(record).is_some()
         } else {
-            self.take_other(record).is_ok()
+            self.parse_other(record).is_ok()
         };
-        self.gaps.unreadable_records += u64::from(!understood);
+        self.losses.unreadable_records += u64::from(!understood);
     }
 
     /// Hands over what is due, completed with what is known by now.
-    pub fn release(&mut self, mut deliver: impl FnMut(Item)) {
+    pub fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
         self.order.release(|mut item| {
-            if let Item::Change(Change::Map { mapping, .. }) = &mut item {
-                self.machine.exchange_build_id(mapping);
+            if let OrderedEvent::Change(Change::Map { mapping, .. }) = &mut item {
+                self.host.exchange_build_id(mapping);
             }
             match (&mut self.trace, &mut item) {
-                (Some(trace), Item::Change(change)) => trace.follow(change),
-                (Some(trace), Item::Sample(entry)) => trace.attribute(entry),
+                (Some(trace), OrderedEvent::Change(change)) => trace.follow(change),
+                (Some(trace), OrderedEvent::Sample(entry)) => trace.attribute(entry),
                 (None, _) => {}
             }
             deliver(item);
@@ -86,7 +86,7 @@ impl RecordParser {
     }
 
     #[inline]
-    fn take_sample(&mut self, Record { misc, body, .. }: Record<'_>) -> Option<()> {
+    fn parse_sample(&mut self, Record { misc, body, .. }: Record<'_>) -> Option<()> {
         let sample = self.events.of_sample(body)?.sample(body)?;
         let SampleId { task, time_ns, cpu } = sample.origin;
         let task = task.unwrap_or(Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 });
@@ -98,11 +98,11 @@ impl RecordParser {
             let class = sighting.class.with_if(Counter::Unmapped, sighting.role == Role::Blamed);
             sighting = Sighting { task, class, role: Role::NoOperand, ..Sighting::default() };
             period = 0;
-            self.gaps.from_guests += 1;
+            self.losses.from_guests += 1;
         }
         let weight = latency.saturating_mul(period);
         if latency > MAX_LATENCY || weight > MAX_WEIGHT.min(MAX_TOTAL_WEIGHT - self.weight) {
-            self.gaps.impossible_latencies += 1;
+            self.losses.impossible_latencies += 1;
             latency = 0;
         }
         self.weight += latency * period;
@@ -110,7 +110,7 @@ impl RecordParser {
         Some(())
     }
 
-    fn take_other(&mut self, record: Record<'_>) -> Result<()> {
+    fn parse_other(&mut self, record: Record<'_>) -> Result<()> {
         let mut body = record.body;
         match record.kind {
             // A trace is written when its buffer fills, which can be many rounds later.
@@ -120,31 +120,31 @@ impl RecordParser {
                 self.events.add(RecordedEvent::parse(take(&mut body, size.into())?), body)?;
             }
             kind::FEATURE => {
-                if let Some(feature) = Feature::numbered(body.try_get_u64_le()?) {
-                    self.machine.learn(feature, body)?;
+                if let Some(feature) = Feature::from_number(body.try_get_u64_le()?) {
+                    self.host.read_feature(feature, body)?;
                 }
             }
-            kind::BUILD_ID => self.machine.learn_build_id(record.misc, body)?,
-            kind::AUXTRACE_INFO => self.trace = SpeTrace::announced(body, self.machine.midr())?,
-            kind::TIME_CONVERSION => self.clock = Some(Clock::parse(body)?),
+            kind::BUILD_ID => self.host.read_build_id(record.misc, body)?,
+            kind::AUXTRACE_INFO => self.trace = SpeTrace::from_info(body, self.host.midr())?,
+            kind::TIME_CONVERSION => self.clock = Some(TimeConversion::parse(body)?),
             perf::PERF_RECORD_SWITCH
             | perf::PERF_RECORD_SWITCH_CPU_WIDE
-            | perf::PERF_RECORD_ITRACE_START => self.take_switch(record)?,
+            | perf::PERF_RECORD_ITRACE_START => self.parse_switch(record)?,
             _ => {
                 let origin = self.origin(body);
-                self.take_loss(record, origin)?;
-                self.take_change(record, origin.time_ns)?;
+                self.parse_loss(record, origin)?;
+                self.parse_change(record, origin.time_ns)?;
             }
         }
         Ok(())
     }
 
-    fn take_loss(
+    fn parse_loss(
         &mut self,
         Record { kind, misc, mut body }: Record<'_>,
         origin: SampleId,
     ) -> Result<()> {
-        let Gaps { overrun, lost_samples, throttled, collisions, .. } = &mut self.gaps;
+        let LossCounts { overrun, lost_samples, throttled, collisions, .. } = &mut self.losses;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),
@@ -169,7 +169,7 @@ impl RecordParser {
         Ok(())
     }
 
-    fn take_change(
+    fn parse_change(
         &mut self,
         Record { kind, misc, body }: Record<'_>,
         time_ns: Option<u64>,
@@ -188,7 +188,7 @@ impl RecordParser {
         Ok(())
     }
 
-    fn take_switch(&mut self, Record { kind, misc, mut body }: Record<'_>) -> Result<()> {
+    fn parse_switch(&mut self, Record { kind, misc, mut body }: Record<'_>) -> Result<()> {
         let origin = self.origin(body);
         let leaving = u32::from(misc) & perf::PERF_RECORD_MISC_SWITCH_OUT != 0;
         let next = match (kind, leaving) {

@@ -2,7 +2,7 @@
 
 use fsprof_common::data_src::DataSource as D;
 
-use super::SpeAccess;
+use super::access::SpeAccess;
 use fsprof_common::sighting::{Sighting, Task, Usage};
 
 /// N1, V1, N2, V2 and V3.
@@ -16,7 +16,7 @@ const LAST_LEVEL_MISS: u64 = 1 << 9;
 const REMOTE_ACCESS: u64 = 1 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Core {
+pub enum CoreFamily {
     /// Neoverse and Cortex.
     Arm,
     AmpereOne,
@@ -28,7 +28,7 @@ pub enum Core {
 
 impl SpeAccess {
     /// The access as the tally counts it, and its latency.
-    pub fn sighting(&self, core: Core, task: Task) -> (Sighting, u64) {
+    pub fn sighting(&self, core: CoreFamily, task: Task) -> (Sighting, u64) {
         let source = core.data_source(self);
         let mut sighting = source.sighting(task, self.ip, self.address);
         if self.is_atomic() {
@@ -39,7 +39,7 @@ impl SpeAccess {
     }
 }
 
-impl Core {
+impl CoreFamily {
     pub fn of_midr(midr: u64) -> Self {
         let (implementer, part) = (midr >> 24 & 0xff, midr >> 4 & 0xfff);
         match (implementer, part) {
@@ -145,8 +145,8 @@ mod tests {
     use fsprof_common::counter::Counter;
     use fsprof_common::sighting::{Task, Usage};
 
-    use super::super::Decoder;
     use super::*;
+    use crate::spe::decoder::SpeDecoder;
 
     const NEOVERSE_V2: u64 = 0x410f_d4f0;
     const AMPERE_ONE: u64 = 0xc00f_ac40;
@@ -155,8 +155,8 @@ mod tests {
     fn counted(midr: u64, packets: &[u8]) -> (String, Usage) {
         let stream = [&[0xb2, 64, 0, 0, 0, 0, 0, 0, 0], packets, &[0x01]].concat();
         let mut found = None;
-        Decoder::default().feed(&stream, |access| found = Some(access));
-        let (sighting, _) = found.unwrap().sighting(Core::of_midr(midr), Task::default());
+        SpeDecoder::default().feed(&stream, |access| found = Some(access));
+        let (sighting, _) = found.unwrap().sighting(CoreFamily::of_midr(midr), Task::default());
         let names: Vec<_> = sighting.class.counters().map(Counter::name).collect();
         (names.join(" "), sighting.usage)
     }

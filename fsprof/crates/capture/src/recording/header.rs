@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
 
 use super::event::{MAX_EVENTS, MAX_IDS, RecordedEvent, RecordedEvents};
-use super::machine::{Feature, RecordedHost};
+use super::host::{Feature, RecordedHost};
 
 pub const MAGIC_SIZE: u64 = 8;
 const MAGIC: &[u8] = b"PERFILE2";
@@ -55,9 +55,9 @@ pub enum Damage {
     Damaged(String),
 }
 
-pub struct Opened {
+pub struct OpenedRecording {
     pub events: RecordedEvents,
-    pub machine: RecordedHost,
+    pub host: RecordedHost,
     pub records: Box<dyn Read>,
     pub damage: Option<Damage>,
 }
@@ -68,14 +68,14 @@ pub fn is_recording(head: &[u8]) -> bool {
 }
 
 /// `head` is what has already been read from `file`.
-pub fn open(head: Vec<u8>, file: File) -> Result<Opened> {
+pub fn open(head: Vec<u8>, file: File) -> Result<OpenedRecording> {
     let mut input = io::Cursor::new(head).chain(file);
     let mut start = [0; 16];
     input.read_exact(&mut start).context(CUT_IN_HEADER)?;
     match start.split_at(MAGIC.len()) {
         (MAGIC, size) if size == PIPE_HEADER_SIZE.to_le_bytes() => {
-            let (events, machine) = Default::default();
-            Ok(Opened { events, machine, records: Box::new(input), damage: None })
+            let (events, host) = Default::default();
+            Ok(OpenedRecording { events, host, records: Box::new(input), damage: None })
         }
         (MAGIC, _) if input.get_ref().1.metadata()?.is_file() => open_file(input.into_inner().1),
         (MAGIC, _) => {
@@ -94,22 +94,22 @@ fn spool(start: &[u8], mut rest: impl Read) -> io::Result<File> {
     Ok(file)
 }
 
-fn open_file(mut file: File) -> Result<Opened> {
+fn open_file(mut file: File) -> Result<OpenedRecording> {
     let header: FileHeader = read_at(&file, 0).context(CUT_IN_HEADER)?;
     ensure!(header.features >> DIRECTORY_FEATURE & 1 == 0, IN_PARTS);
     let events = read_events(&file, &header)?;
     let (Section { offset, size }, length) = (header.data, file.metadata()?.len());
-    let mut machine = RecordedHost::default();
+    let mut host = RecordedHost::default();
     let damage = if size == 0 {
         Some(Damage::Killed)
     } else if offset.saturating_add(size) > length {
         Some(Damage::Truncated)
     } else {
-        read_features(&file, &header, &mut machine)
+        read_features(&file, &header, &mut host)
     };
     file.seek(SeekFrom::Start(offset.min(length)))?;
     let records = Box::new(file.take(if size == 0 { u64::MAX } else { size }));
-    Ok(Opened { events, machine, records, damage })
+    Ok(OpenedRecording { events, host, records, damage })
 }
 
 fn read_events(file: &File, header: &FileHeader) -> Result<RecordedEvents> {
@@ -130,16 +130,16 @@ fn read_events(file: &File, header: &FileHeader) -> Result<RecordedEvents> {
 }
 
 /// Reads all the features that can be read. The records are of use without them.
-fn read_features(file: &File, header: &FileHeader, machine: &mut RecordedHost) -> Option<Damage> {
+fn read_features(file: &File, header: &FileHeader, host: &mut RecordedHost) -> Option<Damage> {
     let table = header.data.offset + header.data.size;
     let present = (0..64).filter(|number| header.features >> number & 1 != 0);
     let mut damage = None;
     for (number, place) in present.zip((table..).step_by(size_of::<Section>())) {
         let mut read = |feature| -> Result<()> {
             let bytes = read_section(file, read_at(file, place)?, MAX_SECTION_SIZE, "features")?;
-            machine.learn(feature, &bytes)
+            host.read_feature(feature, &bytes)
         };
-        if Feature::numbered(number).is_some_and(|feature| read(feature).is_err()) {
+        if Feature::from_number(number).is_some_and(|feature| read(feature).is_err()) {
             damage = Some(Damage::SectionsMissing);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::live::source::Rate;
+use crate::live::source::rate::Rate;
 
 /// What decoding and counting a sample is taken to cost. The hardware's own cost is not known.
 const SAMPLE_COST: Duration = Duration::from_micros(2);
@@ -43,13 +43,13 @@ impl SpePeriod {
     pub fn new(rate_hz: u32, min_interval: u64) -> Self {
         let usual = ACCESSES_A_SECOND / u64::from(rate_hz);
         let shortest_period = (usual / MOST_SHORTENING).max(min_interval);
-        let period = allowed(usual, shortest_period);
+        let period = valid_period(usual, shortest_period);
         Self { rate_hz, period, shortest_period, samples: 0, elapsed: Duration::ZERO }
     }
 
     /// For a first sample as soon as can be, with the smallest buffers.
-    pub fn briefly(min_interval: u64) -> Self {
-        Self { period: allowed(0, min_interval), ..Self::new(1, min_interval) }
+    pub fn shortest(min_interval: u64) -> Self {
+        Self { period: valid_period(0, min_interval), ..Self::new(1, min_interval) }
     }
 
     /// Takes what the busiest CPU gave in a while. Gives a new period, if one is due.
@@ -64,12 +64,12 @@ impl SpePeriod {
         let wanted_millionths = (u128::from(self.rate_hz) * elapsed.as_micros()).max(1);
         let fitting = u128::from(self.period) * u128::from(samples) * 1_000_000 / wanted_millionths;
         let period = u64::try_from(fitting).unwrap_or(u64::MAX).max(self.period / 2);
-        let period = allowed(period, self.shortest_period);
+        let period = valid_period(period, self.shortest_period);
         (std::mem::replace(&mut self.period, period) != period).then_some(period)
     }
 }
 
-fn allowed(period: u64, shortest: u64) -> u64 {
+fn valid_period(period: u64, shortest: u64) -> u64 {
     period.max(shortest).clamp(STEP, LONGEST_PERIOD).next_multiple_of(STEP)
 }
 

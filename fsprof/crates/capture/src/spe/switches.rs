@@ -8,9 +8,9 @@ use fsprof_common::sighting::Task;
 pub const UNKNOWN: u32 = u32::MAX;
 
 #[derive(Debug, Default)]
-pub struct Schedule(VecDeque<(u64, Task)>);
+pub struct ContextSwitches(VecDeque<(u64, Task)>);
 
-impl Schedule {
+impl ContextSwitches {
     pub const NOBODY: Task = Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 };
 
     /// Switches must come in order of time.

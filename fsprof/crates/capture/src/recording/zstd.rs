@@ -8,13 +8,13 @@ use zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 /// Reads as what has been pushed so far, decompressed.
 #[derive(Default)]
-pub struct Inflater {
+pub struct ZstdStream {
     context: DCtx<'static>,
     input: Vec<u8>,
     consumed: usize,
 }
 
-impl Inflater {
+impl ZstdStream {
     pub fn push(&mut self, compressed: &[u8]) {
         self.input.drain(..self.consumed);
         self.input.extend_from_slice(compressed);
@@ -22,7 +22,7 @@ impl Inflater {
     }
 }
 
-impl Read for Inflater {
+impl Read for ZstdStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut input = InBuffer { src: &self.input, pos: self.consumed };
         let mut output = OutBuffer::around(buffer);

@@ -8,12 +8,12 @@ use fsprof_profile::Thread;
 use fsprof_profile::number::MAX_CPUS;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::machine::known_cpu;
+use super::host::known_cpu;
 use super::order::TimeOrder;
 use super::sample::{skip, take};
 use crate::event::Change;
-use crate::perf::Clock;
-use crate::spe::{Core, Decoder, Schedule, SpeAccess, UNKNOWN};
+use crate::perf::TimeConversion;
+use crate::spe::{ContextSwitches, CoreFamily, SpeAccess, SpeDecoder, UNKNOWN};
 
 const ARM_SPE: u32 = 4;
 /// A cut stops its buffer until perf has emptied it, so each buffer has hardly more than one.
@@ -45,14 +45,14 @@ impl AuxChunk {
 #[derive(Debug, Default)]
 pub struct SpeTrace {
     /// That of the first CPU.
-    core: Core,
-    cores: FxHashMap<u32, Core>,
+    core: CoreFamily,
+    cores: FxHashMap<u32, CoreFamily>,
     traced_cpus: FxHashSet<u32>,
-    decoders: FxHashMap<u32, Decoder>,
+    decoders: FxHashMap<u32, SpeDecoder>,
     /// Buffers, and the offsets yet to be read at which the hardware broke off.
     cuts: BTreeSet<(u32, u64)>,
     /// By CPU.
-    schedules: FxHashMap<u32, Schedule>,
+    schedules: FxHashMap<u32, ContextSwitches>,
     /// The thread that the events were opened on, whose process has the samples that name none.
     first_tid: Option<u32>,
     pids: FxHashMap<u32, u32>,
@@ -61,61 +61,61 @@ pub struct SpeTrace {
 
 impl SpeTrace {
     /// `None` if `info` announces another kind of trace. Its first version leaves out the `midr`.
-    pub fn announced(mut info: &[u8], midr: Option<u64>) -> Result<Option<Self>, TryGetError> {
+    pub fn from_info(mut info: &[u8], midr: Option<u64>) -> Result<Option<Self>, TryGetError> {
         let (kind, _padding) = (info.try_get_u32_le()?, info.try_get_u32_le()?);
         if kind != ARM_SPE {
             return Ok(None);
         }
         let cores = if info.len() > 16 { cores(info)? } else { Vec::new() };
-        let core = cores.first().map(|&(_, core)| core).or(midr.map(Core::of_midr));
+        let core = cores.first().map(|&(_, core)| core).or(midr.map(CoreFamily::of_midr));
         let (core, cores) = (core.unwrap_or_default(), cores.into_iter().collect());
         Ok(Some(Self { core, cores, ..Self::default() }))
     }
 
-    /// `buffer` is the CPU or thread that the trace follows. perf writes this news first.
+    /// `buffer` is the CPU or thread that the trace follows. perf writes this record first.
     pub fn expect_cut(&mut self, buffer: u32, offset: u64) {
         if self.cuts.len() < MOST_CUTS {
             self.cuts.insert((buffer, offset));
         }
     }
 
-    /// Decodes `bytes`, which lie at the offset of `stretch`. Its size is what remains after them.
+    /// Decodes `bytes`, which lie at the offset of `chunk`. Its size is what remains after them.
     pub fn feed(
         &mut self,
-        stretch: AuxChunk,
+        chunk: AuxChunk,
         bytes: &[u8],
-        clock: Option<Clock>,
+        clock: Option<TimeConversion>,
         order: &mut TimeOrder,
     ) {
-        let core = self.core_of(stretch.cpu);
-        self.traced_cpus.insert(stretch.cpu);
+        let core = self.core_of(chunk.cpu);
+        self.traced_cpus.insert(chunk.cpu);
         // Streams past the limit can share a decoder, since no record outlasts its stretch.
-        let decoder = self.decoders.entry(stretch.stream.min(MAX_CPUS)).or_default();
-        let own_tid = (stretch.cpu == Entry::UNKNOWN_CPU).then_some(stretch.tid);
-        self.first_tid.get_or_insert(stretch.tid);
+        let decoder = self.decoders.entry(chunk.stream.min(MAX_CPUS)).or_default();
+        let own_tid = (chunk.cpu == Entry::UNKNOWN_CPU).then_some(chunk.tid);
+        self.first_tid.get_or_insert(chunk.tid);
         let mut found = |access: SpeAccess| {
             let tid = access.tid.or(own_tid).unwrap_or(UNKNOWN);
             let (sighting, latency) =
                 access.sighting(core, Task { pid: UNKNOWN, tid, generation: 0 });
             let time_ns = clock.zip(access.timestamp).map(|(clock, at)| clock.nanoseconds(at));
             // perf gives all CPUs one period, and keeps it.
-            order.push_sample(time_ns, sighting, stretch.cpu, latency, 1);
+            order.push_sample(time_ns, sighting, chunk.cpu, latency, 1);
         };
-        let buffer = own_tid.unwrap_or(stretch.cpu);
-        let due = (buffer, 0)..=(buffer, stretch.offset.saturating_add(bytes.len() as u64));
+        let buffer = own_tid.unwrap_or(chunk.cpu);
+        let due = (buffer, 0)..=(buffer, chunk.offset.saturating_add(bytes.len() as u64));
         let cuts = self.cuts.extract_if(due, |_| true).map(|(_, offset)| offset);
         decoder.feed_with_cuts(
             bytes,
-            cuts.filter_map(|it| it.checked_sub(stretch.offset)),
+            cuts.filter_map(|it| it.checked_sub(chunk.offset)),
             &mut found,
         );
-        if stretch.size == 0 {
+        if chunk.size == 0 {
             decoder.interrupt();
         }
     }
 
     /// The core of each CPU that gave some of the trace. perf also lists those without SPE.
-    pub fn cores(&self) -> Vec<Core> {
+    pub fn cores(&self) -> Vec<CoreFamily> {
         // A trace that follows a thread can be from any of them.
         if self.traced_cpus.contains(&Entry::UNKNOWN_CPU) && !self.cores.is_empty() {
             return self.cores.values().copied().collect();
@@ -124,7 +124,7 @@ impl SpeTrace {
     }
 
     pub fn damaged_records(&self) -> u64 {
-        self.decoders.values().map(Decoder::damaged_records).sum()
+        self.decoders.values().map(SpeDecoder::damaged_records).sum()
     }
 
     pub fn switch(&mut self, cpu: u32, time_ns: u64, next: Task) {
@@ -152,17 +152,17 @@ impl SpeTrace {
                 schedule.running(entry.first_ns)
             });
             self.samples_without_thread += u64::from(running.is_none());
-            *task = running.unwrap_or_else(|| self.stand_in(entry.cpu));
+            *task = running.unwrap_or_else(|| self.placeholder_task(entry.cpu));
         } else if task.pid == UNKNOWN {
             task.pid = self.pid_of(task.tid);
         }
     }
 
-    fn core_of(&self, cpu: u32) -> Core {
+    fn core_of(&self, cpu: u32) -> CoreFamily {
         self.cores.get(&cpu).copied().unwrap_or(self.core)
     }
 
-    fn stand_in(&self, cpu: u32) -> Task {
+    fn placeholder_task(&self, cpu: u32) -> Task {
         let pid = self.pid_of(self.first_tid.unwrap_or(UNKNOWN));
         Task { pid, tid: FIRST_STAND_IN + cpu.min(MAX_CPUS), generation: 0 }
     }
@@ -173,7 +173,7 @@ impl SpeTrace {
 }
 
 /// Keeps the id of a made-up thread out of the profile.
-pub fn unmask_stand_in(thread: &mut Thread) {
+pub fn clear_placeholder_id(thread: &mut Thread) {
     let name = match thread.tid.checked_sub(FIRST_STAND_IN) {
         Some(cpu @ ..MAX_CPUS) => format!("unknown on CPU {cpu}"),
         Some(_) => "unknown".into(),
@@ -183,7 +183,7 @@ pub fn unmask_stand_in(thread: &mut Thread) {
 }
 
 /// The second version of the announcement has a header, then a block for each CPU.
-fn cores(mut info: &[u8]) -> Result<Vec<(u32, Core)>, TryGetError> {
+fn cores(mut info: &[u8]) -> Result<Vec<(u32, CoreFamily)>, TryGetError> {
     let mut header = info;
     let (_version, header_words) = (header.try_get_u64_le()?, header.try_get_u64_le()?);
     let (_pmu, cpus) = (header.try_get_u64_le()?, header.try_get_u64_le()?);
@@ -193,7 +193,7 @@ fn cores(mut info: &[u8]) -> Result<Vec<(u32, Core)>, TryGetError> {
         let mut block = take(&mut info, block_size)?;
         let (_magic, cpu) = (block.try_get_u64_le()?, block.try_get_u64_le()?);
         let (_values, midr) = (block.try_get_u64_le()?, block.try_get_u64_le()?);
-        Ok((u32::try_from(cpu).unwrap_or(UNKNOWN), Core::of_midr(midr)))
+        Ok((u32::try_from(cpu).unwrap_or(UNKNOWN), CoreFamily::of_midr(midr)))
     };
     (0..cpus).map(core).collect()
 }
@@ -219,7 +219,7 @@ mod tests {
     #[test]
     fn the_second_version_names_each_cpu() {
         let info = [4, 2, 4, 8, 2, 0, 0, 3, 0x410f_d0c0, 8, 256, 0, 5, 3, 0xc00f_ac40, 8, 256];
-        let trace = SpeTrace::announced(&bytes(&info), None).unwrap().unwrap();
-        assert_eq!((trace.core, trace.cores[&5]), (Core::Arm, Core::AmpereOne));
+        let trace = SpeTrace::from_info(&bytes(&info), None).unwrap().unwrap();
+        assert_eq!((trace.core, trace.cores[&5]), (CoreFamily::Arm, CoreFamily::AmpereOne));
     }
 }

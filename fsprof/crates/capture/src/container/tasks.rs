@@ -6,9 +6,9 @@ use std::fs;
 use fsprof_profile::{Profile, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::directory::ContainerNames;
 use super::id::ContainerId;
 use super::lookup::NameLookup;
+use super::names::ContainerNames;
 use crate::cgroup::{Cgroup, Hierarchy};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,21 +82,21 @@ impl ContainerTasks {
 
     /// This asks the container engine for names, so it can take seconds.
     pub fn label(&self, profile: &mut Profile) {
-        let mut directory = None;
+        let mut names = None;
         for thread in &mut profile.threads {
             let residence = self.threads.get(&(thread.pid, thread.tid)).and_then(Option::as_ref);
             let container = residence.map_or(&self.only_container, |known| &known.container);
             thread.container_pid = residence.and_then(|known| known.container_pid);
             thread.container = container.as_ref().map(|(id, cgroup)| {
-                directory.get_or_insert_with(ContainerNames::read).describe(id, cgroup)
+                names.get_or_insert_with(ContainerNames::read).describe(id, cgroup)
             });
         }
         let is_unnamed =
             profile.threads.iter().flat_map(|it| &it.container).any(|it| it.name.is_none());
-        if let Some(trouble) =
-            directory.as_ref().and_then(ContainerNames::trouble).filter(|_| is_unnamed)
+        if let Some(engine_error) =
+            names.as_ref().and_then(ContainerNames::engine_error).filter(|_| is_unnamed)
         {
-            profile.notes.push(format!("Containers are shown by id: {trouble}."));
+            profile.notes.push(format!("Containers are shown by id: {engine_error}."));
         }
     }
 

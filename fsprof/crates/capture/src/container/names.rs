@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::engine::Engine;
 use super::id::{ContainerId, PodUid};
 use super::kubelet::{Kubelet, LOG_FOLDER, PodName};
-use super::memory::NameCache;
+use super::name_cache::NameCache;
 use crate::cgroup::Cgroup;
 
 /// The names that were known at one moment.
@@ -16,7 +16,7 @@ use crate::cgroup::Cgroup;
 pub struct ContainerNames {
     kubelet: Kubelet,
     engine_names: FxHashMap<ContainerId, String>,
-    trouble: Option<String>,
+    engine_error: Option<String>,
 }
 
 impl ContainerNames {
@@ -26,22 +26,22 @@ impl ContainerNames {
 
     /// Also asks the engines, which can take seconds.
     pub fn read() -> Self {
-        let mut directory = Self::of_kubelet();
+        let mut names = Self::of_kubelet();
         for engine in Engine::all() {
             match engine.names() {
-                Ok(names) => {
-                    log::debug!("{} containers are named by {engine:?}", names.len());
-                    directory.engine_names.extend(names);
+                Ok(listed) => {
+                    log::debug!("{} containers are named by {engine:?}", listed.len());
+                    names.engine_names.extend(listed);
                 }
-                Err(error) => directory.trouble = Some(format!("{error:#}")),
+                Err(error) => names.engine_error = Some(format!("{error:#}")),
             }
         }
-        directory
+        names
     }
 
     /// Why an engine gave no names.
-    pub fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
+    pub fn engine_error(&self) -> Option<&str> {
+        self.engine_error.as_deref()
     }
 
     /// `cgroup` is the container's own, or one below it. The answer is remembered, and fills the

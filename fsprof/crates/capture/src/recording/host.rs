@@ -11,7 +11,7 @@ use fsprof_common::sighting::Entry;
 use fsprof_profile::Cpu;
 use fsprof_profile::number::{MAX_CPUS, ranges};
 
-use super::records::Records;
+use super::records::RecordStream;
 use super::sample::{skip, take};
 use crate::event::Mapping;
 use crate::event::record::until_nul;
@@ -31,7 +31,7 @@ pub enum Feature {
 
 impl Feature {
     /// `None` for the features that fsprof has no use for.
-    pub fn numbered(number: u64) -> Option<Self> {
+    pub fn from_number(number: u64) -> Option<Self> {
         Some(match number {
             2 => Self::BuildIds,
             6 => Self::Architecture,
@@ -55,24 +55,24 @@ pub struct RecordedHost {
 }
 
 impl RecordedHost {
-    pub fn learn(&mut self, feature: Feature, mut bytes: &[u8]) -> Result<()> {
+    pub fn read_feature(&mut self, feature: Feature, mut bytes: &[u8]) -> Result<()> {
         match feature {
             Feature::BuildIds => {
-                let mut records = Records::new(bytes);
+                let mut records = RecordStream::new(bytes);
                 while let Some(record) = records.next()? {
-                    self.learn_build_id(record.misc, record.body)?;
+                    self.read_build_id(record.misc, record.body)?;
                 }
             }
             Feature::Architecture => self.architecture = Some(text(&mut bytes)?.to_owned()),
             Feature::CpuId => self.cpu_id = text(&mut bytes)?.to_owned(),
-            Feature::Cores => self.learn_cores(&mut bytes)?,
-            Feature::Nodes => self.learn_nodes(&mut bytes)?,
+            Feature::Cores => self.read_cores(&mut bytes)?,
+            Feature::Nodes => self.read_nodes(&mut bytes)?,
             Feature::Caches => self.line_size = line_size(&mut bytes)?,
         }
         Ok(())
     }
 
-    pub fn learn_build_id(&mut self, misc: u16, mut body: &[u8]) -> Result<(), TryGetError> {
+    pub fn read_build_id(&mut self, misc: u16, mut body: &[u8]) -> Result<(), TryGetError> {
         let _pid = body.try_get_u32_le()?;
         let field = take(&mut body, 24)?;
         let size = if misc & HAS_BUILD_ID_SIZE == 0 { 20 } else { field[20].min(20) };
@@ -117,7 +117,7 @@ impl RecordedHost {
         Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 
-    fn learn_cores(&mut self, bytes: &mut &[u8]) -> Result<()> {
+    fn read_cores(&mut self, bytes: &mut &[u8]) -> Result<()> {
         for _package in 0..count(bytes)? {
             text(bytes)?;
         }
@@ -130,7 +130,7 @@ impl RecordedHost {
         Ok(())
     }
 
-    fn learn_nodes(&mut self, bytes: &mut &[u8]) -> Result<()> {
+    fn read_nodes(&mut self, bytes: &mut &[u8]) -> Result<()> {
         for _ in 0..count(bytes)? {
             let node = bytes.try_get_u32_le()?;
             let _total_and_free_memory = take(bytes, 16)?;
@@ -189,8 +189,8 @@ mod tests {
             [("aarch64", None, Some(0x4e_1202)), ("ppc64le", Some("ppc64le"), None)]
         {
             let (cpu_id, architecture) = ("0x004e1202".into(), Some(name.into()));
-            let machine = RecordedHost { cpu_id, architecture, ..RecordedHost::default() };
-            assert_eq!((machine.foreign_architecture(), machine.midr()), (foreign, midr));
+            let host = RecordedHost { cpu_id, architecture, ..RecordedHost::default() };
+            assert_eq!((host.foreign_architecture(), host.midr()), (foreign, midr));
         }
     }
 }

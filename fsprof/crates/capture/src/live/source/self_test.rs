@@ -18,9 +18,9 @@ const PAGES: usize = 64;
 
 /// The error of a source that opens, but gives no samples.
 #[derive(Debug)]
-pub struct Silent;
+pub struct NoSamples;
 
-impl fmt::Display for Silent {
+impl fmt::Display for NoSamples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("opens but gives no samples")
     }
@@ -28,20 +28,20 @@ impl fmt::Display for Silent {
 
 /// Keeps one of `cpus` busy until it is sampled. `listen` starts the events there, and gives a
 /// function that tells whether a sample has come. If fsprof may run on none, nothing is shown.
-pub fn rule_out<F: FnMut() -> bool>(
+pub fn ensure_samples<F: FnMut() -> bool>(
     cpus: &[u32],
     listen: impl FnOnce(&EventScope) -> Result<F> + Send,
 ) -> Result<()> {
     let attempt = || {
         let Some(cpu) = stay_on_one_of(cpus) else { return Ok(()) };
         let mut has_sample = listen(&EventScope { cpus: vec![cpu], cgroup: None })?;
-        let start = perf::own_time();
+        let start = perf::thread_cpu_time();
         loop {
             miss_caches();
             if has_sample() {
                 return Ok(());
             }
-            ensure!(perf::own_time().saturating_sub(start) < PATIENCE, Silent);
+            ensure!(perf::thread_cpu_time().saturating_sub(start) < PATIENCE, NoSamples);
         }
     };
     // On a thread of its own, since a command would inherit this one's affinity.
@@ -79,9 +79,9 @@ mod tests {
     fn only_a_source_that_never_answers_is_silent() {
         let cpus = aya::util::online_cpus().unwrap();
         let answering = |mut answers: Vec<bool>| {
-            rule_out(&cpus, |_| Ok(move || answers.pop().unwrap_or(false)))
+            ensure_samples(&cpus, |_| Ok(move || answers.pop().unwrap_or(false)))
         };
         assert!(answering(vec![true, false, false]).is_ok());
-        assert!(answering(Vec::new()).unwrap_err().is::<Silent>());
+        assert!(answering(Vec::new()).unwrap_err().is::<NoSamples>());
     }
 }
