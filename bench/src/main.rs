@@ -6,6 +6,7 @@
 mod accuracy;
 mod bpf;
 mod bytes;
+mod caller;
 mod figures;
 mod memory;
 mod names;

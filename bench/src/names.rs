@@ -30,7 +30,7 @@ while True:
 
 pub fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Program", "Accesses", "With a type", "With a type and field"]);
-    for case in ["python3.11-dbg", "exchange.rs"].into_iter().filter(|it| options.selects(it)) {
+    for case in ["python3-dbg", "exchange.rs"].into_iter().filter(|it| options.selects(it)) {
         let coverage = coverage(case, options)?;
         let share = |count| percent(float(count) / float(coverage.all));
         let all = coverage.all.to_string();

@@ -2,7 +2,6 @@
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,7 +10,7 @@ use fsprof_tests::{Launch, Postgres, Report, Sandbox, paths, wait_until};
 
 use crate::figures::{Table, float, percent};
 use crate::profiler::Profiler;
-use crate::{Options, target};
+use crate::{Options, caller, target};
 
 const DURATION: Duration = Duration::from_secs(10);
 const FINDINGS_SHOWN: usize = 5;
@@ -97,10 +96,8 @@ fn epoch(version: &str) -> Result<PathBuf> {
     if !program.exists() {
         fs::write(dir.join("Cargo.toml"), manifest)?;
         fs::copy(paths::workspace().join("bench/targets/epoch.rs"), dir.join("epoch.rs"))?;
-        Command::new("cargo")
-            .current_dir(&dir)
-            .args(["build", "--release", "--target-dir=."])
-            .read()?;
+        caller::give(&dir)?;
+        caller::cargo().current_dir(&dir).args(["build", "--release", "--target-dir=."]).read()?;
     }
     Ok(program)
 }

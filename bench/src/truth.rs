@@ -5,7 +5,8 @@ use anyhow::Result;
 use fsprof_tests::{Guest, Kernel, Launch, Outcome, paths};
 
 use crate::Options;
-use crate::unit_test::{self, FLAGS, cargo, print_table};
+use crate::caller::cargo;
+use crate::unit_test::{self, FLAGS, print_table};
 
 const IN_A_GUEST: [&str; 4] = ["sort", "gzip", "awk", "SELF"];
 

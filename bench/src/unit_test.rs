@@ -1,21 +1,16 @@
 //! Runs the measurements that need fsprof's insides, and so are ignored unit tests of its own.
 
 use std::collections::HashSet;
-use std::process::Command;
 
 use anyhow::Result;
-use fsprof_tests::{Launch, Outcome, paths};
+use fsprof_tests::{Launch, Outcome};
+
+use crate::caller::cargo;
 
 pub const FLAGS: [&str; 3] = ["--ignored", "--nocapture", "--quiet"];
 
 pub fn run(name: &str) -> Result<Outcome> {
-    cargo().args(["test", "--lib", name, "--"]).args(FLAGS).finish()
-}
-
-pub fn cargo() -> Command {
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(paths::workspace());
-    cargo
+    cargo().args(["test", "--package=fsprof", "--lib", name, "--"]).args(FLAGS).finish()
 }
 
 pub fn print_table(title: &str, outcomes: &[Outcome]) {

@@ -53,7 +53,7 @@ struct Advice {
 
 fn follow(source: &str, is_expected: fn(&str) -> bool) -> Result<()> {
     let source = paths::workspace().join("tests/workloads").join(source);
-    let before = need!(profile(&source, |report| !report.findings.is_empty()));
+    let before = need!(profile(&source));
     assert_eq!(before.only_finding()?.verdict, Verdict::FalseSharing, "{before}");
     let advice = &before.json["findings"][0]["advice"];
     let advice = Advice::deserialize(advice).with_context(|| format!("{advice}\n{before}"))?;
@@ -64,12 +64,12 @@ fn follow(source: &str, is_expected: fn(&str) -> bool) -> Result<()> {
     // One workload checks that its globals share a line. Now it must find that they do not.
     let text = text.replace("&cache_hits / LINE_SIZE ==", "&cache_hits / LINE_SIZE !=");
     fs::write(&fixed, &text)?;
-    let after = profile(&fixed, |report| report.status != Status::Inconclusive)?;
+    let after = profile(&fixed)?;
     assert_eq!(after.status, Status::Clean, "{advice:?}\n{text}\n{after}");
     Ok(())
 }
 
-fn profile(source: &Path, is_enough: fn(&Report) -> bool) -> Result<Report> {
+fn profile(source: &Path) -> Result<Report> {
     let optimize = match source.extension().and_then(|extension| extension.to_str()) {
         Some("go") => None,
         Some("rs") => Some("-O"),
@@ -83,7 +83,7 @@ fn profile(source: &Path, is_enough: fn(&Report) -> bool) -> Result<Report> {
     // A workload may have forked by now.
     let pids = fs::read_to_string(sandbox.cgroup().path().join("cgroup.procs"))?;
     let pids = pids.lines().flat_map(|pid| ["--pid", pid]);
-    Profiling::new(&sandbox).args(pids).until(is_enough).run()
+    Profiling::new(&sandbox).args(pids).args(["--user-only"]).densely().run()
 }
 
 /// Does what a reader would, from nothing but the advice.

@@ -2,14 +2,17 @@
 //! and the kernel's own tables.
 
 use std::fs;
+use std::path::Path;
 
+use anyhow::Context;
 use fsprof_tests::{
-    Access, Launch, Profiling, Report, Result, Sandbox, Workload, need, paths, wait_until,
+    Access, Launch, Process, Report, Result, Sandbox, Workload, need, paths, wait_until,
 };
 
 /// These tests are about names, which a line has whether or not it is contended.
-fn until_one<'a>(run: Profiling<'a>, wanted: impl Fn(&Access) -> bool + 'a) -> Result<Report> {
-    run.args(["--all"]).samples(50).until(move |report| report.accesses().any(&wanted)).run()
+fn profile(sandbox: &Sandbox, target: &Process) -> Result<Report> {
+    // Other tests run meanwhile, and may leave the target a fraction of this time.
+    sandbox.profile(target).args(["--all", "--user-only"]).densely().seconds(2.0).run()
 }
 
 fn is(name: Option<&String>, expected: &str) -> bool {
@@ -21,9 +24,10 @@ fn the_c_library_is_named_from_its_debug_package() -> Result<()> {
     let program = need!(Workload::new("contended/one_mutex.c").flags(["-O2", "-s"]).build());
     let sandbox = need!(Sandbox::new());
     let target = sandbox.start(program)?;
-    let report = until_one(sandbox.profile(&target), |it| is(it.field.as_ref(), "__data.__lock"))?;
+    let report = profile(&sandbox, &target)?;
 
-    let lock = report.accesses().find(|it| is(it.field.as_ref(), "__data.__lock")).unwrap();
+    let lock = report.accesses().find(|it| is(it.field.as_ref(), "__data.__lock"));
+    let lock = lock.with_context(|| report.to_string())?;
     assert_eq!(lock.type_name.as_deref(), Some("pthread_mutex_t"), "{report}");
     assert!(lock.file.is_some() && lock.line.is_some(), "{report}");
     Ok(())
@@ -31,20 +35,22 @@ fn the_c_library_is_named_from_its_debug_package() -> Result<()> {
 
 #[test]
 fn a_stripped_python_is_named_from_its_debug_package() -> Result<()> {
-    let python = need!(paths::tool("/usr/bin/python3.11"));
+    let python = need!(paths::tool("/usr/bin/python3"));
     let sandbox = need!(Sandbox::new());
     let script = "print('ready', flush=True)\nfor _ in range(10**8): sorted(map(str, range(99)))";
     let mut target = sandbox.command(python).args(["-c", script]).start()?;
     target.wait_for("ready")?;
     let counts = |it: &Access| it.field.as_ref().is_some_and(|field| field.ends_with("ob_refcnt"));
-    let report = until_one(sandbox.profile(&target), counts)?;
+    let report = profile(&sandbox, &target)?;
 
+    assert!(report.accesses().any(counts), "{report}");
     assert!(report.accesses().filter(|it| counts(it)).all(|it| it.line.is_some()), "{report}");
     Ok(())
 }
 
 #[test]
 fn a_deleted_binary_is_named_by_debuginfod() -> Result<()> {
+    const SERVER: &str = "http://127.0.0.1:8002";
     let program = need!(Workload::new("connection.c").flags(["-O2"]).build());
     let (server, busybox) = (need!(paths::bundle("debuginfod")), need!(paths::bundle("busybox")));
     let sandbox = need!(Sandbox::new());
@@ -63,17 +69,26 @@ fn a_deleted_binary_is_named_by_debuginfod() -> Result<()> {
 
     let target = sandbox.start(sandbox.path("stripped"))?;
     fs::remove_file(sandbox.path("stripped"))?;
-    let profile = |urls: &str| {
-        let mut fsprof = sandbox.command("nsenter");
-        fsprof.arg(format!("--net=/proc/{}/ns/net", debuginfod.pid())).arg(paths::fsprof()?);
-        fsprof.args(["--all", "--duration", "1", "--output", "profile.json"]);
-        fsprof.args(["--pid", &target.pid().to_string()]);
-        fsprof.envs([("DEBUGINFOD_URLS", urls), ("DEBUGINFOD_CACHE_PATH", "cache")]).read()?;
-        let report = Report::open(sandbox.path("profile.json"))?;
-        let named = report.accesses().any(|it| is(it.type_name.as_ref(), "struct net_conn"));
-        Ok(named.then_some(()))
+    let beside_server = |program: &Path| {
+        let mut command = sandbox.command("nsenter");
+        command.arg(format!("--net=/proc/{}/ns/net", debuginfod.pid())).arg(program);
+        command
     };
-    wait_until("names from the server", || profile("http://127.0.0.1:8002"))?;
+    let notes = sandbox.command("readelf").arg("--notes").arg(&program).read()?;
+    let id = notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: "));
+    let url = format!("{SERVER}/buildid/{}/debuginfo", id.context("no build id")?);
+    wait_until("the server to index the program", || {
+        let mut wget = beside_server(&busybox.join("bin/busybox"));
+        wget.args(["wget", "-Y", "off", "-O", "/dev/null", &url]);
+        Ok(wget.finish()?.status.success().then_some(()))
+    })?;
+
+    let mut fsprof = beside_server(&paths::fsprof()?);
+    fsprof.args(["--all", "-F2000", "--duration=1", "--output=profile.json"]);
+    fsprof.args(["--pid", &target.pid().to_string()]);
+    fsprof.envs([("DEBUGINFOD_URLS", SERVER), ("DEBUGINFOD_CACHE_PATH", "cache")]).read()?;
+    let report = Report::open(sandbox.path("profile.json"))?;
+    assert!(report.accesses().any(|it| is(it.type_name.as_ref(), "struct net_conn")), "{report}");
     assert_eq!(fs::read_dir(sandbox.path("cache"))?.count(), 1);
     Ok(())
 }

@@ -20,7 +20,8 @@ fn a_mutex_is_named_by_its_struct_and_two_objects_on_a_line_stay_two() -> Result
         let program = need!(Workload::new("names/callers.c").flags([level]).build());
         let sandbox = need!(Sandbox::with_two_cpus());
         let target = sandbox.start(&program)?;
-        let report = sandbox.profile(&target).until(|report| report.findings.len() >= 2).run()?;
+        let report = sandbox.profile(&target).args(["--user-only"]).densely().run()?;
+        assert!(report.findings.len() >= 2, "{report}");
 
         let in_libc = names(&report, |function| function.contains("pthread_mutex"));
         assert_eq!(in_libc, [("struct account", "lock")].into(), "{report}");

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::Context;
 use fsprof_tests::{Launch, Result, Sandbox, Unavailable, need, paths};
 
 use crate::connection;
@@ -14,14 +13,16 @@ fn shipped(ending: &str) -> Result<PathBuf> {
         Unavailable::Required("no packages were built: run `cargo xtask test packages`".into())
     })?;
     let mut paths = fs::read_dir(dir)?.flatten().map(|entry| entry.path());
-    paths.find(|path| path.to_string_lossy().ends_with(ending)).context("it was not built")
+    let found = paths.find(|path| path.to_string_lossy().ends_with(ending));
+    Ok(found.ok_or_else(|| Unavailable::Required(format!("no {ending} was built")))?)
 }
 
 fn assert_profiles(prefix: &Path) -> Result<()> {
     let program = connection::build(&["-O2"])?;
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    connection::assert_found(&sandbox.profile(&target).using(prefix.join("bin/fsprof")).run()?)
+    let profiling = sandbox.profile(&target).using(prefix.join("bin/fsprof"));
+    connection::assert_found(&profiling.run()?)
 }
 
 fn assert_has_manuals(sandbox: &Sandbox, prefix: &Path) -> Result<()> {

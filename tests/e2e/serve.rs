@@ -28,15 +28,22 @@ fn agent(sandbox: &Sandbox, cgroup: &Cgroup, options: &[&str]) -> Result<Agent> 
     Agent::start(serve.args(options))
 }
 
+/// Starts a build of `connection.c`, and checks that two whole windows find its problem.
+fn contend(agent: &Agent, cgroup: &Cgroup, program: &Path) -> Result<(Process, Metrics)> {
+    let mut target = cgroup.command(program).start()?;
+    target.wait_for("ready")?;
+    let metrics = agent.metrics_after(3)?;
+    assert!(metrics.sum(COST, &CONNECTION) > 0.0, "{metrics:?}");
+    Ok((target, metrics))
+}
+
 #[test]
 fn series_come_are_capped_and_go() -> Result<()> {
     let program = need!(Workload::new("connection.c").flags(["-O2"]).build());
     let sandbox = need!(Sandbox::with_two_cpus());
     let load = sandbox.cgroup().child("load")?;
     let agent = agent(&sandbox, &load, &["--max-series=1", "--expire=2"])?;
-    let target = load.command(program).start()?;
-
-    let metrics = agent.metrics_with("a finding", |it| it.sum(COST, &CONNECTION) > 0.0)?;
+    let (target, metrics) = contend(&agent, &load, &program)?;
     assert_eq!(
         metrics.values(COST, &[r#"program="connection""#, "field="]).len(),
         1,
@@ -78,8 +85,7 @@ fn each_local_user_reads_only_what_is_meant_for_them() -> Result<()> {
     serve.args(["serve", "--source=timer", "--window=1", "--cgroup"]).arg(load.path());
     serve.args([format!("--metrics-for={scraper}"), format!("--report-for={operator}")]);
     let mut agent = Agent::start(serve.env("SUDO_UID", sudo_caller.to_string()))?;
-    let _target = load.command(program).start()?;
-    agent.metrics_with("a finding", |it| it.sum(COST, &CONNECTION) > 0.0)?;
+    let (_target, _) = contend(&agent, &load, &program)?;
 
     for (uid, sees_names, report_status) in [
         (stranger, false, 403),
@@ -281,9 +287,9 @@ fn prometheus_finds_the_costliest_struct_of_a_fleet() -> Result<()> {
 
     // The nodes take turns, since they share two CPUs.
     for (node, agent) in nodes.iter().zip(&agents) {
-        let _target = node.command(&program).start()?;
+        let _target = contend(agent, node, &program)?;
         let rising = format!("rate({COST}{{instance=\"{}\"}}[1h]) > 0", agent.address);
-        wait_until("a cost to rise", || Ok(query(address, &rising)?.pop()))?;
+        wait_until("Prometheus to scrape the cost twice", || Ok(query(address, &rising)?.pop()))?;
     }
     let fleet = fs::read_to_string(paths::workspace().join("deploy/prometheus/fleet.promql"))?;
     let ranking = query(address, &fleet)?;

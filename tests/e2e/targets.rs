@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use fsprof_tests::{Launch, Profiling, Report, Result, Sandbox, Status, Verdict, Workload, need};
+use fsprof_tests::{Launch, Profiling, Report, Result, Sandbox, Verdict, Workload, need};
 use rustix::process::Signal;
 
 use crate::connection;
@@ -12,7 +12,7 @@ use crate::connection;
 fn profile(program: &Path) -> Result<Report> {
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    sandbox.profile(&target).run()
+    sandbox.profile(&target).densely().run()
 }
 
 #[test]
@@ -31,19 +31,9 @@ fn a_command_of_200_ms_is_named_in_full() -> Result<()> {
     connection::assert_found(&run_command(&sandbox, &[&program.to_string_lossy(), "0.2"])?)
 }
 
-/// Profiles a command that ends by itself. It cannot be made to last longer, so on a busy machine
-/// it is run again.
+/// Profiles a command that ends by itself.
 fn run_command(sandbox: &Sandbox, command: &[&str]) -> Result<Report> {
-    let mut attempts = 0;
-    loop {
-        let mut fsprof = sandbox.fsprof()?;
-        let json = fsprof.args(["--format", "json", "--"]).args(command).read()?;
-        let report = Report::parse(&json)?;
-        attempts += 1;
-        if report.status != Status::Inconclusive || attempts == 30 {
-            return Ok(report);
-        }
-    }
+    Report::parse(&sandbox.fsprof()?.args(["-F2000", "--format=json", "--"]).args(command).read()?)
 }
 
 #[test]
@@ -53,8 +43,7 @@ fn only_the_named_processes_are_profiled() -> Result<()> {
     let [first, second, _bystander] = [(); 3].map(|()| sandbox.start(&program));
     let (first, second) = (first?, second?);
     let list = format!("{},{}", first.pid(), second.pid());
-    let profiling = Profiling::new(&sandbox).args(["--all", "-F", "2000", "-p", &list]);
-    let report = profiling.until(|_| true).run()?;
+    let report = Profiling::new(&sandbox).args(["--all", "-p", &list]).densely().run()?;
     let pids: BTreeSet<_> = report.accesses().filter_map(|access| access.pid).collect();
     assert_eq!(pids, [first.pid(), second.pid()].into(), "{report}");
     Ok(())
@@ -66,11 +55,13 @@ fn assert_found_after(change: &str, file: &Path) -> Result<()> {
     let sandbox = need!(Sandbox::with_two_cpus());
     let mut target = sandbox.command(launcher).arg(change).arg(file).start()?;
     target.wait_for("ready")?;
-    let mut fsprof =
-        sandbox.fsprof()?.args(["--format", "json", "-p", &target.pid().to_string()]).start()?;
+    let mut fsprof = sandbox
+        .fsprof()?
+        .args(["-F2000", "--format=json", "-p", &target.pid().to_string()])
+        .start()?;
     fsprof.wait_for_events()?;
     target.signal(Signal::USR1)?;
-    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(3))?;
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(2))?;
     fsprof.signal(Signal::INT)?;
     connection::assert_found(&Report::parse(&fsprof.finish()?.success()?.stdout)?)
 }
@@ -132,7 +123,7 @@ fn without_symbols_the_mapping_is_named() -> Result<()> {
     let program = need!(Workload::new("connection.c").flags(["-O2", "-s"]).named("bare").build());
     let sandbox = need!(Sandbox::with_two_cpus());
     let target = sandbox.start(program)?;
-    let report = sandbox.profile(&target).run()?;
+    let report = sandbox.profile(&target).densely().run()?;
     let finding = report.only_finding()?;
     assert_eq!((&finding.verdict, &finding.symbol), (&Verdict::FalseSharing, &None), "{report}");
     let offsets: BTreeSet<_> = report.accesses_of(finding).map(|access| access.offset).collect();

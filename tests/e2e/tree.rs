@@ -9,11 +9,11 @@ use rustix::process::Signal;
 
 use crate::connection;
 
-const JSON: [&str; 2] = ["--format", "json"];
+const OPTIONS: [&str; 2] = ["--format=json", "--frequency=2000"];
 
 /// Lets the sandbox run for long enough, and asks fsprof for its report.
 fn conclude(sandbox: &Sandbox, fsprof: Process) -> Result<Report> {
-    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(3))?;
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(2))?;
     fsprof.signal(Signal::TERM)?;
     Report::parse(&fsprof.finish()?.success()?.stdout)
 }
@@ -26,7 +26,7 @@ fn a_grandchild_that_exists_is_profiled_and_outlives_the_named_process() -> Resu
         sandbox.command("sh").args(["-c", r#"("$0"; :); :"#]).arg(program).start()?;
     launcher.wait_for("ready")?;
     let pid = launcher.pid().to_string();
-    let mut fsprof = sandbox.fsprof()?.args(JSON).args(["-p", &pid]).start()?;
+    let mut fsprof = sandbox.fsprof()?.args(OPTIONS).args(["-p", &pid]).start()?;
     fsprof.wait_for_events()?;
     drop(launcher);
     connection::assert_found(&conclude(&sandbox, fsprof)?)
@@ -37,7 +37,7 @@ fn a_daemon_is_profiled_after_its_launcher_and_ended_with_the_run() -> Result<()
     let program = need!(connection::build(&["-O2"]));
     let sandbox = need!(Sandbox::with_two_cpus());
     let mut fsprof =
-        sandbox.fsprof()?.args(JSON).args(["--", "setsid", "-f"]).arg(program).start()?;
+        sandbox.fsprof()?.args(OPTIONS).args(["--", "setsid", "-f"]).arg(program).start()?;
     fsprof.wait_for("the command has exited and left connection[")?;
     connection::assert_found(&conclude(&sandbox, fsprof)?)?;
     assert_eq!(sandbox.cgroup().pids()?.len(), 0);
@@ -86,7 +86,7 @@ fn a_child_that_moves_to_another_cgroup_alone_is_followed() -> Result<()> {
     let (first, second) = (first?, second?);
     let script = r#"sh -c 'echo 0 > "$1/cgroup.procs"; exec "$0"' "$0" "$1"; :"#;
     let mut fsprof = first.command(paths::fsprof()?);
-    fsprof.args(JSON).args(["--", "sh", "-c", script]).arg(program).arg(second.path());
+    fsprof.args(OPTIONS).args(["--", "sh", "-c", script]).arg(program).arg(second.path());
     let mut fsprof = fsprof.start()?;
     fsprof.wait_for("ready")?;
     connection::assert_found(&conclude(&sandbox, fsprof)?)
@@ -97,7 +97,7 @@ fn nothing_is_sampled_during_the_delay() -> Result<()> {
     let sandbox = need!(Sandbox::with_two_cpus());
     let script = "touch began; while :; do :; done";
     let mut fsprof = sandbox.fsprof()?;
-    let fsprof = fsprof.args(JSON).args(["--delay", "1h", "--", "sh", "-c", script]).start()?;
+    let fsprof = fsprof.args(OPTIONS).args(["--delay", "1h", "--", "sh", "-c", script]).start()?;
     sandbox.cgroup().wait_for_cpu_time(Duration::from_millis(1500))?;
     fsprof.signal(Signal::TERM)?;
     let report = Report::parse(&fsprof.finish()?.success()?.stdout)?;
@@ -110,7 +110,7 @@ fn what_the_command_started_during_the_delay_is_profiled_after_it() -> Result<()
     let program = need!(connection::build(&["-O2"]));
     let sandbox = need!(Sandbox::with_two_cpus());
     let mut fsprof = sandbox.fsprof()?;
-    fsprof.args(JSON).args(["--delay", "0.3", "--", "setsid", "-f"]).arg(program);
+    fsprof.args(OPTIONS).args(["--delay", "0.3", "--", "setsid", "-f"]).arg(program);
     let mut fsprof = fsprof.start()?;
     fsprof.wait_for("ready")?;
     let report = conclude(&sandbox, fsprof)?;

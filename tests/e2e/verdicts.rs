@@ -46,18 +46,14 @@ at_both_levels![
     a_skipped_store_is_no_finding,
 ];
 
-/// Profiles a workload until `is_enough` holds, with every sampled line listed.
-fn profile_until(source: &str, flags: &[&str], is_enough: fn(&Report) -> bool) -> Result<Report> {
+/// Profiles a workload, with every sampled line of its own listed.
+fn profile(source: &str, flags: &[&str]) -> Result<Report> {
     let program = Workload::new(source).flags(flags).build()?;
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    let report = sandbox.profile(&target).args(["--all"]).until(is_enough).run()?;
+    let report = sandbox.profile(&target).args(["--all", "--user-only"]).run()?;
     assert_eq!(report.totals.dropped, 0, "{report}");
     Ok(report)
-}
-
-fn profile(source: &str, flags: &[&str]) -> Result<Report> {
-    profile_until(source, flags, |report| report.status != Status::Inconclusive)
 }
 
 /// Checks that the one finding has this verdict and involves exactly these symbols.
@@ -140,8 +136,7 @@ fn one_atomic_counter_is_true_sharing(level: &str) -> Result<()> {
 }
 
 fn one_mutex_is_true_sharing(level: &str) -> Result<()> {
-    // On a busy machine, a thread that sleeps on the lock can leave it to the other for long.
-    let report = profile_until("contended/one_mutex.c", &[level], |it| !it.findings.is_empty())?;
+    let report = profile("contended/one_mutex.c", &[level])?;
     assert_finding(&report, &Verdict::TrueSharing, &["lock"])
 }
 
@@ -151,7 +146,7 @@ fn long_turns_are_no_finding(level: &str) -> Result<()> {
 }
 
 fn threads_on_one_cpu_are_no_finding(level: &str) -> Result<()> {
-    let report = profile_until("uncontended/one_cpu.c", &[level], |_| true)?;
+    let report = profile("uncontended/one_cpu.c", &[level])?;
     // On two CPUs these threads would contend, so "clean" would mislead.
     assert_eq!((report.status, report.findings.len()), (Status::Inconclusive, 0), "{report}");
     Ok(())

@@ -2,12 +2,12 @@
 
 use fsprof_tests::{Report, Result, Sandbox, Verdict, Workload, need};
 
-fn profile(held: u32, flags: &[&str], is_enough: fn(&Report) -> bool) -> Result<Report> {
+fn profile(held: u32, flags: &[&str]) -> Result<Report> {
     let program =
         Workload::new("held_slots.c").flags(["-O2", &format!("-DHELD={held}")]).build()?;
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
-    sandbox.profile(&target).args(["--source", "timer", "--all"]).args(flags).until(is_enough).run()
+    sandbox.profile(&target).args(["--source", "timer", "--all"]).args(flags).seconds(3.0).run()
 }
 
 fn says_that_slots_are_held(report: &Report) -> bool {
@@ -20,10 +20,8 @@ fn trapped_fields(report: &Report) -> Vec<Option<&str>> {
 
 #[test]
 fn two_free_slots_find_a_hidden_writer() -> Result<()> {
-    // The profiler of another test can take the other two for a moment, so this may need a retry.
-    let report = need!(profile(2, &[], |it| {
-        !it.findings.is_empty() && !trapped_fields(it).is_empty() && !says_that_slots_are_held(it)
-    }));
+    let report = need!(profile(2, &[]));
+    assert!(!says_that_slots_are_held(&report), "{report}");
     let finding = report.only_finding()?;
     assert_eq!(finding.verdict, Verdict::FalseSharing, "{report}");
     assert_eq!(report.fields_of(finding), ["last_refill", "rate"].into(), "{report}");
@@ -33,7 +31,8 @@ fn two_free_slots_find_a_hidden_writer() -> Result<()> {
 
 #[test]
 fn with_no_free_slot_the_timer_goes_on_and_a_note_says_so() -> Result<()> {
-    let report = need!(profile(4, &[], says_that_slots_are_held));
+    let report = need!(profile(4, &[]));
+    assert!(says_that_slots_are_held(&report), "{report}");
     assert!(trapped_fields(&report).is_empty(), "{report}");
     let mut reads = report.accesses().filter(|it| it.field.as_deref() == Some("rate"));
     assert!(reads.any(|it| it.reads > 20), "{report}");
@@ -42,8 +41,8 @@ fn with_no_free_slot_the_timer_goes_on_and_a_note_says_so() -> Result<()> {
 
 #[test]
 fn no_watch_sets_none() -> Result<()> {
-    let reads_often = |report: &Report| report.accesses().any(|it| it.reads > 100);
-    let report = need!(profile(2, &["--no-watch"], reads_often));
-    assert!(reads_often(&report) && trapped_fields(&report).is_empty(), "{report}");
+    let report = need!(profile(2, &["--no-watch"]));
+    assert!(report.accesses().any(|it| it.reads > 100), "{report}");
+    assert!(trapped_fields(&report).is_empty(), "{report}");
     Ok(())
 }

@@ -31,6 +31,13 @@ impl Agent {
         Metrics::parse(&self.get("/metrics")?.body)
     }
 
+    /// The metrics after this many more windows. The first of them has begun already.
+    pub fn metrics_after(&self, windows: u32) -> Result<Metrics> {
+        let ended = |metrics: &Metrics| metrics.sum("fsprof_windows_total", &[]);
+        let goal = ended(&self.metrics()?) + f64::from(windows);
+        self.metrics_with("windows to end", |metrics| ended(metrics) >= goal)
+    }
+
     /// Scrapes until the metrics pass a test. `what` completes "gave up waiting for".
     pub fn metrics_with(&self, what: &str, test: impl Fn(&Metrics) -> bool) -> Result<Metrics> {
         wait_until(what, || Ok(Some(self.metrics()?).filter(&test)))

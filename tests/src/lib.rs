@@ -28,6 +28,7 @@ mod profiling;
 mod report;
 mod sandbox;
 mod skip;
+mod turn;
 mod workload;
 
 pub use anyhow::Result;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::Unavailable;
 
@@ -63,13 +63,13 @@ pub fn bundle(name: &str) -> Result<PathBuf> {
 }
 
 /// A recording that is not part of the repository, from `$FSPROF_RECORDINGS` or else from
-/// `shared/recordings` beside the checkout. Its absence skips a test even in CI.
+/// `shared/recordings` beside the checkout. Only a machine with neither may skip its test.
 pub fn recording(name: &str) -> Result<PathBuf> {
-    let dir = env::var_os("FSPROF_RECORDINGS").unwrap_or("../shared/recordings".into());
-    let path = workspace().join(dir).join(name);
-    if !path.is_file() {
-        bail!(Unavailable::Optional(format!("there is no {}", path.display())));
-    }
+    let (given, shared) = (env::var_os("FSPROF_RECORDINGS"), workspace().join("../shared"));
+    let nowhere = format!("there is no {}, and FSPROF_RECORDINGS is not set", shared.display());
+    ensure!(given.is_some() || shared.exists(), Unavailable::Optional(nowhere));
+    let path = given.map_or(shared.join("recordings"), |dir| workspace().join(dir)).join(name);
+    ensure!(path.is_file(), "there is no {}", path.display());
     Ok(path)
 }
 

@@ -1,9 +1,9 @@
 //! PostgreSQL under pgbench, as real code to profile.
 
-use std::env;
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use crate::{Launch, Process, Sandbox, paths};
@@ -52,7 +52,8 @@ fn install(sandbox: &Sandbox) -> Result<()> {
 fn program(sandbox: &Sandbox, name: &str) -> Result<Command> {
     let (root, data) = (sandbox.path("postgresql"), sandbox.path("data"));
     let libraries = ["usr/lib", "lib"].map(|dir| root.join(dir).join("x86_64-linux-gnu"));
-    let mut command = sandbox.unprivileged(root.join("usr/lib/postgresql/15/bin").join(name));
+    let version = fs::read_dir(root.join("usr/lib/postgresql"))?.next().context("no server")??;
+    let mut command = sandbox.unprivileged(version.path().join("bin").join(name));
     command.env_clear().env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
     command.env("PGDATA", &data).env("PGHOST", &data).env("PGDATABASE", "postgres");
     Ok(command)

@@ -1,14 +1,11 @@
-//! Profiles for longer and longer until there are enough samples, so that a busy machine makes a
-//! test slow instead of wrong.
+//! One live run of fsprof, for a fixed time.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::{Launch, Report, Sandbox, Status, paths};
-
-const DURATIONS: [&str; 4] = ["1", "3", "9", "27"];
+use crate::{Launch, Report, Sandbox, paths};
 
 /// A live run of fsprof, yet to start.
 #[must_use]
@@ -16,15 +13,16 @@ pub struct Profiling<'a> {
     sandbox: &'a Sandbox,
     binary: Option<PathBuf>,
     args: Vec<OsString>,
-    samples: u64,
-    is_enough: Box<dyn Fn(&Report) -> bool + 'a>,
+    seconds: f32,
 }
 
 impl<'a> Profiling<'a> {
     /// The target comes from [`Self::args`]: `--pid`, `--cgroup`, or `--` and a command.
+    ///
+    /// It lasts 2 s. At the default rate of a slow virtual machine, that is 450 samples of each
+    /// thread, where a verdict takes 100 in all.
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        let is_enough = Box::new(|report: &Report| report.status != Status::Inconclusive);
-        Self { sandbox, binary: None, args: Vec::new(), samples: 500, is_enough }
+        Self { sandbox, binary: None, args: Vec::new(), seconds: 2.0 }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
@@ -37,38 +35,20 @@ impl<'a> Profiling<'a> {
         Self { binary: Some(binary), ..self }
     }
 
-    /// The fewest samples that will do.
-    pub fn samples(self, samples: u64) -> Self {
-        Self { samples, ..self }
+    pub fn seconds(self, seconds: f32) -> Self {
+        Self { seconds, ..self }
     }
 
-    /// What else the report must show, instead of a conclusive status.
-    pub fn until(self, is_enough: impl Fn(&Report) -> bool + 'a) -> Self {
-        Self { is_enough: Box::new(is_enough), ..self }
+    /// Takes more samples in less time, for a test that is not about the default settings.
+    pub fn densely(self) -> Self {
+        self.args(["--frequency", "2000"]).seconds(1.0)
     }
 
     pub fn run(self) -> Result<Report> {
-        let [shorter @ .., longest] = DURATIONS;
-        for duration in shorter {
-            let report = self.run_for(duration)?;
-            if self.accepts(&report) {
-                return Ok(report);
-            }
-        }
-        match self.run_for(longest)? {
-            report if self.accepts(&report) => Ok(report),
-            report => bail!("{longest} s were not enough:\n{report}"),
-        }
-    }
-
-    fn accepts(&self, report: &Report) -> bool {
-        report.totals.samples >= self.samples && (self.is_enough)(report)
-    }
-
-    fn run_for(&self, duration: &str) -> Result<Report> {
         let output = self.sandbox.path("profile.json");
-        let mut fsprof = self.sandbox.command(self.binary.clone().map_or_else(paths::fsprof, Ok)?);
-        fsprof.args(["--duration", duration, "--output"]).arg(&output).args(&self.args).read()?;
+        let mut fsprof = self.sandbox.command(self.binary.map_or_else(paths::fsprof, Ok)?);
+        fsprof.arg(format!("--duration={}", self.seconds)).arg("--output").arg(&output);
+        fsprof.args(&self.args).read()?;
         Report::open(output)
     }
 }

@@ -1,17 +1,15 @@
 //! Where a live test runs: a cgroup, a scratch directory and, if it needs them, two CPUs.
 
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Result, ensure};
-use rustix::thread::sched_getaffinity;
+use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::{Cgroup, Launch, Process, Profiling, Unavailable, paths};
+use crate::{Cgroup, Launch, Process, Profiling, paths, turn};
 
 /// Dropping it ends its processes and leaves nothing behind.
 pub struct Sandbox {
@@ -27,12 +25,10 @@ impl Sandbox {
         Self::holding(None)
     }
 
-    /// For a test of contention. Waits until no other such test runs on this machine, so build
-    /// workloads first, and hold one at a time.
+    /// For a test of contention. Waits until two CPUs are idle and no other such test runs, so
+    /// build workloads first, and hold one at a time.
     pub fn with_two_cpus() -> Result<Self> {
-        let enough = sched_getaffinity(None)?.count() >= 2;
-        ensure!(enough, Unavailable::Required("contention needs two CPUs".into()));
-        Self::holding(Some(take_turn()?))
+        Self::holding(Some(turn::take()?))
     }
 
     fn holding(turn: Option<File>) -> Result<Self> {
@@ -78,28 +74,8 @@ impl Sandbox {
         Ok(process)
     }
 
-    /// Prepares to profile a running process until there are enough samples.
+    /// Prepares to profile a running process.
     pub fn profile(&self, target: &Process) -> Profiling<'_> {
         Profiling::new(self).args(["--pid", &target.pid().to_string()])
     }
-}
-
-fn take_turn() -> Result<File> {
-    let file = turn_file()?;
-    file.lock()?;
-    Ok(file)
-}
-
-/// Guests can run beside each other, but a contention test and a guest would starve each other.
-pub(crate) fn share_turn() -> Result<File> {
-    let file = turn_file()?;
-    file.lock_shared()?;
-    Ok(file)
-}
-
-/// A file that all checkouts on this machine share.
-fn turn_file() -> Result<File> {
-    let path = env::temp_dir().join("fsprof-tests.lock");
-    // Another user's file can be locked, but not opened for writing.
-    Ok(File::open(&path).or_else(|_| File::create(&path))?)
 }

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::root::as_root;
-use crate::target_dir;
+use crate::root::as_user_with_root;
+use crate::{crates, target_dir};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -22,15 +22,9 @@ pub(crate) fn soak(sh: &Shell, minutes: u32) -> Result<()> {
 pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
     let target = target_dir(sh);
     if sh.var_os("FSPROF").is_none() {
-        cmd!(sh, "cargo build --locked --release --package fsprof").run()?;
-        sh.set_var("FSPROF", target.join("release/fsprof"));
+        sh.set_var("FSPROF", crates::build_release(sh)?);
     }
     cmd!(sh, "cargo build --locked --bin fsprof-bench").run()?;
-
-    // sudo drops the environment, which finds fsprof and the compilers.
-    let kept = ["FSPROF", "FSPROF_TOOLS", "CARGO_TARGET_DIR", "HOME", "PATH", "RUSTUP_HOME"];
-    let kept = kept.iter().filter_map(|name| Some(format!("{name}={}", sh.var(name).ok()?)));
-    let mut bench = as_root(sh)?.arg("env").args(kept).arg(target.join("debug/fsprof-bench"));
-    bench.set_quiet(true);
-    Ok(bench.args(&options.args).run()?)
+    let bench = as_user_with_root(sh, &target)?.arg(target.join("debug/fsprof-bench"));
+    Ok(bench.args(&options.args).quiet().run()?)
 }

@@ -7,36 +7,32 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::bpf_toolchain::install_library_source;
 use crate::packages::CROSS_COMPILER;
-use crate::{setup, target_dir, tools_dir};
+use crate::steps::Lacking;
+use crate::{crates, runner, setup, target_dir, tools_dir};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const TOOLS: [&str; 5] = ["gcc", "g++", "ar", "objdump", "strip"];
 
-/// Only the crates that a live run spends its time in are worth optimizing for an emulator.
-const OPT_LEVELS: [(&str, u8); 6] = [
-    ("aya", 1),
-    ("fsprof", 1),
-    ("fsprof-common", 1),
-    ("iced-x86", 0),
-    ("memchr", 1),
-    ("zlib-rs", 0),
-];
+/// The dev profile optimizes these, but the arm64 guest spends no time in them.
+const UNOPTIMIZED: [&str; 2] = ["iced-x86", "zlib-rs"];
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Build fsprof's unit tests instead, as `unit-tests` beside fsprof.
+    /// Build the unit tests of the crate `fsprof` instead, as `unit-tests` beside fsprof.
     #[arg(long)]
     unit_tests: bool,
 }
 
 pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
-    setup::run(sh)?;
+    if let Err(error) = setup::run(sh) {
+        eprintln!("warning: {error:#}");
+    }
     let built = if options.unit_tests { build_unit_tests(sh) } else { build(sh) };
     println!("{}", built?.display());
     Ok(())
@@ -44,7 +40,7 @@ pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
 
 /// Gives the binary's path.
 pub(crate) fn build(sh: &Shell) -> Result<PathBuf> {
-    cargo(sh, "build")?.args(["--bin", "fsprof"]).run()?;
+    cargo(sh, "build")?.args(["--package", "fsprof"]).run()?;
     Ok(output_dir(sh).join("fsprof"))
 }
 
@@ -54,7 +50,7 @@ pub(crate) fn build_unit_tests(sh: &Shell) -> Result<PathBuf> {
         .args(["--package", "fsprof", "--lib", "--no-run"])
         .arg("--message-format=json-render-diagnostics")
         .read()?;
-    let built = messages.rsplit_once(r#""executable":""#).and_then(|it| it.1.split('"').next());
+    let built = messages.lines().find_map(|message| runner::member(message, "executable"));
     let path = output_dir(sh).join("unit-tests");
     sh.copy_file(built.context("cargo named no test binary")?, &path)?;
     Ok(path)
@@ -62,7 +58,7 @@ pub(crate) fn build_unit_tests(sh: &Shell) -> Result<PathBuf> {
 
 /// Covers the code that only arm64 compiles.
 pub(crate) fn lint(sh: &Shell) -> Result<()> {
-    let clippy = cargo(sh, "clippy")?.args(["--package", "fsprof", "--all-targets"]);
+    let clippy = cargo(sh, "clippy")?.args(crates::selection(sh)?).arg("--all-targets");
     Ok(clippy.args(["--", "-D", "warnings"]).run()?)
 }
 
@@ -82,15 +78,17 @@ fn output_dir(sh: &Shell) -> PathBuf {
 
 fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
     let tools = tools_dir()?.join("bundles").join(CROSS_COMPILER).join("bin");
+    ensure!(tools.is_dir(), Lacking("the cross compiler for arm64".into()));
     let flags = [
         format!("--sysroot={}", sysroot(sh)?.display()),
         format!("-Clinker={}", tools.join("gcc").display()),
         "-Cdebuginfo=0".to_owned(),
         "-Cdebug-assertions=off".to_owned(),
     ];
-    let levels =
-        OPT_LEVELS.map(|(name, n)| format!("--config=profile.dev.package.{name}.opt-level={n}"));
+    let levels = UNOPTIMIZED.map(|it| format!("--config=profile.dev.package.{it}.opt-level=0"));
     Ok(cmd!(sh, "cargo {verb} --locked --target {TARGET} {levels...}")
+        .args(crates::optimization(sh)?)
+        .quiet()
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // For the C and assembly in `ring`.
         .env(format!("CC_{TARGET}"), tools.join("gcc"))
@@ -98,7 +96,7 @@ fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
 }
 
 /// A sysroot with the target's standard library: rustup's if it can be had, else one built once.
-fn sysroot(sh: &Shell) -> Result<PathBuf> {
+pub(crate) fn sysroot(sh: &Shell) -> Result<PathBuf> {
     let libraries = |sysroot: &Path| sysroot.join("lib/rustlib").join(TARGET).join("lib");
     let usual = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
     let version = cmd!(sh, "rustc --version").read()?.replace(['(', ')'], "").replace(' ', "-");

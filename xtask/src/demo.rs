@@ -5,7 +5,7 @@ use clap::Args;
 use xshell::{Shell, cmd};
 
 use crate::root::as_root;
-use crate::{dist, target_dir};
+use crate::{crates, target_dir};
 
 const SECONDS: &str = "3";
 
@@ -20,7 +20,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let built = dist::build_release(sh)?;
+    let built = crates::build_release(sh)?;
     let program = sh.create_dir(target_dir(sh).join("demo"))?.join("connection");
     let fixed = options.fixed.then_some("-DFIXED");
     cmd!(

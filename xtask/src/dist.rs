@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use crate::crates::build_release;
+use crate::steps::need;
 use crate::target_dir;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -28,12 +30,6 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         println!("{}", package.display());
     }
     Ok(())
-}
-
-/// Gives the binary's path.
-pub(crate) fn build_release(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --release -p fsprof").run()?;
-    Ok(target_dir(sh).join("release/fsprof"))
 }
 
 /// Writes both packages of the binary `built` into `out`.
@@ -80,6 +76,7 @@ fn tarball(sh: &Shell, prefix: &Path, out: &Path) -> Result<PathBuf> {
 
 /// Moves `prefix` into a package's tree, and builds that.
 fn deb(sh: &Shell, prefix: &Path, out: &Path) -> Result<PathBuf> {
+    need(&["dpkg-deb", "dpkg-shlibdeps"])?;
     let root = sh.create_dir(prefix.with_file_name("deb"))?;
     let _dir = sh.push_dir(&root);
     cmd!(sh, "mv {prefix} usr").quiet().run()?;

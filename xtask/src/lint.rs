@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::steps::{Steps, need};
 use crate::{bpf, cross, setup, target_dir};
 
 type Linter = fn(&Shell) -> Result<()>;
@@ -23,19 +24,18 @@ const LINTERS: [(&str, Linter); 8] = [
 /// Where the header is that workloads include.
 const INCLUDE: &str = "-Itests/workloads";
 
-/// Runs them all, even after one has failed.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    setup::run(sh)?;
-    let mut failed = Vec::new();
+    let steps = Steps::new();
+    steps.run("set up", || setup::run(sh));
+    all(sh, &steps);
+    steps.finish()
+}
+
+/// Runs them all, even after one has failed.
+pub(crate) fn all(sh: &Shell, steps: &Steps) {
     for (name, linter) in LINTERS {
-        eprintln!("linting {name}");
-        if let Err(error) = linter(sh) {
-            eprintln!("{error:#}");
-            failed.push(name);
-        }
+        steps.run(&format!("lint {name}"), || linter(sh));
     }
-    ensure!(failed.is_empty(), "lint failed for: {}", failed.join(", "));
-    Ok(())
 }
 
 /// The project's files, committed or not, that match one of git's `patterns`.
@@ -47,7 +47,8 @@ fn files(sh: &Shell, patterns: &[&str]) -> Result<Vec<PathBuf>> {
 fn crates(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     let host_crates = ["--workspace", "--exclude", "fsprof-ebpf"];
-    Ok(cmd!(sh, "cargo clippy --locked --all-targets {host_crates...} -- -D warnings").run()?)
+    let clippy = cmd!(sh, "cargo clippy --locked --all-targets --test e2e {host_crates...}");
+    Ok(clippy.args(["--", "-D", "warnings"]).run()?)
 }
 
 /// Those of `files` that hold `text`, and the others.
@@ -72,6 +73,7 @@ fn rust_programs(sh: &Shell) -> Result<()> {
 }
 
 fn c_and_cpp(sh: &Shell) -> Result<()> {
+    need(&["gcc", "g++", "cppcheck"])?;
     let sources = files(sh, &["*.c", "*.cc", "*.cpp"])?;
     // A kernel module compiles only against its kernel, where its test denies warnings too.
     let (_, programs) = split_by(sh, "<linux/module.h>", sources.clone());
@@ -91,6 +93,7 @@ fn compile_strictly(sh: &Shell, source: &Path) -> Result<()> {
 }
 
 fn go(sh: &Shell) -> Result<()> {
+    need(&["go", "gofmt"])?;
     let sources = files(sh, &["*.go"])?;
     let changes = cmd!(sh, "gofmt -d").args(&sources).read()?;
     ensure!(changes.is_empty(), "{changes}");
@@ -105,6 +108,7 @@ fn go(sh: &Shell) -> Result<()> {
 }
 
 fn javascript(sh: &Shell) -> Result<()> {
+    need(&["eslint", "tsc"])?;
     let scripts = &files(sh, &["*.js"])?;
     // Debian's eslint finds its modules by itself only under Debian's own Node.js.
     let eslint = cmd!(sh, "eslint --format unix --max-warnings 0 {scripts...}");
@@ -115,6 +119,7 @@ fn javascript(sh: &Shell) -> Result<()> {
 }
 
 fn shell(sh: &Shell) -> Result<()> {
+    need(&["shellcheck"])?;
     let scripts = files(sh, &["*.sh", ".ci/run"])?;
     Ok(cmd!(sh, "shellcheck {scripts...}").quiet().run()?)
 }

@@ -1,8 +1,10 @@
 //! Project chores, run as `cargo xtask TASK`.
 
+mod apt;
 mod bench;
 mod bpf;
 mod bpf_toolchain;
+mod crates;
 mod cross;
 mod demo;
 mod dist;
@@ -10,7 +12,9 @@ mod install;
 mod lint;
 mod packages;
 mod root;
+mod runner;
 mod setup;
+mod steps;
 mod test;
 
 use std::env;
@@ -52,6 +56,7 @@ fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
     sh.change_dir(workspace_root()?);
+    forget_own_package();
     match task {
         Task::Setup => setup::run(&sh),
         Task::Test(options) => test::run(&sh, &options),
@@ -69,6 +74,18 @@ fn workspace_root() -> Result<PathBuf> {
     // Cargo's value at run time stays right when a target directory is shared between checkouts.
     let manifest_dir = env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     Ok(Path::new(&manifest_dir).join("..").canonicalize()?)
+}
+
+/// `cargo run` describes xtask in these variables. The build script of `ring` depends on them, so
+/// builds from here and builds by hand would each undo the other's.
+fn forget_own_package() {
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            // SAFETY: no other thread has started yet.
+            unsafe { env::remove_var(name) };
+        }
+    }
 }
 
 /// Where downloaded and locally built tools are kept.

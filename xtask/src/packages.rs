@@ -1,4 +1,7 @@
 //! The Debian packages that the tests and linters need. `cargo xtask setup` fetches them.
+//!
+//! Releases differ in their names. So `a | b` means the first of the two that apt has, and `#` the
+//! highest version that it has.
 
 /// Installed on the machine.
 pub(crate) const INSTALLED: &[&str] = &[
@@ -15,10 +18,12 @@ pub(crate) const INSTALLED: &[&str] = &[
     "dwz",
     "libc6-dbg",
     "llvm",
-    "python3.11-dbg",
+    "python3-dbg",
     // Packing the guest's files, and building modules for it.
     "cpio",
-    "libelf1",
+    "libelf1t64 | libelf1",
+    // The keys for the guests' packages, which are Debian 12's on every release.
+    "debian-archive-keyring",
     // A file system whose inode numbers are not unique.
     "btrfs-progs",
     // `script`, which gives a command a terminal.
@@ -26,9 +31,9 @@ pub(crate) const INSTALLED: &[&str] = &[
     // Asking `fsprof serve` as other users.
     "curl",
     // Seeing what is loaded in the kernel.
-    "bpftool",
+    "bpftool | linux-tools-generic",
     // `perf c2c`, the judge of what fsprof reads from a recording.
-    "linux-perf",
+    "linux-perf | linux-tools-generic",
     // Reading the HTML report, and watching `fsprof top`.
     "chromium",
     "tmux",
@@ -45,19 +50,8 @@ pub(crate) const INSTALLED: &[&str] = &[
 
 /// Unpacked among the tools instead, because installing them would change the machine: add a
 /// kernel, start a service, or remove another package. Tests find them with `paths::bundle`.
-pub(crate) const BUNDLES: &[Bundle] = &[
-    Bundle { name: "busybox", packages: &["busybox-static"], with: Dependencies::Missing },
+pub(crate) const HOST_BUNDLES: &[Bundle] = &[
     Bundle { name: "debuginfod", packages: &["debuginfod"], with: Dependencies::Missing },
-    Bundle {
-        name: "linux-6.1",
-        packages: &["linux-image-cloud-amd64", "linux-headers-cloud-amd64"],
-        with: KERNEL_PARTS,
-    },
-    Bundle {
-        name: "linux-6.12",
-        packages: &["linux-image-6.12-cloud-amd64", "linux-headers-6.12-cloud-amd64"],
-        with: KERNEL_PARTS,
-    },
     // Without its networking tools, which are large and of no use to the guest.
     Bundle {
         name: "podman",
@@ -74,10 +68,14 @@ pub(crate) const BUNDLES: &[Bundle] = &[
     },
     Bundle {
         name: "postgresql",
-        packages: &["postgresql-15", "postgresql-client-15"],
+        packages: &["postgresql-#", "postgresql-client-#"],
         with: Dependencies::Missing,
     },
-    Bundle { name: "prometheus", packages: &["prometheus"], with: Dependencies::Prefixed(&[]) },
+    Bundle {
+        name: "prometheus",
+        packages: &["prometheus"],
+        with: Dependencies::Prefixed(&["promtool"]),
+    },
     Bundle {
         name: "qemu",
         packages: &["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"],
@@ -90,13 +88,28 @@ pub(crate) const BUNDLES: &[Bundle] = &[
     },
     Bundle {
         name: CROSS_COMPILER,
-        packages: &["g++-12-aarch64-linux-gnu"],
+        packages: &["g++-#-aarch64-linux-gnu"],
         with: Dependencies::Suffixed(&["-aarch64-linux-gnu", "-cross"]),
     },
 ];
 
-/// Bundles of Debian's arm64 packages, for the arm64 guest.
-pub(crate) const ARM64_BUNDLES: &[Bundle] = &[
+/// Bundles of Debian 12's packages, whatever the machine's own release.
+pub(crate) const GUEST_BUNDLES: &[Bundle] = &[
+    Bundle { name: "busybox", packages: &["busybox-static"], with: Dependencies::Missing },
+    Bundle {
+        name: "linux-6.1",
+        packages: &["linux-image-cloud-amd64", "linux-headers-cloud-amd64"],
+        with: KERNEL_PARTS,
+    },
+    Bundle {
+        name: "linux-6.12",
+        packages: &["linux-image-6.12-cloud-amd64", "linux-headers-6.12-cloud-amd64"],
+        with: KERNEL_PARTS,
+    },
+];
+
+/// The same for arm64.
+pub(crate) const ARM64_GUEST_BUNDLES: &[Bundle] = &[
     Bundle { name: "busybox-arm64", packages: &["busybox-static"], with: Dependencies::Missing },
     Bundle { name: "linux-6.1-arm64", packages: &["linux-image-cloud-arm64"], with: KERNEL_PARTS },
     Bundle {

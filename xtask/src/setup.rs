@@ -4,97 +4,98 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-use crate::packages::{ARM64_BUNDLES, BUNDLES, Bundle, CROSS_COMPILER, Dependencies, INSTALLED};
-use crate::root::as_root;
+use crate::apt::{self, Apt};
+use crate::packages::{
+    ARM64_GUEST_BUNDLES, Bundle, CROSS_COMPILER, Dependencies, GUEST_BUNDLES, HOST_BUNDLES,
+    INSTALLED,
+};
+use crate::steps::{Lacking, need};
 use crate::{cross, tools_dir};
 
 /// The file in which a bundle records what it was made from.
 const RECIPE: &str = ".recipe";
 
+/// Gets all that it can, and then fails with [`Lacking`] and the names of the rest.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    let bundles = sh.create_dir(tools_dir()?.join("bundles"))?;
+    let dir = sh.create_dir(tools_dir()?.join("bundles"))?;
     // Checkouts share the tools.
-    let lock = File::open(&bundles)?;
+    let lock = File::open(&dir)?;
     lock.lock()?;
 
-    let missing = not_installed(sh)?;
-    let [stale, stale_arm64] = [BUNDLES, ARM64_BUNDLES]
-        .map(|all| all.iter().filter(|bundle| !is_current(bundle, &bundles)).collect::<Vec<_>>());
-    if missing.is_empty() && stale.is_empty() && stale_arm64.is_empty() {
-        return Ok(());
+    let stale = [HOST_BUNDLES, GUEST_BUNDLES, ARM64_GUEST_BUNDLES]
+        .map(|all| all.iter().filter(|bundle| !is_current(bundle, &dir)).collect::<Vec<_>>());
+    if need(&["apt-get", "dpkg-query"]).is_err() {
+        let bundled = stale.iter().flatten().flat_map(|bundle| bundle.packages);
+        let all: BTreeSet<_> = INSTALLED.iter().chain(bundled).copied().collect();
+        let all = Vec::from_iter(all).join(", ");
+        bail!(Lacking(format!("apt, with which Debian would get {all}")));
     }
-    let apt = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-oDPkg::Lock::Timeout=300"];
-    if as_root(sh)?.args(apt).arg("update").run().is_err() {
-        // One unreachable source fails the update, yet leaves the others usable.
-        eprintln!("warning: going on with the package lists that there are");
+    let installed = apt::installed(sh)?;
+    let mut missing = INSTALLED.to_vec();
+    missing.retain(|wanted| apt::resolve(wanted, &installed).is_none());
+
+    let [mut for_host, mut for_guest, for_arm64_guest] = stale;
+    if apt::is_debian_12() {
+        for_host.append(&mut for_guest);
     }
-    if !missing.is_empty() {
-        let install =
-            as_root(sh)?.args(apt).args(["install", "--no-install-recommends", "--no-remove"]);
-        install.args(missing).ignore_stdout().run()?;
+    let mut lacking = Vec::new();
+    if !missing.is_empty() || !for_host.is_empty() {
+        let apt = Apt::host(sh)?;
+        lacking.extend(install_all(sh, &apt, &missing));
+        lacking.extend(unpack_all(sh, &apt, &for_host, &dir));
     }
-    let unpack_all = |stale: &[&Bundle], apt_options: &[String]| {
-        stale.iter().try_for_each(|bundle| {
-            unpack(sh, bundle, &bundles, apt_options)
-                .with_context(|| format!("unpacking {}", bundle.name))
-        })
-    };
-    unpack_all(&stale, &[])?;
-    if !stale_arm64.is_empty() {
-        let state = sh.create_temp_dir()?;
-        unpack_all(&stale_arm64, &list_arm64_packages(sh, state.path())?)?;
+    for (architecture, bundles) in [("amd64", for_guest), ("arm64", for_arm64_guest)] {
+        if !bundles.is_empty() {
+            lacking.extend(unpack_all(sh, &Apt::debian_12(sh, architecture)?, &bundles, &dir));
+        }
     }
+    ensure!(lacking.is_empty(), Lacking(format!("these packages: {}", lacking.join(", "))));
     Ok(())
 }
 
-/// Gives the options with which apt sees an empty arm64 machine, whose lists are kept in `state`.
-/// Unlike `dpkg --add-architecture`, this leaves the real one as it is.
-fn list_arm64_packages(sh: &Shell, state: &Path) -> Result<Vec<String>> {
-    sh.create_dir(state.join("lists/partial"))?;
-    sh.write_file(state.join("status"), "")?;
-    let state = state.display();
-    let options = vec![
-        "-oAPT::Architecture=arm64".to_owned(),
-        "-oAPT::Architectures=arm64".to_owned(),
-        "-oAcquire::Languages=none".to_owned(),
-        format!("-oDir::State::Lists={state}/lists"),
-        format!("-oDir::State::status={state}/status"),
-        format!("-oDir::Cache={state}"),
-    ];
-    // As above, a source may fail. If it was one that matters, so does the download.
-    cmd!(sh, "apt-get -qq update").args(&options).ignore_status().output()?;
-    Ok(options)
+/// Gives those that it could not install.
+fn install_all(sh: &Shell, apt: &Apt, wanted: &[&str]) -> Vec<String> {
+    let offered: Vec<_> = wanted.iter().filter_map(|wanted| apt.resolve(wanted)).collect();
+    let all_went_in = offered.is_empty() || apt::install(sh, &offered).is_ok();
+    // One conflict fails them all, so then each gets its own chance.
+    let goes_in = |name| {
+        all_went_in || apt::install(sh, &[name]).inspect_err(|it| eprintln!("{name}: {it}")).is_ok()
+    };
+    let lacking = wanted.iter().filter(|wanted| !apt.resolve(wanted).is_some_and(goes_in));
+    lacking.map(ToString::to_string).collect()
 }
 
-fn not_installed(sh: &Shell) -> Result<Vec<&'static str>> {
-    let format = "${db:Status-Status} ${Package}\n";
-    let listing = cmd!(sh, "dpkg-query --show --showformat={format}")
-        .read()
-        .context("set-up needs Debian 12; elsewhere see docs/testing.md")?;
-    let installed: BTreeSet<_> =
-        listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
-    Ok(INSTALLED.iter().copied().filter(|name| !installed.contains(name)).collect())
+/// Gives the packages of those that it could not unpack.
+fn unpack_all(sh: &Shell, apt: &Apt, bundles: &[&Bundle], dir: &Path) -> Vec<String> {
+    let mut lacking = Vec::new();
+    for bundle in bundles {
+        eprintln!("unpacking {}", bundle.name);
+        if let Err(error) = unpack(sh, apt, bundle, dir) {
+            eprintln!("warning: {error:#}");
+            lacking.extend(bundle.packages.iter().map(ToString::to_string));
+        }
+    }
+    lacking
 }
 
-fn is_current(bundle: &Bundle, bundles: &Path) -> bool {
-    let recipe = fs::read_to_string(bundles.join(bundle.name).join(RECIPE));
+fn is_current(bundle: &Bundle, dir: &Path) -> bool {
+    let recipe = fs::read_to_string(dir.join(bundle.name).join(RECIPE));
     recipe.is_ok_and(|recipe| recipe == format!("{bundle:?}"))
 }
 
 /// Works beside the bundle's place, so that an interrupted set-up leaves no half of one.
-fn unpack(sh: &Shell, bundle: &Bundle, bundles: &Path, apt_options: &[String]) -> Result<()> {
-    eprintln!("unpacking {}", bundle.name);
-    let work = bundles.join(".partial");
+fn unpack(sh: &Shell, apt: &Apt, bundle: &Bundle, dir: &Path) -> Result<()> {
+    let work = dir.join(".partial");
     sh.remove_path(&work)?;
     let (debs, tree) = (sh.create_dir(work.join("debs"))?, work.join("tree"));
-    let packages = contents(sh, bundle, apt_options)?;
+    let packages = contents(sh, apt, bundle)?;
     {
         let _dir = sh.push_dir(&debs);
         // Its standard error shows only on failure: as root, apt warns of every download.
-        cmd!(sh, "apt-get -qq download {apt_options...} {packages...}").output()?;
+        apt.command(sh, "apt-get").args(["-qq", "download"]).args(packages).output()?;
     }
     for deb in sh.read_dir(debs)? {
         cmd!(sh, "dpkg-deb --extract {deb} {tree}").quiet().run()?;
@@ -103,25 +104,27 @@ fn unpack(sh: &Shell, bundle: &Bundle, bundles: &Path, apt_options: &[String]) -
         cross::add_launchers(sh, &tree)?;
     }
     sh.write_file(tree.join(RECIPE), format!("{bundle:?}"))?;
-    let place = bundles.join(bundle.name);
+    let place = dir.join(bundle.name);
     sh.remove_path(&place)?;
     fs::rename(tree, place)?;
     Ok(sh.remove_path(work)?)
 }
 
 /// The bundle's packages, with the dependencies that it asks for.
-fn contents(sh: &Shell, bundle: &Bundle, apt_options: &[String]) -> Result<BTreeSet<String>> {
-    let named = bundle.packages;
+fn contents(sh: &Shell, apt: &Apt, bundle: &Bundle) -> Result<BTreeSet<String>> {
+    let resolve =
+        |wanted: &&str| apt.resolve(wanted).with_context(|| format!("no {wanted} in apt"));
+    let named = bundle.packages.iter().map(resolve).collect::<Result<Vec<_>>>()?;
     let among_all = |is_wanted: &dyn Fn(&str) -> bool| -> Result<Vec<String>> {
-        let graph = cmd!(sh, "apt-cache depends --recurse --important {apt_options...} {named...}");
-        let graph = graph.arg("-oAPT::Cache::ShowOnlyFirstOr=true").read()?;
+        let graph = apt.command(sh, "apt-cache").args(["depends", "--recurse", "--important"]);
+        let graph = graph.arg("-oAPT::Cache::ShowOnlyFirstOr=true").args(&named).read()?;
         let names = graph.lines().filter(|line| !line.starts_with(' ') && is_wanted(line));
         Ok(names.map(str::to_owned).collect())
     };
     let dependencies: Vec<String> = match bundle.with {
         Dependencies::Missing => {
-            let plan = cmd!(sh, "apt-get install --simulate --no-install-recommends {named...}");
-            let plan = plan.args(apt_options).read()?;
+            let plan = apt.command(sh, "apt-get").args(["install", "--simulate"]);
+            let plan = plan.arg("--no-install-recommends").args(&named).read()?;
             let names = plan.lines().filter_map(|l| l.strip_prefix("Inst ")?.split(' ').next());
             names.map(str::to_owned).collect()
         }

@@ -18,15 +18,14 @@ struct Saved {
 }
 
 impl Saved {
-    /// Profiles `workload` until it has at least this many findings, and is conclusive.
+    /// Profiles `workload`, which must give at least this many findings and leave no doubt.
     fn of(workload: &Workload, findings: usize) -> Result<Self> {
         let (program, directory) = (workload.build()?, TempDir::new()?);
         let sandbox = Sandbox::with_two_cpus()?;
         let target = sandbox.start(program)?;
-        let is_enough = |report: &Report| {
-            report.findings.len() >= findings && report.json["doubts"] == serde_json::json!([])
-        };
-        let report = sandbox.profile(&target).args(["-F", "1000"]).until(is_enough).run()?;
+        let report = sandbox.profile(&target).densely().run()?;
+        assert!(report.findings.len() >= findings, "{report}");
+        assert_eq!(report.json["doubts"], serde_json::json!([]), "{report}");
         let saved = Self { directory, report };
         std::fs::copy(sandbox.path("profile.json"), saved.json())?;
         Ok(saved)

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Context;
 use fsprof_tests::{Launch, Report, Result, Sandbox, need, paths, wait_until};
@@ -77,14 +78,17 @@ fn ranks_explains_filters_pauses_and_saves() -> Result<()> {
     let target = sandbox.start(program)?;
     let tmux = need!(Tmux::top(&sandbox, &["-p", &target.pid().to_string(), "-o", "saved.json"]));
 
-    tmux.until(&[], |it| it.contains("ring (struct ring)") && it.contains("true sharing"))?;
+    tmux.expect(&[], "fsprof top")?;
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(7))?;
+    let screen = tmux.run(&["capture-pane", "-p"])?;
+    assert!(screen.contains("ring (struct ring)") && screen.contains("true sharing"), "{screen}");
     tmux.until(&["/", "head", "Enter"], |it| it.contains("ring") && !it.contains("operations"))?;
     tmux.until(&["Enter"], |it| it.contains("WWWWWWWW") && it.contains("Fix:"))?;
     let paused = tmux.expect(&["p"], "PAUSED")?;
     for (width, height) in [("30", "5"), ("1", "1"), ("160", "40")] {
         tmux.run(&["resize-window", "-x", width, "-y", height])?;
     }
-    sandbox.cgroup().wait_for_cpu_time(std::time::Duration::from_secs(3))?;
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(3))?;
     tmux.until(&[], |screen| screen == paused)?;
 
     tmux.expect(&["s"], "Saved saved.json")?;

@@ -53,7 +53,8 @@ impl Kernel {
             .arg("-f")
             .arg(makefile)
             .arg(format!("M={}", dir.display()))
-            .args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
+            // The headers ask for the compiler of their own release.
+            .args(["CC=gcc", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
             .read()?;
         Ok(dir.join(format!("{name}.ko")))
     }

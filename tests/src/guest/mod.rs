@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 pub use self::kernel::Kernel;
 use self::root::Root;
-use crate::{Launch, Outcome, Report, paths};
+use crate::{Launch, Outcome, Report, paths, turn};
 
 /// Sparse on the host, so it costs only what is written.
 const RESULTS_DISK_BYTES: u64 = 1 << 30;
@@ -90,7 +90,7 @@ impl Guest {
         let (initramfs, disk) = (dir.path().join("initramfs"), dir.path().join("disk"));
         self.root.pack(script, &initramfs)?;
         File::create(&disk)?.set_len(RESULTS_DISK_BYTES)?;
-        let _turn = crate::sandbox::share_turn()?;
+        let _turn = turn::share()?;
         let console = self.qemu()?.current_dir(&dir).read()?;
         Command::new("tar").args(["-xf", "disk"]).current_dir(&dir).read()?;
 

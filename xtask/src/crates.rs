@@ -1,0 +1,48 @@
+//! The crates that make up fsprof, and the builds of its binary.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::target_dir;
+
+/// The names of those that a registry would hold.
+pub(crate) fn published(sh: &Shell) -> Result<Vec<String>> {
+    let folders = sh.read_dir("fsprof/crates")?;
+    let stages = folders.iter().filter_map(|folder| folder.file_name());
+    let stages = stages.map(|stage| format!("fsprof-{}", stage.display()));
+    Ok(stages.chain(["fsprof-common", "fsprof"].map(String::from)).collect())
+}
+
+/// Cargo's options that select them all.
+pub(crate) fn selection(sh: &Shell) -> Result<Vec<String>> {
+    Ok(published(sh)?.iter().map(|name| format!("--package={name}")).collect())
+}
+
+/// Cargo's options that make these crates fast enough for an emulated guest. The dependencies
+/// stay as the dev profile has them, so that one build of those serves every purpose.
+pub(crate) fn optimization(sh: &Shell) -> Result<Vec<String>> {
+    const SETTINGS: [&str; 3] = ["opt-level=1", "debug=false", "debug-assertions=false"];
+    let of = |name: String| SETTINGS.map(|it| format!("--config=profile.dev.package.{name}.{it}"));
+    Ok(published(sh)?.into_iter().flat_map(of).collect())
+}
+
+/// Builds the binary that the tests run, and gives its path.
+pub(crate) fn build_optimized(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --locked --package fsprof").args(optimization(sh)?).quiet().run()?;
+    // The next dev build replaces the original.
+    let (built, kept) = (target_dir(sh).join("debug/fsprof"), optimized(sh));
+    cmd!(sh, "install -D {built} {kept}").quiet().run()?;
+    Ok(kept)
+}
+
+fn optimized(sh: &Shell) -> PathBuf {
+    target_dir(sh).join("optimized/fsprof")
+}
+
+/// Builds the binary that users get, and gives its path.
+pub(crate) fn build_release(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --locked --release --package fsprof").run()?;
+    Ok(target_dir(sh).join("release/fsprof"))
+}
