@@ -9,6 +9,7 @@ mod periods;
 mod public;
 mod rules;
 mod spe;
+mod stand_ins;
 mod transfers;
 
 use std::path::{Path, PathBuf};

@@ -2,9 +2,10 @@
 
 use std::ops::Deref;
 
-use super::{Compression, Fields, Format, LOAD_EVENT, Recording, SPE_PMU, Sample, Thread};
+use super::{Compression, Fields, Format, IBS_PMU, LOAD_EVENT, Recording, SPE_PMU, Sample, Thread};
 
-const IP_TID_TIME_ADDRESS: u64 = 0xf;
+const IP_TID_TIME: u64 = 0x7;
+const ADDRESS: u64 = 1 << 3;
 const CALL_CHAIN: u64 = 1 << 5;
 const ID: u64 = 1 << 6;
 const CPU: u64 = 1 << 7;
@@ -69,17 +70,19 @@ pub(super) fn attributes(format: Format, event: u64) -> Bytes {
         Fields::Old => (112, ID | WEIGHT),
         Fields::Mixed if event == LOAD_EVENT => (128, IDENTIFIER | CPU | WEIGHT | CALL_CHAIN),
         Fields::Mixed => (128, IDENTIFIER | CPU | WEIGHT_STRUCT),
+        Fields::NoMemory => (112, ID),
     };
     let (pmu, config) = match (format.midr, event) {
         (Some(_), _) => (SPE_PMU, 1),
+        (None, _) if format.is_ibs => (IBS_PMU, 0),
         (None, LOAD_EVENT) if format.is_e_core => (10, 0x05d0),
         (None, _) if format.is_e_core => (10, 0x06d0),
         (None, LOAD_EVENT) => (4, 0x01cd),
         (None, _) => (4, 0x82d0),
     };
     let (at_a_frequency, with_trailers) = (1 << 10, 1 << 18);
-    let fields =
-        IP_TID_TIME_ADDRESS | DATA_SRC | fields | if has_period(format) { PERIOD } else { 0 };
+    let memory = if format.fields == Fields::NoMemory { 0 } else { ADDRESS | DATA_SRC };
+    let fields = IP_TID_TIME | memory | fields | if has_period(format) { PERIOD } else { 0 };
     let (rate, flags) = match format.fixed_periods {
         Some(periods) => (periods[usize::from(event != LOAD_EVENT)], with_trailers),
         None => (4000, at_a_frequency | with_trailers),
@@ -105,13 +108,18 @@ pub(super) fn sample(
 ) -> Bytes {
     let Sample { ip, address, data_src, weight } = sample;
     let start = Bytes(Vec::with_capacity(96)).words((fields == Fields::Mixed).then_some(event));
-    let start = start.words([ip]).ids(thread).words([time, address]);
+    let start = start.words([ip]).ids(thread).words([time]);
     let (cpu, other_latencies) = (thread.cpu.into(), 0x7_0005);
     let weighed = match fields {
-        Fields::Usual => start.words([event, cpu]).words(period).halves([weight, other_latencies]),
-        Fields::Old => start.words([event, weight.into()]),
-        Fields::Mixed if event == LOAD_EVENT => start.words([cpu, 2, ip, ip, weight.into()]),
-        Fields::Mixed => start.words([cpu]).halves([weight, other_latencies]),
+        Fields::Usual => {
+            start.words([address, event, cpu]).words(period).halves([weight, other_latencies])
+        }
+        Fields::Old => start.words([address, event, weight.into()]),
+        Fields::Mixed if event == LOAD_EVENT => {
+            start.words([address, cpu, 2, ip, ip, weight.into()])
+        }
+        Fields::Mixed => start.words([address, cpu]).halves([weight, other_latencies]),
+        Fields::NoMemory => return start.words([event]),
     };
     weighed.words([data_src])
 }
@@ -120,7 +128,7 @@ pub(super) fn trailer(fields: Fields, thread: Thread, time: u64) -> Bytes {
     let start = Bytes::default().ids(thread).words([time]);
     match fields {
         Fields::Usual => start.words([LOAD_EVENT, thread.cpu.into()]),
-        Fields::Old => start.words([LOAD_EVENT]),
+        Fields::Old | Fields::NoMemory => start.words([LOAD_EVENT]),
         Fields::Mixed => start.words([thread.cpu.into(), LOAD_EVENT]),
     }
 }
@@ -142,11 +150,12 @@ pub(super) fn features(format: Format) -> Vec<(u64, Bytes)> {
     let new = Bytes::default;
     let (architecture, cpu_id) = match format.midr {
         Some(midr) => ("aarch64", format!("{midr:#018x}")),
+        None if format.is_ibs => ("x86_64", "AuthenticAMD,25,17,1".into()),
         None => ("x86_64", "GenuineIntel,6,143,8".into()),
     };
     let node = |id, cpus| new().halves([id]).words([1 << 20, 1 << 19]).text(cpus);
     let mut features = vec![
-        (6, new().text(architecture)),
+        (6, new().text(format.architecture.unwrap_or(architecture))),
         (7, new().halves([Recording::CPUS; 2])),
         (9, new().text(&cpu_id)),
         (14, new().halves([2]).raw(&node(0, "0-1")).raw(&node(1, "2-3"))),

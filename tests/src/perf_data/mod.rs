@@ -19,6 +19,7 @@ const GUEST_USER_MODE: u16 = 5;
 const LOAD_EVENT: u64 = 100;
 const STORE_EVENT: u64 = 200;
 const SPE_PMU: u32 = 8;
+const IBS_PMU: u32 = 11;
 
 /// One of the ways in which perf can write the same samples.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +37,10 @@ pub struct Format {
     pub fixed_periods: Option<[u64; 2]>,
     /// Gives the events the codes of an Intel E-core.
     pub is_e_core: bool,
+    /// Makes it an IBS recording from a Zen 4.
+    pub is_ibs: bool,
+    /// What `uname -m` said, if not what the events imply.
+    pub architecture: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +68,8 @@ pub enum Fields {
     Old,
     /// Call chains for the load event alone, so that each event has its own layout.
     Mixed,
+    /// What a plain `perf record` takes: nothing about memory.
+    NoMemory,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -201,6 +208,14 @@ impl Recording {
         let header = Bytes::default().words([trace.len() as u64, *traced, 0]);
         *traced += trace.len() as u64;
         self.container.tool_record(71, &header.halves([cpu, u32::MAX, cpu, 0]), &trace)
+    }
+
+    /// Announces an Intel PT trace, and adds these bytes of it.
+    pub fn branch_trace(&mut self, bytes: &[u8]) -> Result<()> {
+        let intel_pt = 1;
+        self.container.tool_record(70, &Bytes::default().words([intel_pt]), &[])?;
+        let header = Bytes::default().words([bytes.len() as u64, 0, 0]).halves([0, u32::MAX, 0, 0]);
+        self.container.tool_record(71, &header, bytes)
     }
 
     /// Says that the hardware has written `size` bytes of trace, with these `PERF_AUX_FLAG_*`.
