@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fsprof_binary::image::{Image, Root};
+use fsprof_binary::image::{Code, Image, KernelImage, Root};
 use fsprof_capture::live::{SHARE_PIDS, kernel_memory};
 
 use super::Check;
@@ -37,7 +37,7 @@ pub fn check_roots() -> Check {
 
 pub fn check_kernel() -> Check {
     const NAME: &str = "kernel code";
-    match Image::kernel(kernel_memory).code_trouble() {
+    match KernelImage::new(kernel_memory).why_unreadable() {
         None => Check::works(NAME, "readable, so contention in the kernel is found too"),
         Some(trouble) => from_note(NAME, trouble),
     }
@@ -55,7 +55,7 @@ pub fn check_process(pid: u32) -> Vec<Check> {
     checks
 }
 
-fn check_binary(path: &Path, image: &Result<Arc<Image>>) -> Check {
+fn check_binary(path: &Path, image: &Result<Arc<dyn Image>>) -> Check {
     const NAME: &str = "debug info";
     match image.as_ref().map(|image| image.dwarf()) {
         Ok(Ok(_)) => Check::works(NAME, path.display().to_string()),

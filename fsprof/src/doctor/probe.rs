@@ -75,7 +75,7 @@ pub fn sees_all_processes() -> bool {
 }
 
 /// The executable and the libraries of a process, opened as a live run opens them.
-pub fn binaries_of(pid: u32) -> Vec<(PathBuf, Result<Arc<Image>>)> {
+pub fn binaries_of(pid: u32) -> Vec<(PathBuf, Result<Arc<dyn Image>>)> {
     let mut files = ProcessBinaries::default();
     let mut binaries: Vec<_> = (procfs::describe(pid).into_iter())
         .filter_map(|change| match change {

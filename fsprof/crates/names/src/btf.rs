@@ -19,7 +19,7 @@ use super::types::WORD;
 const LONGEST_CHAIN: usize = 16;
 
 pub struct BtfSource<'i> {
-    image: &'i Image,
+    image: &'i dyn Image,
     /// The kernel's and its modules', as they are met. An id holds an index here in its upper half.
     tables: RefCell<Vec<Arc<Btf>>>,
     /// By id.
@@ -33,7 +33,7 @@ struct BtfTable {
 }
 
 impl<'i> BtfSource<'i> {
-    pub fn new(image: &'i Image) -> Self {
+    pub fn new(image: &'i dyn Image) -> Self {
         Self { image, tables: RefCell::default(), variables: RefCell::default() }
     }
 
@@ -43,8 +43,8 @@ impl<'i> BtfSource<'i> {
         VariableId(variables.len() as u64 - 1)
     }
 
-    fn declared_at(&self, address: u64) -> Option<(BtfTable, btf::BtfTypeId)> {
-        let (btf, ty) = self.image.declared_at(address)?;
+    fn btf_type_at(&self, address: u64) -> Option<(BtfTable, btf::BtfTypeId)> {
+        let (btf, ty) = self.image.btf_type_at(address)?;
         let mut tables = self.tables.borrow_mut();
         let index = tables.iter().position(|it| Arc::ptr_eq(it, &btf)).unwrap_or_else(|| {
             tables.push(Arc::clone(&btf));
@@ -55,7 +55,7 @@ impl<'i> BtfSource<'i> {
 
     fn parameters(&self, address: u64) -> Option<Vec<Local>> {
         let code = self.image.function_at(address)?;
-        let (table, prototype) = self.declared_at(address)?;
+        let (table, prototype) = self.btf_type_at(address)?;
         let BtfType::Prototype { returns, parameters } = table.btf.get(prototype)? else {
             return None;
         };
@@ -85,7 +85,7 @@ impl TypeSource for BtfSource<'_> {
     }
 
     fn global(&self, address: u64) -> Option<VariableId> {
-        let (table, ty) = self.declared_at(address)?;
+        let (table, ty) = self.btf_type_at(address)?;
         Some(self.declare(self.image.symbol_at(address).map(|symbol| symbol.name), table.id(ty)))
     }
 
@@ -94,7 +94,7 @@ impl TypeSource for BtfSource<'_> {
     }
 
     fn result(&self, _return_address: u64, target: Option<u64>) -> Option<TypeId> {
-        let (table, prototype) = self.declared_at(target?)?;
+        let (table, prototype) = self.btf_type_at(target?)?;
         match table.btf.get(prototype)? {
             BtfType::Prototype { returns, .. } => table.unless_void(returns),
             _ => None,

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use fsprof_binary::image::{GotEntry, Image};
+use fsprof_binary::image::{Code, GotEntry, Image};
 use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::{Base, Effect, Expr, Flow, Instruction, Sum};
 
@@ -26,7 +26,7 @@ const DEAD_ENDS: [&str; 9] = [
 ];
 
 /// Where the stub at `address` jumps to.
-pub fn stub(image: &Image, address: u64) -> Option<GotEntry> {
+pub fn stub(image: &dyn Image, address: u64) -> Option<GotEntry> {
     let architecture = image.architecture()?;
     let code = architecture.decode(&image.bytes_at(address, GLANCE)?, address);
     let jump = code.iter().position(|it| it.flow != Flow::Next)?;
@@ -39,7 +39,7 @@ pub fn stub(image: &Image, address: u64) -> Option<GotEntry> {
 }
 
 /// The slot of the global offset table that `code` reads. A64 takes the slot's page first.
-pub fn link(image: &Image, code: &[Instruction]) -> Option<GotEntry> {
+pub fn link(image: &dyn Image, code: &[Instruction]) -> Option<GotEntry> {
     let slot = |(at, instruction): (usize, &Instruction)| {
         let mut addresses = instruction.operands.iter().filter_map(|operand| operand.address);
         addresses.find_map(|sum| match sum.base {
@@ -53,11 +53,11 @@ pub fn link(image: &Image, code: &[Instruction]) -> Option<GotEntry> {
             Base::None => None,
         })
     };
-    image.link_at(code.iter().enumerate().find_map(slot)?.cast_unsigned()).cloned()
+    image.got_entry_at(code.iter().enumerate().find_map(slot)?.cast_unsigned()).cloned()
 }
 
 /// What the call at `position` calls.
-pub fn callee(image: &Image, function: &DecodedFunction, position: usize) -> Option<GotEntry> {
+pub fn callee(image: &dyn Image, function: &DecodedFunction, position: usize) -> Option<GotEntry> {
     let call = &function.instructions[position];
     // Unoptimized code fetches the address just before, into a register that is no argument.
     let fetched = || {
@@ -76,7 +76,7 @@ pub fn callee(image: &Image, function: &DecodedFunction, position: usize) -> Opt
 }
 
 /// Whether a function is known never to come back.
-pub fn is_dead_end(image: &Image, callee: &GotEntry) -> bool {
+pub fn is_dead_end(image: &dyn Code, callee: &GotEntry) -> bool {
     let has_no_way_out = || {
         let entry = callee.target?;
         let code = image.function_at(entry).filter(|it| it.start == entry)?;

@@ -14,7 +14,7 @@ const MUCH_UNEXPLAINED: f64 = 0.05;
 
 /// Like [`super::name`], but the other lines and their code keep only their addresses. Naming them
 /// would open the debug info of nearly every library that was sampled.
-pub fn name_contended(profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+pub fn name_contended(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     let contended = profile.lines.iter().filter(|line| line.verdict.is_contended());
     let contended: BTreeSet<_> = contended.map(|line| line.address.0).collect();
     let is_far = |&Line { address, .. }: &Line| {
@@ -52,6 +52,7 @@ fn wanted_sites(profile: &Profile) -> BTreeSet<usize> {
 mod tests {
     use std::fs::File;
 
+    use fsprof_binary::image::ElfImage;
     use fsprof_profile::{Access, Address, Region, Site, Thread, Verdict};
     use fsprof_tests::{Result, Workload, need};
     use object::{Object, ObjectSymbol};
@@ -80,7 +81,7 @@ mod tests {
             ],
             ..Profile::default()
         };
-        let images = [Some(Image::open(File::open(&path)?, &path)?.into())];
+        let images = [Some(Arc::new(ElfImage::open(File::open(&path)?, &path)?) as _)];
         let (mut all, mut some) = (unnamed.clone(), unnamed.clone());
         super::super::name(&mut all, &images);
         name_contended(&mut some, &images);

@@ -38,7 +38,7 @@ use self::types::route::{Wording, path};
 use self::types::spot::TypeOffset;
 
 /// Names all that `profile` holds. `images[i]` belongs to `profile.modules[i]`.
-pub fn name(profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     let modules: Vec<_> =
         images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
     let uses = name_sites(&mut profile.sites, &modules);
@@ -160,7 +160,7 @@ fn notes(profile: &Profile, modules: &[Option<ModuleNames<'_>>]) -> Vec<String> 
     let explain = |(index, (module, wanting)): (usize, (&Option<ModuleNames<'_>>, bool))| {
         let module = module.as_ref()?;
         let unreadable =
-            module.scope.image.code_trouble().filter(|_| is_much_unexplained(profile, index));
+            module.scope.image.why_unreadable().filter(|_| is_much_unexplained(profile, index));
         // The vdso is the kernel's to build, and touches little but its caller's arguments.
         let has_cure = module.scope.image.path() != "[vdso]";
         let missing = module.scope.image.dwarf().err().filter(|_| wanting && has_cure);

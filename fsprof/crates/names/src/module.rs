@@ -39,7 +39,7 @@ pub struct Argument {
 }
 
 impl<'i> ModuleNames<'i> {
-    pub fn new(image: &'i Image) -> Self {
+    pub fn new(image: &'i dyn Image) -> Self {
         Self { scope: VariableScope::new(image), latest: RefCell::default() }
     }
 
@@ -106,7 +106,7 @@ impl<'i> ModuleNames<'i> {
     /// Why names are missing, each with its cure.
     pub fn notes(&self) -> Vec<String> {
         let image = self.scope.image;
-        let mut notes = image.warnings();
+        let mut notes = Vec::from_iter(image.warning());
         if notes.is_empty() {
             notes.extend(self.scope.types.as_ref().and_then(Types::damage).map(|damage| {
                 let path = image.path().display();

@@ -15,14 +15,14 @@ use super::types::spot::TypeOffset;
 use super::types::{Types, WORD};
 
 pub struct VariableScope<'i> {
-    pub image: &'i Image,
+    pub image: &'i dyn Image,
     /// `None` without debug info.
     pub types: Option<Types<'i>>,
     globals: RefCell<FxHashMap<u64, Option<TypedObject>>>,
 }
 
 impl<'i> VariableScope<'i> {
-    pub fn new(image: &'i Image) -> Self {
+    pub fn new(image: &'i dyn Image) -> Self {
         let source: Option<Box<dyn TypeSource>> = match image.dwarf() {
             Ok(dwarf) => Some(Box::new(DwarfSource::new(image, dwarf))),
             Err(_) if image.is_kernel() => Some(Box::new(BtfSource::new(image))),
@@ -49,7 +49,7 @@ impl<'i> VariableScope<'i> {
     /// The thread-local that lies `distance` from the thread's base, and the offset in it.
     pub fn thread_local_at(&self, distance: i64) -> Option<(TypedObject, u64)> {
         let types = self.types.as_ref()?;
-        let offset = u64::try_from(distance.checked_sub(self.image.thread_block()?)?).ok()?;
+        let offset = u64::try_from(distance.checked_sub(self.image.tls_offset()?)?).ok()?;
         let (variable, start) = types.source.thread_local(offset)?;
         Some((types.variable(variable, Storage::ThreadLocal)?, offset - start))
     }

@@ -4,7 +4,7 @@
 //! Decoding widely for every sample would take too long, so each block of such code is searched
 //! once, and only its jumps are kept.
 
-use fsprof_binary::image::Image;
+use fsprof_binary::image::Code;
 use fsprof_binary::instructions::function::{DecodedFunction, Jump};
 use rustc_hash::FxHashMap;
 
@@ -23,7 +23,13 @@ pub struct FarEntries {
 
 impl FarEntries {
     /// Tells `window`, which was decoded around `address`, where else it is entered.
-    pub fn mark(&mut self, window: &mut DecodedFunction, module: u64, image: &Image, address: u64) {
+    pub fn mark(
+        &mut self,
+        window: &mut DecodedFunction,
+        module: u64,
+        image: &dyn Code,
+        address: u64,
+    ) {
         if self.jumps.len() >= MOST_BLOCKS {
             self.jumps.clear();
         }
@@ -37,7 +43,7 @@ impl FarEntries {
 }
 
 /// The jumps that matter to any window around the block that holds `address`.
-fn search(image: &Image, address: u64) -> Option<Box<[Jump]>> {
+fn search(image: &dyn Code, address: u64) -> Option<Box<[Jump]>> {
     let read = |address, length| image.bytes_at(address, length);
     let lowest = image.start_of_bytes_at(address)?;
     let code = decode_around(image.architecture()?, lowest, address, BLOCK + REACH, read, read)?;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fsprof_analysis::address_space::{AddressSpaces, MappedCode};
-use fsprof_binary::image::Image;
+use fsprof_binary::image::Code;
 use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::recipe;
 use fsprof_binary::instructions::recipe::SampleContext;
@@ -170,7 +170,8 @@ impl Recipes {
         ip: u64,
         compile: Compiler,
     ) -> Option<Recipe> {
-        let image = code.image().filter(|image| image.code_trouble().is_none())?;
+        let image =
+            code.image().map(Arc::as_ref).filter(|image| image.why_unreadable().is_none())?;
         let address = code.own_address(ip);
         let read = |address, length| image.bytes_at(address, length);
         let function = self
@@ -178,7 +179,7 @@ impl Recipes {
             .filter(|it| it.position(address).is_some());
         let is_whole = function.is_some();
         let function = function.or_else(|| self.window(code.module.serial, image, address))?;
-        let frame = image.frame_at(address);
+        let frame = image.frame_rule_at(address);
         let mut context = context(&function, address, frame)?;
         if is_whole && frame.is_none() {
             context.link = function.architecture.link(&function, context.position);
@@ -194,7 +195,7 @@ impl Recipes {
     fn function(
         &mut self,
         module: u64,
-        image: &Image,
+        image: &dyn Code,
         address: u64,
     ) -> Option<Arc<DecodedFunction>> {
         let Range { start, end } =
@@ -217,7 +218,12 @@ impl Recipes {
     }
 
     /// Stands in for a function that is unknown.
-    fn window(&mut self, module: u64, image: &Image, address: u64) -> Option<Arc<DecodedFunction>> {
+    fn window(
+        &mut self,
+        module: u64,
+        image: &dyn Code,
+        address: u64,
+    ) -> Option<Arc<DecodedFunction>> {
         let read = |address, length| image.bytes_at(address, length);
         let lowest = image.start_of_bytes_at(address)?;
         let mut window =

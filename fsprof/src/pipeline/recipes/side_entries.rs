@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use fsprof_binary::image::Image;
+use fsprof_binary::image::Code;
 use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::Instruction;
 
@@ -20,7 +20,7 @@ const LONGEST_PARTNER: u64 = 1 << 16;
 const STEP: u64 = 16;
 
 /// Tells `function`, which lies at `code` in `image`, where else it is entered.
-pub fn mark(function: &mut DecodedFunction, code: &Range<u64>, image: &Image) {
+pub fn mark(function: &mut DecodedFunction, code: &Range<u64>, image: &dyn Code) {
     if image.is_duff_device(code.start) {
         mark_rounds(function);
     }
@@ -52,7 +52,7 @@ fn mark_rounds(function: &mut DecodedFunction) {
     }
 }
 
-fn functions_in(span: Range<u64>, image: &Image) -> Vec<Range<u64>> {
+fn functions_in(span: Range<u64>, image: &dyn Code) -> Vec<Range<u64>> {
     let (mut found, mut at) = (Vec::new(), span.start);
     while at < span.end {
         let function = image.function_at(at);

@@ -17,7 +17,7 @@ pub struct LoadedModule {
     pub serial: u64,
     pub path: PathBuf,
     pub build_id: Option<Vec<u8>>,
-    pub image: Result<Arc<Image>, String>,
+    pub image: Result<Arc<dyn Image>, String>,
 }
 
 impl PartialEq for LoadedModule {
@@ -39,7 +39,7 @@ pub struct MappedCode {
 }
 
 impl MappedCode {
-    pub fn image(&self) -> Option<&Arc<Image>> {
+    pub fn image(&self) -> Option<&Arc<dyn Image>> {
         self.module.image.as_ref().ok()
     }
 
@@ -110,7 +110,7 @@ impl Modules {
         &mut self,
         identity: ModuleIdentity,
         mapping: &Mapping,
-        image: Result<Arc<Image>, String>,
+        image: Result<Arc<dyn Image>, String>,
     ) -> Arc<LoadedModule> {
         if self.known.len() == self.known.capacity() {
             self.known.retain(|_, module| module.strong_count() > 0);

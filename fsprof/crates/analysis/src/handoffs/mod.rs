@@ -42,7 +42,7 @@ const MOST_LINES: usize = 1000;
 const LISTED_BY_PERF: f64 = 0.001;
 
 /// The image of each of a profile's modules, where it could be opened.
-pub type Images = Vec<Option<Arc<Image>>>;
+pub type Images = Vec<Option<Arc<dyn Image>>>;
 
 /// In the order of their keys.
 type Accesses<'a> = &'a [(&'a AccessKey, &'a AccessCount)];

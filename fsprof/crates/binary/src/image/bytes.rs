@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
 
-use super::mapped::Mapped;
+use super::file_mapping::FileMapping;
 
 /// A part of some [`Bytes`], which it keeps alive.
 pub type SectionReader = EndianReader<LittleEndian, Bytes>;
@@ -16,13 +16,13 @@ pub type SectionReader = EndianReader<LittleEndian, Bytes>;
 pub struct Bytes(Arc<Backing>);
 
 enum Backing {
-    Mapped(Mapped),
+    Mapped(FileMapping),
     Owned(Vec<u8>),
 }
 
 impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
-        Ok(Self(Arc::new(Backing::Mapped(Mapped::new(file)?))))
+        Ok(Self(Arc::new(Backing::Mapped(FileMapping::new(file)?))))
     }
 
     pub fn was_truncated(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +14,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::bytes::Bytes;
 use super::root::Root;
-use super::symbol_table::{Symbol, SymbolKind, SymbolTable, TableEntry};
+use super::symbol_table::{SymbolTable, TableEntry};
+use super::traits::{
+    CallFrames, Code, DebugInfo, Dwarf, Image, Linkage, Segments, Symbol, SymbolKind, Symbols,
+};
 
 const FOLDER: &str = "/tmp";
 const LARGEST: u64 = 256 << 20;
@@ -47,6 +50,7 @@ struct MapAuthor {
 }
 
 impl PerfMap {
+    /// The map of a process that is running.
     pub fn of_running(pid: u32, root: &Root) -> Self {
         let identity = identify(pid);
         let own_pid = identity.as_ref().map_or(pid, |&(own_pid, _)| own_pid);
@@ -56,6 +60,7 @@ impl PerfMap {
         Self { settled: settled.unwrap_or(0), ..map }
     }
 
+    /// The map of a process that only a recording knows.
     pub fn of_recorded(pid: u32, root: &Root) -> Self {
         let path = format!("{FOLDER}/perf-{pid}.map").into();
         Self {
@@ -65,33 +70,6 @@ impl PerfMap {
             settled: 0,
             read: Mutex::default(),
         }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Reads the file again if it has grown, as it does for as long as its process runs.
-    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
-        let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut text = Vec::new();
-        if let Ok((file, length)) = self.open()
-            && length != read.1
-            && file.take(length).read_to_end(&mut text).is_ok()
-        {
-            *read = (Names::parse(text, self.settled), length);
-        }
-        read.0.at(address)
-    }
-
-    pub fn warning(&self) -> Option<String> {
-        let error = self.open().err()?;
-        Some(format!(
-            "no names for generated code ({}: {error}): have the runtime write a perf map, as with \
-             `node --perf-basic-prof` or `java -XX:+UnlockDiagnosticVMOptions \
-             -XX:+DumpPerfMapAtExit`",
-            self.path.display()
-        ))
     }
 
     fn open(&self) -> Result<(File, u64)> {
@@ -106,6 +84,48 @@ impl PerfMap {
         Ok((file, status.len()))
     }
 }
+
+impl Image for PerfMap {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn warning(&self) -> Option<String> {
+        let error = self.open().err()?;
+        Some(format!(
+            "no names for generated code ({}: {error}): have the runtime write a perf map, as with \
+             `node --perf-basic-prof` or `java -XX:+UnlockDiagnosticVMOptions \
+             -XX:+DumpPerfMapAtExit`",
+            self.path.display()
+        ))
+    }
+}
+
+impl Symbols for PerfMap {
+    /// Reads the file again if it has grown, as it does for as long as its process runs.
+    fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut text = Vec::new();
+        if let Ok((file, length)) = self.open()
+            && length != read.1
+            && file.take(length).read_to_end(&mut text).is_ok()
+        {
+            *read = (Names::parse(text, self.settled), length);
+        }
+        read.0.at(address)
+    }
+}
+
+impl DebugInfo for PerfMap {
+    fn dwarf(&self) -> Result<&Arc<Dwarf>, &str> {
+        Err("generated code has no types or source lines")
+    }
+}
+
+impl Segments for PerfMap {}
+impl Code for PerfMap {}
+impl CallFrames for PerfMap {}
+impl Linkage for PerfMap {}
 
 /// The pid by which a process knows itself, and what its files must look like.
 fn identify(pid: u32) -> Option<(u32, MapAuthor)> {

@@ -1,26 +1,10 @@
-//! Names of functions and variables, by address.
+//! A table of symbols, sorted by address, for any format to fill.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use object::{Object, ObjectSymbol};
-
 use super::bytes::Bytes;
-use super::elf::Elf;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Symbol {
-    /// As the linker knows it: still mangled.
-    pub name: String,
-    pub addresses: Range<u64>,
-    pub kind: SymbolKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SymbolKind {
-    Function,
-    Data,
-}
+use super::traits::{Symbol, SymbolKind};
 
 #[derive(Clone, Debug)]
 pub struct TableEntry {
@@ -58,29 +42,6 @@ impl SymbolTable {
         Self { text, entries }
     }
 
-    pub fn of_elf(elf: &Elf) -> Self {
-        Self::of_kinds(elf, |kind| match kind {
-            object::SymbolKind::Text => Some(SymbolKind::Function),
-            object::SymbolKind::Data => Some(SymbolKind::Data),
-            _ => None,
-        })
-    }
-
-    /// Their addresses are offsets in the image's block of thread-locals.
-    pub fn of_thread_locals(elf: &Elf) -> Self {
-        Self::of_kinds(elf, |kind| (kind == object::SymbolKind::Tls).then_some(SymbolKind::Data))
-    }
-
-    fn of_kinds(elf: &Elf, kind: fn(object::SymbolKind) -> Option<SymbolKind>) -> Self {
-        let Ok(object) = elf.object() else {
-            return Self::default();
-        };
-        let symbols = object.dynamic_symbols().chain(object.symbols());
-        let entries =
-            symbols.filter_map(|it| elf_entry(&it, kind(it.kind())?, &elf.bytes)).collect();
-        Self::new(elf.bytes.clone(), entries)
-    }
-
     /// The innermost symbol that holds `address`.
     pub fn at(&self, address: u64) -> Option<Symbol> {
         let entry = self.entry_at(address)?;
@@ -106,16 +67,4 @@ impl SymbolTable {
         let mut nearest = self.entries[..after].iter().rev().take(DEEPEST_NESTING);
         nearest.find(|entry| entry.addresses.contains(&address))
     }
-}
-
-fn elf_entry(symbol: &object::Symbol<'_, '_>, kind: SymbolKind, file: &[u8]) -> Option<TableEntry> {
-    symbol.section_index()?;
-    let versioned = symbol.name_bytes().ok()?;
-    let name = versioned.split(|&byte| byte == b'@').next()?;
-    TableEntry::new(
-        symbol.address()..symbol.address().checked_add(symbol.size())?,
-        name,
-        file,
-        kind,
-    )
 }

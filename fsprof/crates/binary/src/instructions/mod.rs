@@ -35,7 +35,7 @@ pub struct Convention {
     /// The bytes that a call puts on the stack.
     pub pushed_by_call: i64,
     /// Where an executable's thread-locals of this size and alignment start, from [`Reg::THREAD`].
-    pub thread_block: fn(u64, u64) -> Option<i64>,
+    pub tls_offset: fn(u64, u64) -> Option<i64>,
     /// Whether the word at [`Reg::THREAD`] holds its own address.
     pub thread_points_to_itself: bool,
     /// Whether code that cannot be moved holds the image's addresses as plain numbers.

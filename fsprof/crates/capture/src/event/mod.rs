@@ -105,7 +105,7 @@ pub enum Change {
 /// Finds the file behind an executable mapping. It is asked as soon as the mapping is seen.
 pub trait Binaries: Send {
     /// Gives the same `Arc` for the same file. An error says why it cannot be used, and the cure.
-    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>>;
+    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<dyn Image>>;
 
     /// What tells the file behind a shared mapping from all others.
     fn identify(&mut self, _pid: u32, mapping: &Mapping) -> Option<FileId> {
@@ -117,7 +117,7 @@ pub trait Binaries: Send {
 pub struct NoBinaries;
 
 impl Binaries for NoBinaries {
-    fn open(&mut self, _: u32, _: &Mapping) -> Result<Arc<Image>> {
+    fn open(&mut self, _: u32, _: &Mapping) -> Result<Arc<dyn Image>> {
         anyhow::bail!("there are no files")
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fsprof_binary::image::{Image, Root};
+use fsprof_binary::image::{ElfImage, Image, KernelImage, PerfMap, Root, Symbols};
 
 use super::host::is_kernel_name;
 use crate::event::{Binaries, KERNEL_PID, Mapping};
@@ -25,7 +25,7 @@ pub struct RecordedBinaries {
     symfs: Option<Root>,
     /// Where `perf record` keeps a copy of each binary that had samples.
     cache: Option<PathBuf>,
-    found: HashMap<BinaryKey, Result<Arc<Image>, String>>,
+    found: HashMap<BinaryKey, Result<Arc<dyn Image>, String>>,
 }
 
 impl RecordedBinaries {
@@ -39,25 +39,28 @@ impl RecordedBinaries {
         self.symfs.clone().unwrap_or_default()
     }
 
-    fn find(&self, pid: u32, mapping: &Mapping) -> Result<Image> {
+    fn find(&self, pid: u32, mapping: &Mapping) -> Result<Arc<dyn Image>> {
         let path = &*mapping.path;
         let cure = "give --symfs a directory that holds the recorded build";
+        let within_root = |image: ElfImage| Arc::new(image.within(self.root())) as _;
+        let with_cure = |error| anyhow!("{error:#}; {cure}");
         match &mapping.build_id {
-            _ if pid == KERNEL_PID => kernel(mapping),
-            _ if is_generated(mapping) => Ok(Image::recorded_perf_map(pid, &self.root())),
+            _ if pid == KERNEL_PID => kernel(mapping).map(|kernel| Arc::new(kernel) as _),
+            _ if is_generated(mapping) => {
+                Ok(Arc::new(PerfMap::of_recorded(pid, &self.root())) as _)
+            }
             // Only a build id can show that what has the name now is the file that lost it.
-            Some(id) => self
-                .find_build(mapping.former_path(), id)
-                .map_err(|error| anyhow!("{error:#}; {cure}")),
-            None => open(&self.root(), path, path).map_err(|error| anyhow!("{error:#}; {cure}")),
+            Some(id) => {
+                self.find_build(mapping.former_path(), id).map(within_root).map_err(with_cure)
+            }
+            None => open(&self.root(), path, path).map(within_root).map_err(with_cure),
         }
-        .map(|image| image.within(self.root()))
         .with_context(|| format!("no names for {}", path.display()))
     }
 
     /// If no place has it, the error is about the recorded path.
-    fn find_build(&self, path: &Path, id: &[u8]) -> Result<Image> {
-        let checked = |image: Result<Image>| image.and_then(|image| check(image, id));
+    fn find_build(&self, path: &Path, id: &[u8]) -> Result<ElfImage> {
+        let checked = |image: Result<ElfImage>| image.and_then(|image| check(image, id));
         let at = |root: &Root, file: &Path| checked(open(root, file, path));
         let own = Root::default();
         at(&self.root(), path).or_else(|error| {
@@ -65,8 +68,8 @@ impl RecordedBinaries {
             (flat.and_then(|(symfs, name)| at(symfs, name.as_ref()).ok()))
                 .or_else(|| self.symfs.as_ref().and_then(|_| at(&own, path).ok()))
                 .or_else(|| self.cached(id).find_map(|copy| at(&own, &copy).ok()))
-                .or_else(|| (path == VDSO).then(|| checked(Image::vdso()).ok())?)
-                .or_else(|| checked(Ok(Image::download(id, path)?)).ok())
+                .or_else(|| (path == VDSO).then(|| checked(ElfImage::vdso()).ok())?)
+                .or_else(|| checked(Ok(ElfImage::download(id, path)?)).ok())
                 .ok_or(error)
         })
     }
@@ -81,14 +84,14 @@ impl RecordedBinaries {
 }
 
 impl Binaries for RecordedBinaries {
-    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>> {
+    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<dyn Image>> {
         let key = if is_generated(mapping) {
             BinaryKey::GeneratedBy(pid)
         } else {
             BinaryKey::File(mapping.path.clone(), mapping.build_id.clone())
         };
         let found = self.found.get(&key).cloned().unwrap_or_else(|| {
-            let found = self.find(pid, mapping).map(Arc::new).map_err(|error| format!("{error:#}"));
+            let found = self.find(pid, mapping).map_err(|error| format!("{error:#}"));
             self.found.insert(key, found.clone());
             found
         });
@@ -102,11 +105,11 @@ fn is_generated(mapping: &Mapping) -> bool {
         || ["[anon:", "/memfd:", "/dev/zero"].iter().any(|start| name.starts_with(start))
 }
 
-fn open(root: &Root, file: &Path, recorded_path: &Path) -> Result<Image> {
-    Image::open(root.open(file)?, recorded_path)
+fn open(root: &Root, file: &Path, recorded_path: &Path) -> Result<ElfImage> {
+    ElfImage::open(root.open(file)?, recorded_path)
 }
 
-fn check(image: Image, recorded: &[u8]) -> Result<Image> {
+fn check<I: Image>(image: I, recorded: &[u8]) -> Result<I> {
     let found = image.build_id().unwrap_or_default();
     ensure!(
         as_recorded(found) == as_recorded(recorded),
@@ -122,11 +125,11 @@ fn as_recorded(id: &[u8]) -> [u8; RECORDED_ID_SIZE] {
 }
 
 /// The kernel moves at every boot, and its mapping gives the address of one symbol.
-fn kernel(mapping: &Mapping) -> Result<Image> {
+fn kernel(mapping: &Mapping) -> Result<KernelImage> {
     ensure!(is_kernel_name(&mapping.path), "kernel modules are named only in a live run");
-    let running = Image::kernel(crate::live::kernel_memory);
+    let running = KernelImage::new(crate::live::kernel_memory);
     let running = mapping.build_id.as_ref().and_then(|id| check(running, id).ok());
-    let is_unmoved = |kernel: &Image| {
+    let is_unmoved = |kernel: &KernelImage| {
         let start = mapping.file_offset;
         kernel.symbol_at(start).is_some_and(|symbol| symbol.addresses.start == start)
     };

@@ -99,7 +99,7 @@ impl Recording {
     }
 
     /// Adds what only the recording knows to the profile that was made of it.
-    pub fn annotate(&self, profile: &mut Profile, images: &[Option<Arc<Image>>]) {
+    pub fn annotate(&self, profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
         profile.threads.iter_mut().for_each(spe_trace::clear_placeholder_id);
         profile.notes.extend(CoreFamily::note(summary::cores(&self.reader.parser)));
         profile.notes.extend(unverified_files_note(&self.reader.parser.host, images));
@@ -113,7 +113,7 @@ impl Recording {
 }
 
 /// A note on the files that gave names with no build id to vouch for them.
-fn unverified_files_note(host: &RecordedHost, images: &[Option<Arc<Image>>]) -> Option<String> {
+fn unverified_files_note(host: &RecordedHost, images: &[Option<Arc<dyn Image>>]) -> Option<String> {
     let files = images.iter().flatten().filter(|image| image.address_of(0).is_some());
     let paths = files.map(|image| image.path()).filter(|path| host.build_id(path).is_none());
     let paths: Vec<_> = paths.map(Path::to_string_lossy).collect();

@@ -33,7 +33,7 @@ use super::source::{
 };
 
 pub struct DwarfSource<'i> {
-    image: &'i Image,
+    image: &'i dyn Image,
     units: Units<'i>,
     directory: UnitDirectory,
     seen: RefCell<KnownDefinitions>,
@@ -52,7 +52,7 @@ struct KnownDefinitions {
 }
 
 impl<'i> DwarfSource<'i> {
-    pub fn new(image: &'i Image, dwarf: &Arc<Dwarf>) -> Self {
+    pub fn new(image: &'i dyn Image, dwarf: &Arc<Dwarf>) -> Self {
         let units = Units::new(image, dwarf);
         let (directory, seen, subprograms, function_names, headers) = Default::default();
         Self { image, units, directory, seen, subprograms, function_names, headers }
@@ -79,7 +79,7 @@ impl<'i> DwarfSource<'i> {
     fn thread_local_bias(&self, unit: &Unit) -> u64 {
         let producer = self.root(unit).and_then(|root| root.text(gimli::DW_AT_producer));
         let is_gcc = unit.raw.dwo_id.is_some() && producer.is_some_and(|it| it.starts_with("GNU"));
-        self.image.thread_image().filter(|_| is_gcc).unwrap_or(0)
+        self.image.tls_template().filter(|_| is_gcc).unwrap_or(0)
     }
 
     fn see(&self, unit: &Unit) {

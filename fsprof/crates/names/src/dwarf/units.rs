@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use fsprof_binary::image::{Dwarf, Image, SectionReader, release};
+use fsprof_binary::image::{DebugInfo, Dwarf, SectionReader, release};
 use fsprof_profile::Language;
 use gimli::{
     AttributeValue, DebugInfoOffset, DebugTypeSignature, Section, SectionId, UnitHeader,
@@ -38,7 +38,7 @@ pub struct Unit {
 }
 
 pub struct Units<'i> {
-    image: &'i Image,
+    image: &'i dyn DebugInfo,
     pub main: Rc<File>,
     supplement: Option<Rc<File>>,
     open: RefCell<Vec<Rc<Unit>>>,
@@ -65,7 +65,7 @@ impl File {
 }
 
 impl<'i> Units<'i> {
-    pub fn new(image: &'i Image, dwarf: &Arc<Dwarf>) -> Self {
+    pub fn new(image: &'i dyn DebugInfo, dwarf: &Arc<Dwarf>) -> Self {
         let (main, supplement) = (File::new(dwarf), dwarf.sup.as_ref().map(File::new));
         Self {
             image,
@@ -189,7 +189,7 @@ impl<'i> Units<'i> {
         skeleton: &gimli::Unit<SectionReader>,
     ) -> Option<(Rc<File>, gimli::Unit<SectionReader>)> {
         skeleton.dwo_id?;
-        let file = File::new(&self.image.split_dwarf(skeleton).ok()?);
+        let file = File::new(&self.image.split_dwarf(skeleton)?);
         let units = self.headers(file.dwarf.units());
         let mut units = units.filter_map(|header| self.check(file.dwarf.unit(header)));
         let mut raw = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;

@@ -37,7 +37,7 @@ impl FlowState {
 
 pub struct FlowInterpreter<'i> {
     pub symbols: SymbolicValues,
-    image: &'i Image,
+    image: &'i dyn Image,
     architecture: Architecture,
     /// The image's addresses, if its code may hold them as plain numbers.
     fixed: Range<u64>,
@@ -46,7 +46,7 @@ pub struct FlowInterpreter<'i> {
 }
 
 impl<'i> FlowInterpreter<'i> {
-    pub fn new(image: &'i Image, architecture: Architecture, results: &'static [Reg]) -> Self {
+    pub fn new(image: &'i dyn Image, architecture: Architecture, results: &'static [Reg]) -> Self {
         let is_fixed = |extent: &Range<u64>| {
             extent.start > 0 && architecture.convention().has_absolute_addresses
         };
@@ -58,7 +58,7 @@ impl<'i> FlowInterpreter<'i> {
     pub fn start(&mut self, block: usize, address: u64) -> FlowState {
         let stack = self.architecture.stack_pointer();
         let called = Sum::offset(stack, self.architecture.convention().pushed_by_call);
-        let frame = self.image.frame_at(address).map(|rule| rule.cfa);
+        let frame = self.image.frame_rule_at(address).map(|rule| rule.cfa);
         // The cold part of a function has a symbol of its own, but is entered with a frame.
         let is_entry = block == 0 && frame.is_none_or(|frame| frame == called);
         let mut registers = [Term::ZERO; Reg::COUNT];
@@ -191,7 +191,7 @@ impl<'i> FlowInterpreter<'i> {
     }
 
     fn load(&mut self, address: Term, position: usize, piece: MemorySlice) -> Term {
-        let linked = || self.image.link_at(address.from(Term::IMAGE)?.cast_unsigned())?.target;
+        let linked = || self.image.got_entry_at(address.from(Term::IMAGE)?.cast_unsigned())?.target;
         if address == Term::THREAD && self.architecture.convention().thread_points_to_itself {
             Term::THREAD
         } else if let Some(target) = linked() {
@@ -205,9 +205,9 @@ impl<'i> FlowInterpreter<'i> {
 
     /// How far from a thread's base the slot at `address` leads, if it does so in this way.
     fn thread_local(&self, address: Term, way: ThreadLocalEntry) -> Option<i64> {
-        let link = self.image.link_at(address.from(Term::IMAGE)?.cast_unsigned())?;
+        let link = self.image.got_entry_at(address.from(Term::IMAGE)?.cast_unsigned())?;
         let (_, offset) = link.thread_local.filter(|&(kind, _)| kind == way)?;
-        self.image.thread_block()?.checked_add_unsigned(offset)
+        self.image.tls_offset()?.checked_add_unsigned(offset)
     }
 
     /// What a call returns, if it looks up a thread-local.

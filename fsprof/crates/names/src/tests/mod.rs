@@ -13,13 +13,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fsprof_binary::image::Image;
+use fsprof_binary::image::{ElfImage, Image};
 use fsprof_binary::instructions::instruction::Instruction;
 use fsprof_profile::{Access, Address, Line, Profile, Region, Site};
 use object::{Object, ObjectSymbol};
 
 struct Program {
-    image: Arc<Image>,
+    image: Arc<dyn Image>,
     symbols: Vec<(String, Range<u64>)>,
 }
 
@@ -31,7 +31,10 @@ impl Program {
             let addresses = symbol.address()..symbol.address() + symbol.size();
             Some((symbol.name().ok()?.to_owned(), addresses))
         });
-        Ok(Self { image: Image::open(File::open(path)?, path)?.into(), symbols: symbols.collect() })
+        Ok(Self {
+            image: Arc::new(ElfImage::open(File::open(path)?, path)?),
+            symbols: symbols.collect(),
+        })
     }
 
     fn symbol(&self, name: &str) -> Result<Range<u64>> {

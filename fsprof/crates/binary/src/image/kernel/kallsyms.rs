@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::image::symbol_table::{Symbol, SymbolKind};
+use crate::image::traits::{Symbol, SymbolKind};
 
 const PAGE: u64 = 4096;
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::kallsyms::Kallsyms;
 use super::memory::KernelMemory;
-use crate::image::frames::{FrameRule, ReturnAddress};
+use crate::image::traits::{FrameRule, ReturnAddress};
 use crate::instructions::Architecture;
 use crate::instructions::instruction::Sum;
 

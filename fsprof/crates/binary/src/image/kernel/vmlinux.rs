@@ -4,13 +4,13 @@ use std::path::Path;
 
 use object::{Object, ObjectSymbol};
 
-use crate::image::binary::Binary;
 use crate::image::build_id::BuildId;
-use crate::image::search::{FileSearch, NotFound, SearchPaths, is_debug_file_of};
+use crate::image::elf::ElfImage;
+use crate::image::elf::debug::search::{FileSearch, NotFound, SearchPaths, is_debug_file_of};
 
 #[derive(Debug)]
 pub struct Vmlinux {
-    pub binary: Binary,
+    pub image: ElfImage,
     /// How far from its linked address the kernel was loaded.
     pub slide: u64,
 }
@@ -26,17 +26,17 @@ impl Vmlinux {
             format!("/lib/modules/{release}/build/vmlinux"),
             format!("/boot/vmlinux-{release}"),
         ];
-        let places = SearchPaths::default();
-        let mut search = FileSearch::new(&places);
+        let search_paths = SearchPaths::default();
+        let mut search = FileSearch::new(&search_paths);
         let found = search.by_build_id(id).or_else(|| {
             let accept = |elf: &_| is_debug_file_of(elf, id);
-            paths.iter().find_map(|path| search.at(&places.root, Path::new(path), accept))
+            paths.iter().find_map(|path| search.at(&search_paths.root, Path::new(path), accept))
         });
         let file = search.finish(found)?;
         let object = file.elf.object().ok();
         let linked = object.and_then(|it| Some(it.symbol_by_name("_stext")?.address()));
         let (running, linked) = text_start().zip(linked).ok_or_else(NotFound::default)?;
         let slide = running.wrapping_sub(linked);
-        Ok(Self { binary: Binary::new(file, places), slide })
+        Ok(Self { image: ElfImage::new(file, search_paths), slide })
     }
 }

@@ -49,7 +49,7 @@ pub const CONVENTION: Convention = Convention {
     go_results: &LOW_REGISTERS,
     pushed_by_call: 0,
     // The block follows a header of two words.
-    thread_block: |_, alignment| 16_u64.checked_next_multiple_of(alignment)?.try_into().ok(),
+    tls_offset: |_, alignment| 16_u64.checked_next_multiple_of(alignment)?.try_into().ok(),
     thread_points_to_itself: false,
     has_absolute_addresses: false,
     tag_bits: 8,

@@ -25,7 +25,7 @@ pub const CONVENTION: Convention = Convention {
     results: &[Reg(0), Reg(1)],
     go_results: &[Reg(0), Reg(3), Reg(2), Reg(5), Reg(4), Reg(8), Reg(9), Reg(10), Reg(11)],
     pushed_by_call: 8,
-    thread_block: |size, alignment| {
+    tls_offset: |size, alignment| {
         0_i64.checked_sub_unsigned(size.checked_next_multiple_of(alignment)?)
     },
     thread_points_to_itself: true,

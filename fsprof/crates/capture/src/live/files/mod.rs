@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
-use fsprof_binary::image::{Image, KernelMemory, Root, WeakRoot};
+use fsprof_binary::image::{ElfImage, Image, KernelImage, KernelMemory, PerfMap, Root, WeakRoot};
 use rustc_hash::FxHashMap;
 
 use self::shared::SharedFiles;
@@ -50,7 +50,7 @@ impl FileIdentity {
 
 #[derive(Default)]
 pub struct ProcessBinaries {
-    images: FxHashMap<FileIdentity, Weak<Image>>,
+    images: FxHashMap<FileIdentity, Weak<dyn Image>>,
     /// A process that has gone most likely had the root of the one before it.
     last_root: WeakRoot,
     kernel_memory: Option<Arc<KernelMemory>>,
@@ -59,22 +59,23 @@ pub struct ProcessBinaries {
 }
 
 impl Binaries for ProcessBinaries {
-    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<Image>> {
+    fn open(&mut self, pid: u32, mapping: &Mapping) -> Result<Arc<dyn Image>> {
         if pid == KERNEL_PID {
             let loaded = self.kernel_memory.clone();
             let memory = || loaded.map_or_else(kernel_memory, Ok);
             // Each mapping has the modules of its own time.
-            return Ok(Arc::new(Image::kernel(memory)));
+            return Ok(Arc::new(KernelImage::new(memory)));
         }
         if mapping.path == Path::new("[vdso]") {
             // Only a 32-bit process has it this low, and that is another library than fsprof's own.
             ensure!(mapping.end > 1 << 32, "the vdso of a 32-bit process is not read");
-            return self.image(FileIdentity::Vdso, Image::vdso);
+            return self.image(FileIdentity::Vdso, ElfImage::vdso);
         }
         let root = Root::of_process(pid).unwrap_or_else(|_| self.last_root.upgrade());
         self.last_root = root.downgrade();
         if is_generated(mapping) {
-            return self.image(FileIdentity::Generated { pid }, || Ok(Image::perf_map(pid, &root)));
+            return self
+                .image(FileIdentity::Generated { pid }, || Ok(PerfMap::of_running(pid, &root)));
         }
         let (file, path, root) = find(pid, mapping, root, &mut self.verifier).with_context(|| {
             format!(
@@ -83,7 +84,7 @@ impl Binaries for ProcessBinaries {
             )
         })?;
         let identity = FileIdentity::of_file(&file.metadata()?, &root);
-        self.image(identity, || Ok(Image::open(file, &path)?.within(root)))
+        self.image(identity, || Ok(ElfImage::open(file, &path)?.within(root)))
     }
 
     fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
@@ -97,18 +98,18 @@ impl ProcessBinaries {
         Self { kernel_memory, ..Self::default() }
     }
 
-    fn image(
+    fn image<I: Image + 'static>(
         &mut self,
         identity: FileIdentity,
-        open: impl FnOnce() -> Result<Image>,
-    ) -> Result<Arc<Image>> {
+        open: impl FnOnce() -> Result<I>,
+    ) -> Result<Arc<dyn Image>> {
         if let Some(image) = self.images.get(&identity).and_then(Weak::upgrade) {
             return Ok(image);
         }
         if self.images.len() == self.images.capacity() {
             self.images.retain(|_, image| image.strong_count() > 0);
         }
-        let image = Arc::new(open()?);
+        let image: Arc<dyn Image> = Arc::new(open()?);
         self.images.insert(identity, Arc::downgrade(&image));
         Ok(image)
     }

@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, SystemTime};
 
-use fsprof_binary::image::Image;
+use fsprof_binary::image::{ElfImage, Image, Segments};
 use rustc_hash::FxHashMap;
 
 use super::inode;
@@ -80,7 +80,7 @@ fn is_in_memory(pid: u32, mapping: &Mapping, file: &File) -> Option<bool> {
     if mapping.made_ns.is_some() || !has_versions(file) {
         return None;
     }
-    let image = Image::open(file.try_clone().ok()?, &mapping.path).ok()?;
+    let image = ElfImage::open(file.try_clone().ok()?, &mapping.path).ok()?;
     let header = mapping.start.wrapping_sub(image.address_of(mapping.file_offset)?);
     let header = header.wrapping_add(image.address_of(0)?);
     let (mut stored, mut loaded) = ([0; 4096], [0; 4096]);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fsprof_binary::image::Image;
+use fsprof_binary::image::{Code, DebugInfo, ElfImage, Symbols};
 use fsprof_tests::{need, paths};
 use object::{Object, ObjectSection};
 use proptest::prelude::*;
@@ -74,7 +74,8 @@ fn a_symlink_does_not_lead_out_of_the_root() -> Result<()> {
             .shell(&format!("{LINKED}; mv sample.debug {outside}; ln -s {target} sample.debug"))?;
         sample.assert_lost(sample.image()?, "no debug info");
 
-        let from_the_host = Image::open(File::open(sample.path(PROGRAM))?, &sample.path(PROGRAM))?;
+        let from_the_host =
+            ElfImage::open(File::open(sample.path(PROGRAM))?, &sample.path(PROGRAM))?;
         sample.assert_named(from_the_host, "the same link, followed from the host's root");
     }
     Ok(())

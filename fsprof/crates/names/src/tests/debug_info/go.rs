@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use fsprof_binary::image::Image;
+use fsprof_binary::image::{Code, ElfImage, Segments, Symbols};
 use fsprof_tests::{Launch, Workload, need};
 use object::{Object, ObjectSection};
 
@@ -15,7 +15,7 @@ fn check(flags: &[&str], change: fn(&Path) -> Result<()>) -> Result<()> {
     let stripped = tempfile::NamedTempFile::new()?;
     Command::new("strip").arg("-o").arg(stripped.path()).arg(&program).read()?;
     change(stripped.path())?;
-    let open = |path: &Path| Image::open(File::open(path)?, path);
+    let open = |path: &Path| ElfImage::open(File::open(path)?, path);
     let (whole, stripped) = (open(&program)?, open(stripped.path())?);
 
     for name in ["runtime.mallocgc", "runtime.duffcopy", "main.main"] {

@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use fsprof_binary::image::{Image, SymbolKind};
+use fsprof_binary::image::{Code, DebugInfo, ElfImage, Image, Segments, SymbolKind, Symbols};
 use fsprof_tests::need;
 use object::ObjectSection;
 
@@ -19,7 +19,7 @@ use self::sample::{PROGRAM, Sample};
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn functions_and_frames_are_found_with_or_without_symbols() -> Result<()> {
-    use fsprof_binary::image::{FrameRule, ReturnAddress};
+    use fsprof_binary::image::{CallFrames, FrameRule, ReturnAddress};
     use fsprof_binary::instructions::Architecture;
     use fsprof_binary::instructions::instruction::Sum;
 
@@ -37,7 +37,7 @@ fn functions_and_frames_are_found_with_or_without_symbols() -> Result<()> {
         let image = sample.image()?;
         let function = image.function_at(sample.deposit + 1);
         assert_eq!(function.map(|it| it.start), Some(sample.deposit), "{compiler}; {script}");
-        assert_eq!(image.frame_at(sample.deposit), Some(on_entry), "{compiler}; {script}");
+        assert_eq!(image.frame_rule_at(sample.deposit), Some(on_entry), "{compiler}; {script}");
         assert_eq!(image.function_at(sample.accounts), None);
     }
     Ok(())
@@ -64,7 +64,7 @@ fn the_mapping_of_this_code_leads_to_its_symbol() -> Result<()> {
     let here = (the_mapping_of_this_code_leads_to_its_symbol as *const ()).addr() as u64;
     let maps = procfs::process::Process::myself()?.maps()?;
     let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&here)).unwrap();
-    let image = Image::open(File::open("/proc/self/exe")?, Path::new("/tests"))?;
+    let image = ElfImage::open(File::open("/proc/self/exe")?, Path::new("/tests"))?;
 
     let address = image.address_of(map.offset).unwrap() + (here - map.address.0);
     let symbol = image.symbol_at(address).unwrap();
@@ -86,7 +86,7 @@ fn images_hold_no_descriptors_and_share_their_root() -> Result<()> {
 
 #[test]
 fn the_vdso_has_functions() -> Result<()> {
-    let vdso = Image::vdso()?;
+    let vdso = ElfImage::vdso()?;
     let mut symbols = vdso.extent().filter_map(|address| vdso.symbol_at(address));
     let clock = symbols.find(|symbol| symbol.name.ends_with("clock_gettime")).unwrap();
     assert!(vdso.bytes_at(clock.addresses.start, 4).is_some());
@@ -99,7 +99,7 @@ fn code_is_found_from_the_start_of_its_page_whatever_the_page_size() -> Result<(
     let flags = "-fuse-ld=lld -Wl,-z,max-page-size=65536,-z,noseparate-code,--build-id=0x";
     let long_note = "00".repeat(5000);
     let sample = need!(Sample::build(&format!("gcc {flags}{long_note}")));
-    let image = Image::open(File::open(sample.path(sample::PROGRAM))?, Path::new("/sample"))?;
+    let image = ElfImage::open(File::open(sample.path(sample::PROGRAM))?, Path::new("/sample"))?;
     let bytes = fs::read(sample.path(sample::PROGRAM))?;
     let file = object::File::parse(&*bytes)?;
     let text = object::Object::section_by_name(&file, ".text").unwrap();

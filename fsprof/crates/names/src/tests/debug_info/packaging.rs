@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use fsprof_binary::image::Image;
+use fsprof_binary::image::ElfImage;
 use fsprof_tests::{need, paths};
 
 use super::sample::{PROGRAM, Sample};
@@ -82,7 +82,7 @@ fn a_binary_keeps_its_names_when_it_is_deleted_or_replaced() -> Result<()> {
     let running = File::open(sample.path(PROGRAM))?;
     sample.shell("cp /bin/true new; mv new sample")?;
 
-    let image = Image::open(running, Path::new(PROGRAM))?;
+    let image = ElfImage::open(running, Path::new(PROGRAM))?;
     sample.assert_named(image.within(sample.root()?), "replaced");
     Ok(())
 }

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fsprof_binary::image::{BuildId, Image, Root};
+use fsprof_binary::image::{BuildId, DebugInfo, ElfImage, Image, Root, Symbols};
 use fsprof_profile::{Access, Address, Line, Module, Profile, Region, Site};
 use fsprof_tests::{Launch, paths};
 use tempfile::TempDir;
@@ -75,11 +76,12 @@ impl Sample {
         Ok(Root::at(self.root.path())?)
     }
 
-    pub fn image(&self) -> Result<Image> {
-        Ok(Image::open(File::open(self.path(PROGRAM))?, Path::new(PROGRAM))?.within(self.root()?))
+    pub fn image(&self) -> Result<ElfImage> {
+        Ok(ElfImage::open(File::open(self.path(PROGRAM))?, Path::new(PROGRAM))?
+            .within(self.root()?))
     }
 
-    pub fn names(&self, image: Image) -> Names {
+    pub fn names(&self, image: ElfImage) -> Names {
         let region = Region::Module { module: 0, address: Address(self.accounts + BALANCE) };
         let access = Access { region, size: Some(8), ..Access::default() };
         let mut profile = Profile {
@@ -93,7 +95,7 @@ impl Sample {
             lines: vec![Line { accesses: vec![access], ..Line::default() }],
             ..Profile::default()
         };
-        crate::name(&mut profile, &[Some(image.into())]);
+        crate::name(&mut profile, &[Some(Arc::new(image))]);
         let frame = profile.sites[0].frames.pop().unwrap_or_default();
         let data = profile.lines[0].accesses.remove(0).name;
         Names {
@@ -107,7 +109,7 @@ impl Sample {
 
     /// Fails unless the program has all its names, and nothing to warn of.
     #[track_caller]
-    pub fn assert_named(&self, image: Image, case: &str) {
+    pub fn assert_named(&self, image: ElfImage, case: &str) {
         let symbol = image.symbol_at(self.accounts).map(|symbol| symbol.name);
         assert_eq!(symbol.as_deref(), Some("accounts"), "{case}: {:?}", image.dwarf().err());
         let names = self.names(image);
@@ -118,7 +120,7 @@ impl Sample {
 
     /// Fails unless the program's types are lost, with one note that contains `cause`.
     #[track_caller]
-    pub fn assert_lost(&self, image: Image, cause: &str) {
+    pub fn assert_lost(&self, image: ElfImage, cause: &str) {
         let names = self.names(image);
         assert_eq!(names.field, None, "{cause}: {names:?}");
         assert!(matches!(&names.notes[..], [note] if note.contains(cause)), "{cause}: {names:?}");

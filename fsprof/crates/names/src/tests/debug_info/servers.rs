@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use fsprof_binary::image::{Debuginfod, Image};
+use fsprof_binary::image::{DebugInfo, Debuginfod, ElfImage};
 use fsprof_tests::need;
 
 use super::sample::Sample;
@@ -64,7 +64,7 @@ fn client(sample: &Sample, urls: &str) -> Result<&'static Debuginfod> {
     Ok(Box::leak(Box::new(client.context("no servers")?)))
 }
 
-fn image(sample: &Sample, client: &'static Debuginfod) -> Result<Image> {
+fn image(sample: &Sample, client: &'static Debuginfod) -> Result<ElfImage> {
     Ok(sample.image()?.served_by(client))
 }
 

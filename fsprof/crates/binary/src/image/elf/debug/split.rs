@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use gimli::{DwarfPackage, DwoId};
 use rustc_hash::FxHashMap;
 
-use super::bytes::{Bytes, SectionReader};
-use super::dwarf::{Dwarf, section};
-use super::elf::Elf;
+use super::dwarf::section;
 use super::search::{FileSearch, FoundElf, NotFound, SearchPaths, path_from};
+use crate::image::bytes::{Bytes, SectionReader};
+use crate::image::elf::file::Elf;
+use crate::image::traits::Dwarf;
 
 /// What a binary keeps of a split unit.
 pub struct Skeleton<'a> {
@@ -39,7 +40,7 @@ impl<'a> Skeleton<'a> {
 pub struct SplitUnits {
     package: OnceLock<Result<DwarfPackage<SectionReader>, NotFound>>,
     loaded: Mutex<FxHashMap<DwoId, Option<Arc<Dwarf>>>>,
-    trouble: OnceLock<String>,
+    warning: OnceLock<String>,
 }
 
 impl SplitUnits {
@@ -47,36 +48,36 @@ impl SplitUnits {
         &self,
         wanted: &Skeleton<'_>,
         binary: &FoundElf,
-        places: &SearchPaths,
-    ) -> Result<Arc<Dwarf>, &str> {
+        search_paths: &SearchPaths,
+    ) -> Option<Arc<Dwarf>> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let unit = loaded.entry(wanted.id).or_insert_with(|| {
-            let explain = |cause| self.trouble.get_or_init(|| explanation(wanted, binary, cause));
-            self.load(wanted, binary, places).map(Arc::new).map_err(explain).ok()
+            let explain = |cause| self.warning.get_or_init(|| explanation(wanted, binary, cause));
+            self.load(wanted, binary, search_paths).map(Arc::new).map_err(explain).ok()
         });
-        unit.clone().ok_or_else(|| self.trouble().unwrap_or_default())
+        unit.clone()
     }
 
     /// One sentence for all units that could not be loaded.
-    pub fn trouble(&self) -> Option<&str> {
-        self.trouble.get().map(String::as_str)
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.get().map(String::as_str)
     }
 
     fn load(
         &self,
         wanted: &Skeleton<'_>,
         binary: &FoundElf,
-        places: &SearchPaths,
+        search_paths: &SearchPaths,
     ) -> Result<Dwarf, NotFound> {
-        let package = self.package.get_or_init(|| find_package(binary, places)).as_ref();
+        let package = self.package.get_or_init(|| find_package(binary, search_paths)).as_ref();
         if let Ok(package) = package
             && let Ok(Some(unit)) = package.find_cu(wanted.id, wanted.parent)
         {
             return Ok(unit);
         }
-        let mut search = FileSearch::new(places);
+        let mut search = FileSearch::new(search_paths);
         let found = unit_paths(wanted, binary).iter().find_map(|path| {
-            let file = search.at(&places.root, path, |_| Ok(()))?;
+            let file = search.at(&search_paths.root, path, |_| Ok(()))?;
             search.check(path, load_unit(&file.elf, wanted))
         });
         let package_obstacle = || package.err()?.0.clone();
@@ -86,13 +87,13 @@ impl SplitUnits {
 
 fn find_package(
     binary: &FoundElf,
-    places: &SearchPaths,
+    search_paths: &SearchPaths,
 ) -> Result<DwarfPackage<SectionReader>, NotFound> {
     let beside = binary.path.with_added_extension("dwp");
     let installed = Path::new("/usr/lib/debug").join(beside.strip_prefix("/").unwrap_or(&beside));
-    let mut search = FileSearch::new(places);
+    let mut search = FileSearch::new(search_paths);
     let found = [beside, installed].iter().find_map(|path| {
-        let file = search.at(&places.root, path, |_| Ok(()))?;
+        let file = search.at(&search_paths.root, path, |_| Ok(()))?;
         let load = |id| section(&file.elf, id, id.dwo_name());
         search.check(path, DwarfPackage::load(load, Bytes::default().reader()))
     });
@@ -103,9 +104,9 @@ fn find_package(
 fn unit_paths(wanted: &Skeleton<'_>, binary: &FoundElf) -> Vec<PathBuf> {
     let Skeleton { name, compiled_in, .. } = wanted;
     let here = binary.directory();
-    let places =
+    let search_paths =
         [Some(compiled_in.join(name)), Some(name.clone()), name.file_name().map(Into::into)];
-    places.into_iter().flatten().map(|path| here.join(path)).collect()
+    search_paths.into_iter().flatten().map(|path| here.join(path)).collect()
 }
 
 fn load_unit(elf: &Elf, wanted: &Skeleton<'_>) -> Result<Dwarf> {

@@ -6,19 +6,19 @@ use anyhow::{Context, Result};
 use gimli::SectionId;
 use object::Object;
 
-use super::bytes::{Bytes, SectionReader};
-use super::elf::Elf;
 use super::search::{FoundElf, NotFound, SearchPaths, SupplementLink};
+use crate::image::bytes::{Bytes, SectionReader};
+use crate::image::elf::file::Elf;
+use crate::image::traits::Dwarf;
 
-pub type Dwarf = gimli::Dwarf<SectionReader>;
-
-pub fn load(debug_file: &FoundElf, places: &SearchPaths) -> Result<Arc<Dwarf>> {
+pub fn load(debug_file: &FoundElf, search_paths: &SearchPaths) -> Result<Arc<Dwarf>> {
     let mut dwarf = sections(&debug_file.elf)?;
     if let Some(link) = supplement_link(&debug_file.elf).context("its dwz link is damaged")? {
-        let supplement = places.supplement(debug_file, &link).map_err(|NotFound(obstacle)| {
-            let missing = || format!("{} is missing", link.path.display());
-            anyhow::Error::msg(obstacle.unwrap_or_else(missing))
-        });
+        let supplement =
+            search_paths.supplement(debug_file, &link).map_err(|NotFound(obstacle)| {
+                let missing = || format!("{} is missing", link.path.display());
+                anyhow::Error::msg(obstacle.unwrap_or_else(missing))
+            });
         dwarf.set_sup(supplement.and_then(|it| sections(&it.elf)).context("it needs a dwz file")?);
     }
     Ok(Arc::new(dwarf))

@@ -4,17 +4,17 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::root::Root;
 use super::search::{FoundElf, SearchPaths};
+use crate::image::root::Root;
 
 const DPKG_LISTS: &str = "/var/lib/dpkg/info";
 const RPM_DATABASES: [&str; 2] = ["/var/lib/rpm", "/usr/lib/sysimage/rpm"];
 /// Several times what the file lists of a large installation take.
 const MOST_LIST_BYTES: u64 = 256 << 20;
 
-pub fn for_missing_dwarf(binary: &FoundElf, places: &SearchPaths) -> String {
-    let cure = package_cure(binary, &places.root);
-    match (cure, &binary.elf.build_id, places.debuginfod) {
+pub fn for_missing_dwarf(binary: &FoundElf, search_paths: &SearchPaths) -> String {
+    let cure = package_cure(binary, &search_paths.root);
+    match (cure, &binary.elf.build_id, search_paths.debuginfod) {
         (Some(cure), Some(_), None) => format!("{cure}, or set DEBUGINFOD_URLS"),
         (Some(cure), ..) => cure,
         (None, ..) => "build it with debug info (-g), and do not strip it".to_owned(),

@@ -7,36 +7,20 @@ use gimli::{
     UnwindSection,
 };
 
-use super::bytes::SectionReader;
+use crate::image::bytes::SectionReader;
+use crate::image::traits::{FrameRule, ReturnAddress};
 use crate::instructions::instruction::{Reg, Sum};
-
-/// How to find the frame of the function that is about to run some instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FrameRule {
-    /// The canonical frame address: the stack pointer before the call.
-    pub cfa: Sum,
-    pub return_address: ReturnAddress,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReturnAddress {
-    /// In memory, this far from the canonical frame address.
-    AtCfa(i64),
-    In(Reg),
-    /// The outermost frame, or a rule that takes an expression.
-    Unknown,
-}
 
 /// An index of `.eh_frame` or `.debug_frame`.
 #[derive(Debug)]
-pub struct Frames<Section> {
+pub struct CfiIndex<Section> {
     section: Section,
     bases: BaseAddresses,
     /// Each function's first address and the offset of its entry, sorted.
     starts: Vec<(u64, usize)>,
 }
 
-impl<Section: UnwindSection<SectionReader>> Frames<Section> {
+impl<Section: UnwindSection<SectionReader>> CfiIndex<Section> {
     /// Indexes the section, which is loaded at `address`, up to its first damaged entry.
     pub fn new(section: Section, address: u64) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);

@@ -10,9 +10,10 @@ use std::ffi::CStr;
 use bytemuck::{Pod, Zeroable};
 use object::{Object, ObjectSection};
 
-use super::elf::Elf;
-use super::links::is_relative;
-use super::symbol_table::{SymbolKind, SymbolTable, TableEntry};
+use super::file::Elf;
+use super::got::is_relative;
+use crate::image::symbol_table::{SymbolTable, TableEntry};
+use crate::image::traits::SymbolKind;
 
 /// Where `moduledata` is since Go 1.26, and where it was before.
 const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];

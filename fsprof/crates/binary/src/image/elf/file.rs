@@ -8,9 +8,9 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{CompressionFormat, FileKind, LittleEndian as Le, Object, ObjectSection};
 
-use super::build_id::BuildId;
-use super::bytes::{Bytes, SectionReader};
 use super::decompress::decompress;
+use crate::image::build_id::BuildId;
+use crate::image::bytes::{Bytes, SectionReader};
 use crate::instructions::Architecture;
 
 /// arm64 kernels are built with any of these.

@@ -92,12 +92,12 @@ impl Slot {
 }
 
 #[derive(Debug)]
-pub struct Mapped {
+pub struct FileMapping {
     map: Mmap,
     slot: &'static Slot,
 }
 
-impl Mapped {
+impl FileMapping {
     pub fn new(file: &File) -> io::Result<Self> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(install_handler);
@@ -114,7 +114,7 @@ impl Mapped {
     }
 }
 
-impl Deref for Mapped {
+impl Deref for FileMapping {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -122,7 +122,7 @@ impl Deref for Mapped {
     }
 }
 
-impl Drop for Mapped {
+impl Drop for FileMapping {
     fn drop(&mut self) {
         self.slot.give_back();
     }
@@ -181,7 +181,7 @@ mod tests {
     fn pages_that_the_file_has_lost_read_as_zeros() {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&vec![7; 1 << 20]).unwrap();
-        let mapped = Mapped::new(&file).unwrap();
+        let mapped = FileMapping::new(&file).unwrap();
         assert!(!mapped.was_truncated());
 
         file.set_len(1 << 16).unwrap();
@@ -195,7 +195,7 @@ mod tests {
             let map = |_| {
                 let mut file = tempfile::tempfile().unwrap();
                 file.write_all(&[7]).unwrap();
-                (Mapped::new(&file).unwrap(), file)
+                (FileMapping::new(&file).unwrap(), file)
             };
             for _ in 0..10 {
                 for (index, (mapped, file)) in

@@ -3,47 +3,29 @@
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
-use super::elf::Elf;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct GotEntry {
-    /// Empty if the slot refers to no symbol.
-    pub name: String,
-    /// Its address, if the image defines it.
-    pub target: Option<u64>,
-    /// How it leads to one of the image's own thread-locals, and that one's offset in their block.
-    pub thread_local: Option<(ThreadLocalEntry, u64)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThreadLocalEntry {
-    /// The slot holds the distance from a thread's base.
-    Distance,
-    /// A call that is given the slot's address returns that distance.
-    Descriptor,
-    /// A call that is given the slot's address returns the variable's.
-    Index,
-}
+use super::file::Elf;
+use crate::image::traits::{GotEntry, ThreadLocalEntry};
 
 /// By the address of the slot.
-pub fn links(elf: &Elf) -> Option<FxHashMap<u64, GotEntry>> {
+pub fn entries(elf: &Elf) -> Option<FxHashMap<u64, GotEntry>> {
     let object = elf.object().ok()?;
     let tables = [".got", ".got.plt"].into_iter().filter_map(|name| object.section_by_name(name));
     let tables: Vec<_> =
         tables.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
-    let mut links = prefilled(elf, &object).unwrap_or_default();
+    let mut entries = prefilled(elf, &object).unwrap_or_default();
     let (Some(symbols), Some(relocations)) =
         (object.dynamic_symbol_table(), object.dynamic_relocations())
     else {
-        return Some(links);
+        return Some(entries);
     };
     let word_at = |address| {
         let offset = usize::try_from(elf.file_offset_of(address)?).ok()?;
         Some(u64::from_le_bytes(*elf.bytes.get(offset..)?.first_chunk()?))
     };
-    let link = |(slot, relocation): (u64, object::Relocation)| {
-        let (addend, kind) = (relocation.addend().cast_unsigned(), thread_link(relocation.flags()));
-        let link = if let RelocationTarget::Symbol(index) = relocation.target() {
+    let entry = |(slot, relocation): (u64, object::Relocation)| {
+        let (addend, kind) =
+            (relocation.addend().cast_unsigned(), thread_local_kind(relocation.flags()));
+        let entry = if let RelocationTarget::Symbol(index) = relocation.target() {
             let symbol = symbols.symbol_by_index(index).ok()?;
             let is_here = symbol.is_definition() && symbol.kind() != object::SymbolKind::Tls;
             let offset = symbol.section_index().map(|_| symbol.address().wrapping_add(addend));
@@ -64,11 +46,11 @@ pub fn links(elf: &Elf) -> Option<FxHashMap<u64, GotEntry>> {
             is_relative(relocation.flags()).then_some(())?;
             GotEntry { target: Some(addend), ..GotEntry::default() }
         };
-        Some((slot, link))
+        Some((slot, entry))
     };
     let in_table = |(slot, _): &(u64, _)| tables.iter().any(|table| table.contains(slot));
-    links.extend(relocations.filter(in_table).filter_map(link));
-    Some(links)
+    entries.extend(relocations.filter(in_table).filter_map(entry));
+    Some(entries)
 }
 
 /// The slots that the linker has filled in an executable that cannot move. A64 code goes through
@@ -78,8 +60,8 @@ fn prefilled(elf: &Elf, object: &object::File<'_>) -> Option<FxHashMap<u64, GotE
     let table = object.section_by_name(".got")?;
     let targets = table.data().ok()?.as_chunks().0.iter().map(|&slot| u64::from_le_bytes(slot));
     let slots = (table.address()..u64::MAX).step_by(8).zip(targets);
-    let link = |(slot, target)| (slot, GotEntry { target: Some(target), ..GotEntry::default() });
-    Some(slots.filter(|(_, target)| extent.contains(target)).map(link).collect())
+    let entry = |(slot, target)| (slot, GotEntry { target: Some(target), ..GotEntry::default() });
+    Some(slots.filter(|(_, target)| extent.contains(target)).map(entry).collect())
 }
 
 pub fn is_relative(flags: object::RelocationFlags) -> bool {
@@ -87,7 +69,7 @@ pub fn is_relative(flags: object::RelocationFlags) -> bool {
     matches!(flags, object::RelocationFlags::Elf { r_type: R_X86_64_RELATIVE | R_AARCH64_RELATIVE })
 }
 
-fn thread_link(flags: object::RelocationFlags) -> Option<ThreadLocalEntry> {
+fn thread_local_kind(flags: object::RelocationFlags) -> Option<ThreadLocalEntry> {
     use object::elf;
     let object::RelocationFlags::Elf { r_type } = flags else { return None };
     match r_type {

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use gimli::Reader as _;
 use object::Object;
 
-use super::build_id::BuildId;
 use super::debuginfod::Debuginfod;
-use super::elf::Elf;
-use super::root::Root;
+use crate::image::build_id::BuildId;
+use crate::image::elf::file::Elf;
+use crate::image::root::Root;
 
 /// A sparse file costs its maker nothing, however long its checksum would take.
 const LARGEST_CHECKSUMMED: usize = 4 << 30;
@@ -37,7 +37,7 @@ pub struct NotFound(pub Option<String>);
 
 /// One search for one file.
 pub struct FileSearch<'a> {
-    places: &'a SearchPaths,
+    search_paths: &'a SearchPaths,
     obstacle: Option<String>,
 }
 
@@ -103,8 +103,8 @@ impl FoundElf {
 }
 
 impl<'a> FileSearch<'a> {
-    pub fn new(places: &'a SearchPaths) -> Self {
-        Self { places, obstacle: None }
+    pub fn new(search_paths: &'a SearchPaths) -> Self {
+        Self { search_paths, obstacle: None }
     }
 
     pub fn finish<T>(self, found: Option<T>) -> Result<T, NotFound> {
@@ -140,7 +140,7 @@ impl<'a> FileSearch<'a> {
 
     /// A build id cannot lead anywhere but to that build, so the host's folder is tried too.
     pub fn by_build_id(&mut self, id: &BuildId) -> Option<FoundElf> {
-        [&self.places.root, &Root::default()]
+        [&self.search_paths.root, &Root::default()]
             .into_iter()
             .find_map(|root| self.at(root, &id.debug_path(), |elf| is_debug_file_of(elf, id)))
     }
@@ -162,11 +162,11 @@ impl<'a> FileSearch<'a> {
         let name = path_from(name).file_name()?;
         [here, &here.join(".debug"), &mirror]
             .into_iter()
-            .find_map(|directory| self.at(&self.places.root, &directory.join(name), accept))
+            .find_map(|directory| self.at(&self.search_paths.root, &directory.join(name), accept))
     }
 
     fn download(&mut self, id: &BuildId) -> Option<FoundElf> {
-        let fetched = self.places.debuginfod?.debug_file(id);
+        let fetched = self.search_paths.debuginfod?.debug_file(id);
         let elf = self.check(Path::new("debuginfod"), fetched)?;
         Some(FoundElf { elf, path: id.debug_path() })
     }

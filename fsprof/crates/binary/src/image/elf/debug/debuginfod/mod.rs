@@ -17,8 +17,8 @@ use ureq::tls::{Certificate, TlsConfig};
 
 use self::progress::Progress;
 use self::transfer::{Downloader, Limits, Unresponsive};
-use super::build_id::BuildId;
-use super::elf::Elf;
+use crate::image::build_id::BuildId;
+use crate::image::elf::file::Elf;
 
 /// A server may have to unpack a large package before it can answer.
 const DEFAULT_TIMEOUT_S: i64 = 90;

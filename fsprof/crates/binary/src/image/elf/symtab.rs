@@ -1,0 +1,36 @@
+//! Reads `.symtab` and `.dynsym`.
+
+use object::{Object, ObjectSymbol};
+
+use super::file::Elf;
+use crate::image::symbol_table::{SymbolTable, TableEntry};
+use crate::image::traits::SymbolKind;
+
+pub fn functions_and_data(elf: &Elf) -> SymbolTable {
+    table(elf, |kind| match kind {
+        object::SymbolKind::Text => Some(SymbolKind::Function),
+        object::SymbolKind::Data => Some(SymbolKind::Data),
+        _ => None,
+    })
+}
+
+/// Their addresses are offsets in the image's block of thread-locals.
+pub fn thread_locals(elf: &Elf) -> SymbolTable {
+    table(elf, |kind| (kind == object::SymbolKind::Tls).then_some(SymbolKind::Data))
+}
+
+fn table(elf: &Elf, kind: fn(object::SymbolKind) -> Option<SymbolKind>) -> SymbolTable {
+    let Ok(object) = elf.object() else {
+        return SymbolTable::default();
+    };
+    let symbols = object.dynamic_symbols().chain(object.symbols());
+    let entries = symbols.filter_map(|it| entry(&it, kind(it.kind())?, &elf.bytes)).collect();
+    SymbolTable::new(elf.bytes.clone(), entries)
+}
+
+fn entry(symbol: &object::Symbol<'_, '_>, kind: SymbolKind, file: &[u8]) -> Option<TableEntry> {
+    symbol.section_index()?;
+    let name = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+    let addresses = symbol.address()..symbol.address().checked_add(symbol.size())?;
+    TableEntry::new(addresses, name, file, kind)
+}
