@@ -9,9 +9,9 @@ use fsprof_binary::btf::{Btf, BtfMember, BtfType};
 use fsprof_binary::image::Image;
 use fsprof_profile::{Bits, Language};
 
-use super::source::{
-    DeclaredVariable, Description, Field, Form, Formula, Local, Quantity, RecordType, TypeId,
-    TypeSource, VariableId, VariableLocation,
+use super::type_source::{
+    DeclaredVariable, Field, Formula, Local, Quantity, RecordType, TypeDescription, TypeForm,
+    TypeId, TypeSource, VariableId, VariableLocation,
 };
 use super::types::WORD;
 
@@ -73,7 +73,7 @@ impl<'i> BtfSource<'i> {
 }
 
 impl TypeSource for BtfSource<'_> {
-    fn describe(&self, id: TypeId) -> Option<Description> {
+    fn describe(&self, id: TypeId) -> Option<TypeDescription> {
         let index = id.0 >> u32::BITS;
         let btf = Arc::clone(self.tables.borrow().get(usize::try_from(index).ok()?)?);
         BtfTable { btf, index }
@@ -125,34 +125,34 @@ impl BtfTable {
         size.is_some_and(|size| (1..=WORD).contains(&size))
     }
 
-    fn describe(&self, id: btf::BtfTypeId) -> Option<Description> {
+    fn describe(&self, id: btf::BtfTypeId) -> Option<TypeDescription> {
         let ty = self.btf.get(id)?;
         let own_name = || self.name(id, 0);
         let (name, form) = match &ty {
-            &BtfType::Pointer(target) => (own_name(), Form::Pointer(self.unless_void(target))),
+            &BtfType::Pointer(target) => (own_name(), TypeForm::Pointer(self.unless_void(target))),
             &BtfType::Alias { name, target } => {
-                (name.map(str::to_owned), Form::Alias(self.id(target)))
+                (name.map(str::to_owned), TypeForm::Alias(self.id(target)))
             }
             &BtfType::Array { element, count } => {
                 let lengths = vec![(count > 0).then_some(count.into())];
-                (None, Form::Array { element: self.id(element), lengths })
+                (None, TypeForm::Array { element: self.id(element), lengths })
             }
             BtfType::Composite { union, members, .. } => {
                 let fields = members.iter().map(|member| self.field(member)).collect();
                 (
                     own_name(),
-                    Form::Record(RecordType { overlapping: *union, fields, argument: None }),
+                    TypeForm::Record(RecordType { overlapping: *union, fields, argument: None }),
                 )
             }
-            _ => (own_name(), Form::Scalar),
+            _ => (own_name(), TypeForm::Scalar),
         };
-        Some(Description {
+        Some(TypeDescription {
             qualified: None,
             name,
             size: size_of(&ty),
             language: Language::C,
             form,
-            ..Description::default()
+            ..TypeDescription::default()
         })
     }
 

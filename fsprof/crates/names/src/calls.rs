@@ -7,13 +7,13 @@ use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::{Base, Effect, Expr, Flow, Instruction, Sum};
 
 /// Enough for any instruction, and for a stub of the procedure linkage table.
-pub const GLANCE: usize = 24;
+pub const LOOKAHEAD_BYTES: usize = 24;
 
 /// Functions that only report a failure are short.
-const LONGEST_DEAD_END: u64 = 2048;
+const LONGEST_NORETURN: u64 = 2048;
 
 /// Of other libraries, whose code is not at hand.
-const DEAD_ENDS: [&str; 9] = [
+const NORETURN_FUNCTIONS: [&str; 9] = [
     "abort",
     "exit",
     "_exit",
@@ -26,20 +26,20 @@ const DEAD_ENDS: [&str; 9] = [
 ];
 
 /// Where the stub at `address` jumps to.
-pub fn stub(image: &dyn Image, address: u64) -> Option<GotEntry> {
+pub fn plt_target(image: &dyn Image, address: u64) -> Option<GotEntry> {
     let architecture = image.architecture()?;
-    let code = architecture.decode(&image.bytes_at(address, GLANCE)?, address);
+    let code = architecture.decode(&image.bytes_at(address, LOOKAHEAD_BYTES)?, address);
     let jump = code.iter().position(|it| it.flow != Flow::Next)?;
     let arguments = architecture.convention().arguments;
     let changes_argument =
         |it: &Instruction| arguments.iter().any(|&reg| it.value_of(reg).is_some());
     let only_jumps =
         code[jump].flow == Flow::IndirectJump && !code[..jump].iter().any(changes_argument);
-    link(image, &code[..=jump]).filter(|_| only_jumps)
+    got_entry_read_by(image, &code[..=jump]).filter(|_| only_jumps)
 }
 
 /// The slot of the global offset table that `code` reads. A64 takes the slot's page first.
-pub fn link(image: &dyn Image, code: &[Instruction]) -> Option<GotEntry> {
+pub fn got_entry_read_by(image: &dyn Image, code: &[Instruction]) -> Option<GotEntry> {
     let slot = |(at, instruction): (usize, &Instruction)| {
         let mut addresses = instruction.operands.iter().filter_map(|operand| operand.address);
         addresses.find_map(|sum| match sum.base {
@@ -64,23 +64,22 @@ pub fn callee(image: &dyn Image, function: &DecodedFunction, position: usize) ->
         let fetch = &function.instructions[position.checked_sub(1)?];
         let [Effect::Set { to, .. }] = fetch.effects[..] else { return None };
         let is_argument = function.architecture.convention().arguments.contains(&to);
-        link(image, slice::from_ref(fetch)).filter(|_| !is_argument)
+        got_entry_read_by(image, slice::from_ref(fetch)).filter(|_| !is_argument)
     };
     match call.flow {
-        Flow::Call(Some(target)) => {
-            stub(image, target).or(Some(GotEntry { target: Some(target), ..GotEntry::default() }))
-        }
-        Flow::Call(None) => link(image, slice::from_ref(call)).or_else(fetched),
+        Flow::Call(Some(target)) => plt_target(image, target)
+            .or(Some(GotEntry { target: Some(target), ..GotEntry::default() })),
+        Flow::Call(None) => got_entry_read_by(image, slice::from_ref(call)).or_else(fetched),
         _ => None,
     }
 }
 
 /// Whether a function is known never to come back.
-pub fn is_dead_end(image: &dyn Code, callee: &GotEntry) -> bool {
+pub fn is_noreturn(image: &dyn Code, callee: &GotEntry) -> bool {
     let has_no_way_out = || {
         let entry = callee.target?;
         let code = image.function_at(entry).filter(|it| it.start == entry)?;
-        let length = code.end.checked_sub(entry).filter(|&it| it <= LONGEST_DEAD_END)?;
+        let length = code.end.checked_sub(entry).filter(|&it| it <= LONGEST_NORETURN)?;
         let bytes = image.bytes_at(entry, length.try_into().ok()?)?;
         let instructions = image.architecture()?.decode(&bytes, entry);
         let stays = |instruction: &Instruction| match instruction.flow {
@@ -91,5 +90,5 @@ pub fn is_dead_end(image: &dyn Code, callee: &GotEntry) -> bool {
         let last = instructions.last().filter(|it| it.end() == code.end)?;
         Some(last.flow != Flow::Next && instructions.iter().all(stays))
     };
-    DEAD_ENDS.contains(&callee.name.as_str()) || has_no_way_out() == Some(true)
+    NORETURN_FUNCTIONS.contains(&callee.name.as_str()) || has_no_way_out() == Some(true)
 }

@@ -3,24 +3,29 @@
 //! [`name`] takes a profile and the images of its modules, and fills in functions, source lines,
 //! types and fields. It parses only the debug info that the profile needs.
 //!
-//! `source` describes an image's types and variables, from `dwarf` or `btf`. A global is then found
-//! by its address, and all else by what `flow` makes of the instruction. Last, `objects` passes what
-//! one access has shown on to its neighbours.
+//! | Step | Modules | What it does |
+//! |---|---|---|
+//! | 1 | `type_source`, from `dwarf` or `btf` | Describes an image's types, variables and source lines. |
+//! | 2 | `types`, `typed_image` | Loads those types, and finds the field at an offset in one. |
+//! | 3 | `flow`, `pointee`, `module` | Works out what each memory operand of a function points into. |
+//! | 4 | `locate` | Matches each access to a field: a global by its address, all else by its instruction. |
+//! | 5 | `propagate` | Passes what one access has shown on to the others in the same object. |
 
 mod btf;
 mod calls;
+mod contended;
 mod demangle;
 mod dwarf;
 mod flow;
-mod focus;
 mod locate;
 mod module;
-mod objects;
-mod scope;
-mod source;
-mod spread;
+mod pointee;
+mod propagate;
+mod strided_offset;
 #[cfg(test)]
 mod tests;
+mod type_source;
+mod typed_image;
 mod types;
 
 use std::sync::Arc;
@@ -28,28 +33,28 @@ use std::sync::Arc;
 use fsprof_binary::image::Image;
 use fsprof_profile::{Access, Address, DataName, OperandName, Profile, Region, Site, Variable};
 
+pub use self::contended::name_contended;
 use self::demangle::demangle;
-pub use self::focus::name_contended;
 use self::locate::Locator;
 use self::module::{ModuleNames, NamedOperand};
+use self::types::field_match::FieldMatch;
+use self::types::field_path::{PathStyle, path_text};
 use self::types::layout::Layouts;
 use self::types::object::Extent;
-use self::types::route::{Wording, path};
-use self::types::spot::TypeOffset;
 
 /// Names all that `profile` holds. `images[i]` belongs to `profile.modules[i]`.
 pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     let modules: Vec<_> =
         images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
-    let uses = name_sites(&mut profile.sites, &modules);
-    let mut located = Locator { profile, modules: &modules, uses: &uses }.locate_all();
-    objects::share(profile, &mut located);
+    let operands = name_sites(&mut profile.sites, &modules);
+    let mut located = Locator { profile, modules: &modules, operands: &operands }.locate_all();
+    propagate::share_types(profile, &mut located);
 
     let mut layouts = Layouts::default();
     let accesses = profile.lines.iter_mut().flat_map(|line| &mut line.accesses);
     for (access, located) in accesses.zip(located.into_iter().flatten()) {
         access.name =
-            located.spot.map(|it| data_name(access, &it, &mut layouts)).unwrap_or_default();
+            located.field.map(|it| data_name(access, &it, &mut layouts)).unwrap_or_default();
         if let Some(global) = global(access, &modules) {
             access.name.variable = Some(global);
         }
@@ -61,68 +66,70 @@ pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
 
 /// Gives the memory operands of each site.
 fn name_sites(sites: &mut [Site], modules: &[Option<ModuleNames<'_>>]) -> Vec<Vec<NamedOperand>> {
-    let mut uses: Vec<_> = sites.iter().map(|_| Vec::new()).collect();
+    let mut operands: Vec<_> = sites.iter().map(|_| Vec::new()).collect();
     let module_of = |site: &Site| modules.get(site.module?)?.as_ref();
-    let mut in_order: Vec<_> = sites.iter_mut().zip(&mut uses).collect();
+    let mut in_order: Vec<_> = sites.iter_mut().zip(&mut operands).collect();
     in_order.sort_by_key(|(site, _)| (site.module, site.address));
     // Frames come first: they open the units that define most of the globals and types.
     for (site, _) in &mut in_order {
         site.frames = module_of(site).map(|it| it.frames(site.address.0)).unwrap_or_default();
     }
-    for (site, uses) in in_order {
+    for (site, operands) in in_order {
         let Some(module) = module_of(site) else { continue };
         site.instruction = module.instruction(site.address.0);
-        *uses = module.uses(site.address.0).unwrap_or_default();
-        site.operand = uses.iter().find_map(|it| operand_name(module, it));
+        *operands = module.operands(site.address.0).unwrap_or_default();
+        site.operand = operands.iter().find_map(|it| operand_name(module, it));
     }
-    uses
+    operands
 }
 
 fn operand_name(module: &ModuleNames<'_>, used: &NamedOperand) -> Option<OperandName> {
-    let spot =
-        TypeOffset::best(module.scope.spots(&used.pointees, used.operand.size.max(1).into()))?;
+    let matched = FieldMatch::best(
+        module.typed.match_fields(&used.pointees, used.operand.size.max(1).into()),
+    )?;
     Some(OperandName {
-        type_name: spot.level.ty.name.clone(),
-        offset: spot.first_offset(),
-        field: path(&spot.routes, Wording::Folded),
+        type_name: matched.level.ty.name.clone(),
+        offset: matched.first_offset(),
+        field: path_text(&matched.paths, PathStyle::Folded),
     })
 }
 
-fn data_name(access: &Access, spot: &TypeOffset, layouts: &mut Layouts) -> DataName {
-    let (ty, at) = (&spot.level.ty, spot.level.at);
+fn data_name(access: &Access, matched: &FieldMatch, layouts: &mut Layouts) -> DataName {
+    let (ty, at) = (&matched.level.ty, matched.level.at);
     let type_offset = at.is_exact().then_some(at.offset.cast_unsigned());
-    let variable = spot.variable.as_ref().filter(|(_, at)| at.is_exact()).and_then(|(it, at)| {
-        Some(Variable {
-            name: it.declared.name.clone()?,
-            size: it.size,
-            offset: at.offset.cast_unsigned(),
-            storage: it.storage,
-            written: it.written.clone(),
-            declaration: it.declared.declaration.clone(),
-            language: it.declared.language,
-        })
-    });
+    let variable =
+        matched.variable.as_ref().filter(|(_, at)| at.is_exact()).and_then(|(it, at)| {
+            Some(Variable {
+                name: it.declared.name.clone()?,
+                size: it.size,
+                offset: at.offset.cast_unsigned(),
+                storage: it.storage,
+                written: it.written.clone(),
+                declaration: it.declared.declaration.clone(),
+                language: it.declared.language,
+            })
+        });
     DataName {
-        index: spot.index.clone().filter(|_| variable.is_some()),
+        index: matched.index.clone().filter(|_| variable.is_some()),
         variable,
         type_name: Some(ty.name.clone()),
         type_size: Some(ty.size),
         type_offset,
-        first_offset: type_offset.is_none().then(|| spot.first_offset()),
-        field: path(&spot.routes, Wording::Full),
-        folded_field: path(&spot.routes, Wording::Folded),
+        first_offset: type_offset.is_none().then(|| matched.first_offset()),
+        field: path_text(&matched.paths, PathStyle::Full),
+        folded_field: path_text(&matched.paths, PathStyle::Folded),
         layout: Some(layouts.add(ty)),
         object: type_offset.map(|offset| Address(access.address.0.wrapping_sub(offset))),
-        array: spot.array,
+        array: matched.array,
     }
 }
 
 /// The symbol that the access lies in. Debug info has the better name: linkers add suffixes.
 fn global(access: &Access, modules: &[Option<ModuleNames<'_>>]) -> Option<Variable> {
     let Region::Module { module, address: Address(address) } = access.region else { return None };
-    let scope = &modules.get(module)?.as_ref()?.scope;
-    let symbol = scope.image.symbol_at(address)?;
-    let variable = scope.global_at(address).and_then(|(global, _)| match global.extent {
+    let typed = &modules.get(module)?.as_ref()?.typed;
+    let symbol = typed.image.symbol_at(address)?;
+    let variable = typed.global_at(address).and_then(|(global, _)| match global.extent {
         Extent::Variable(variable, _) => Some(variable),
         _ => None,
     });
@@ -159,11 +166,14 @@ fn notes(profile: &Profile, modules: &[Option<ModuleNames<'_>>]) -> Vec<String> 
     }
     let explain = |(index, (module, wanting)): (usize, (&Option<ModuleNames<'_>>, bool))| {
         let module = module.as_ref()?;
-        let unreadable =
-            module.scope.image.why_unreadable().filter(|_| is_much_unexplained(profile, index));
+        let unreadable = module
+            .typed
+            .image
+            .why_unreadable()
+            .filter(|_| has_much_unexplained_time(profile, index));
         // The vdso is the kernel's to build, and touches little but its caller's arguments.
-        let has_cure = module.scope.image.path() != "[vdso]";
-        let missing = module.scope.image.dwarf().err().filter(|_| wanting && has_cure);
+        let has_cure = module.typed.image.path() != "[vdso]";
+        let missing = module.typed.image.dwarf().err().filter(|_| wanting && has_cure);
         Some(
             missing
                 .into_iter()
@@ -177,7 +187,7 @@ fn notes(profile: &Profile, modules: &[Option<ModuleNames<'_>>]) -> Vec<String> 
 }
 
 /// Every program spends a little time in the kernel, whose code may be unreadable.
-fn is_much_unexplained(profile: &Profile, module: usize) -> bool {
+fn has_much_unexplained_time(profile: &Profile, module: usize) -> bool {
     const WORTH_A_NOTE: f64 = 0.05;
     let hot = profile.unexplained.iter().filter(|it| profile.sites[it.site].module == Some(module));
     fsprof_profile::number::ratio(hot.map(|it| it.weight).sum(), profile.totals.weight)

@@ -7,15 +7,15 @@ use std::rc::Rc;
 use fsprof_profile::{Access, Profile, Region};
 use rustc_hash::FxHashMap;
 
-use super::flow::pointee::{Pointee, PointerTarget};
 use super::module::{ModuleNames, NamedOperand};
-use super::spread::StridedOffset;
-use super::types::spot::{TypeEvidence, TypeOffset};
+use super::pointee::{Pointee, PointerTarget};
+use super::strided_offset::StridedOffset;
+use super::types::field_match::{FieldMatch, TypeEvidence};
 
 /// All that an access's place depends on, other than its address. Callers sort first, so that
 /// each is analysed once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Question {
+struct AccessQuery {
     caller: Option<CodeAddress>,
     site: usize,
     operand: usize,
@@ -29,7 +29,7 @@ type CodeAddress = (usize, u64);
 /// What is known of one access.
 #[derive(Clone, Default)]
 pub struct LocatedAccess {
-    pub spot: Option<Rc<TypeOffset>>,
+    pub field: Option<Rc<FieldMatch>>,
     /// Whether the place is certain, so that other accesses have nothing to add.
     pub is_final: bool,
 }
@@ -38,7 +38,7 @@ pub struct Locator<'a> {
     pub profile: &'a Profile,
     pub modules: &'a [Option<ModuleNames<'a>>],
     /// By site.
-    pub uses: &'a [Vec<NamedOperand>],
+    pub operands: &'a [Vec<NamedOperand>],
 }
 
 impl Locator<'_> {
@@ -46,23 +46,24 @@ impl Locator<'_> {
     pub fn locate_all(&self) -> Vec<Vec<LocatedAccess>> {
         let accesses = self.profile.lines.iter().flat_map(|line| &line.accesses);
         let mut answers: BTreeMap<_, _> =
-            accesses.filter_map(|it| Some((self.question(it)?, None))).collect();
-        for (question, answer) in &mut answers {
-            *answer = self.answer(*question).map(Rc::new);
+            accesses.filter_map(|it| Some((self.query(it)?, None))).collect();
+        for (query, answer) in &mut answers {
+            *answer = self.answer(*query).map(Rc::new);
         }
         let mut globals = FxHashMap::default();
         let mut locate = |access: &Access| {
-            let question = self.question(access);
-            let by_code = question.and_then(|question| answers.get(&question)?.clone());
+            let query = self.query(access);
+            let by_code = query.and_then(|query| answers.get(&query)?.clone());
             if let Region::Module { module, address } = access.region {
-                let by_code = by_code.filter(|spot| spot.evidence != TypeEvidence::Conjectured);
+                let by_code =
+                    by_code.filter(|matched| matched.evidence != TypeEvidence::Conjectured);
                 let key = (module, address, size_of(access));
                 let global =
                     globals.entry(key).or_insert_with(|| self.global(key.0, address.0, key.2));
-                return LocatedAccess { spot: combine(global.clone(), by_code), is_final: true };
+                return LocatedAccess { field: combine(global.clone(), by_code), is_final: true };
             }
-            let on_stack = question.is_some_and(|it| self.uses[it.site][it.operand].on_stack);
-            LocatedAccess { spot: by_code, is_final: on_stack }
+            let on_stack = query.is_some_and(|it| self.operands[it.site][it.operand].on_stack);
+            LocatedAccess { field: by_code, is_final: on_stack }
         };
         self.profile
             .lines
@@ -80,77 +81,79 @@ impl Locator<'_> {
         Some((site.module?, site.address.0))
     }
 
-    fn global(&self, module: usize, address: u64, size: u64) -> Option<Rc<TypeOffset>> {
-        let scope = &self.module(module)?.scope;
-        let (object, offset) = scope.global_at(address)?;
+    fn global(&self, module: usize, address: u64, size: u64) -> Option<Rc<FieldMatch>> {
+        let typed = &self.module(module)?.typed;
+        let (object, offset) = typed.global_at(address)?;
         let at = StridedOffset::exactly(offset.cast_signed());
-        scope.types.as_ref()?.spot(&object, at, size, TypeEvidence::Declared).map(Rc::new)
+        typed.types.as_ref()?.match_field(&object, at, size, TypeEvidence::Declared).map(Rc::new)
     }
 
     /// `None` unless exactly one operand of the instruction can have made the access.
-    fn question(&self, access: &Access) -> Option<Question> {
-        let uses = self.uses.get(access.site)?;
+    fn query(&self, access: &Access) -> Option<AccessQuery> {
+        let operands = self.operands.get(access.site)?;
         let did_it = |it: &NamedOperand| {
             let usage = it.operand.usage;
             (access.reads == 0 || usage.reads())
                 && (access.writes + access.traps == 0 || usage.writes())
         };
-        let mut possible = (0..uses.len()).filter(|&index| did_it(&uses[index]));
+        let mut possible = (0..operands.len()).filter(|&index| did_it(&operands[index]));
         let operand = possible.next().filter(|_| possible.next().is_none())?;
-        let is_passed =
-            uses[operand].pointees.iter().any(|it| matches!(it.target, PointerTarget::Argument(_)));
+        let is_passed = operands[operand]
+            .pointees
+            .iter()
+            .any(|it| matches!(it.target, PointerTarget::Argument(_)));
         let caller = access.caller.filter(|_| is_passed).and_then(|site| self.code(site));
-        let size = u64::from(uses[operand].operand.size.saturating_sub(access.skipped).max(1));
-        Some(Question { caller, site: access.site, operand, skipped: access.skipped, size })
+        let size = u64::from(operands[operand].operand.size.saturating_sub(access.skipped).max(1));
+        Some(AccessQuery { caller, site: access.site, operand, skipped: access.skipped, size })
     }
 
-    fn answer(&self, question: Question) -> Option<TypeOffset> {
-        let (module, address) = self.code(question.site)?;
+    fn answer(&self, query: AccessQuery) -> Option<FieldMatch> {
+        let (module, address) = self.code(query.site)?;
         let module = self.module(module)?;
-        let skipped = StridedOffset::exactly(question.skipped.into());
-        let pointees = self.uses[question.site][question.operand].pointees.iter();
+        let skipped = StridedOffset::exactly(query.skipped.into());
+        let pointees = self.operands[query.site][query.operand].pointees.iter();
         let pointees: Vec<_> = pointees.map(|pointee| pointee.plus(skipped)).collect();
-        let mut spots = module.scope.spots(&pointees, question.size);
-        let own = TypeOffset::best(spots.clone()).filter(|own| own.level.ty.is_record());
+        let mut matches = module.typed.match_fields(&pointees, query.size);
+        let own = FieldMatch::best(matches.clone()).filter(|own| own.level.ty.is_record());
         for pointee in &pointees {
             if let PointerTarget::Argument(reg) = pointee.target
-                && let Some((caller, call)) = question.caller
+                && let Some((caller, call)) = query.caller
                 && let Some(caller) = self.module(caller)
                 && let Some(argument) = caller.argument(call, reg, module, address)
             {
                 let passed: Vec<Pointee> =
                     argument.pointees.iter().map(|it| it.plus(pointee.at)).collect();
-                let agrees = |it: &TypeOffset| {
+                let agrees = |it: &FieldMatch| {
                     own.as_ref().map_or(argument.certain, |own| it.encloses(&own.level))
                 };
-                let theirs = caller.scope.spots(&passed, question.size);
+                let theirs = caller.typed.match_fields(&passed, query.size);
                 if let Some(own) = own.as_ref().filter(|_| argument.certain)
                     && !theirs.iter().any(agrees)
-                    && let Some(best) = TypeOffset::best(theirs.clone())
-                    && overrules(&best, own, question.size)
+                    && let Some(best) = FieldMatch::best(theirs.clone())
+                    && overrules(&best, own, query.size)
                 {
                     return Some(best);
                 }
-                spots.extend(theirs.into_iter().filter(agrees));
+                matches.extend(theirs.into_iter().filter(agrees));
             }
         }
-        if spots.is_empty() {
-            return module.scope.guess(&pointees, question.size);
+        if matches.is_empty() {
+            return module.typed.guess_field(&pointees, query.size);
         }
-        TypeOffset::best(spots)
+        FieldMatch::best(matches)
     }
 }
 
 /// `p[1].field` is believed if the line's other accesses surely use that field of another element.
 fn without_lone_conjectures(mut line: Vec<LocatedAccess>) -> Vec<LocatedAccess> {
-    let is_conjecture = |spot: &TypeOffset| spot.evidence == TypeEvidence::Conjectured;
-    let spots = line.iter().filter_map(|it| it.spot.clone());
-    let mut sure: Vec<_> = spots.filter(|it| !is_conjecture(it)).collect();
+    let is_conjecture = |matched: &FieldMatch| matched.evidence == TypeEvidence::Conjectured;
+    let matches = line.iter().filter_map(|it| it.field.clone());
+    let mut sure: Vec<_> = matches.filter(|it| !is_conjecture(it)).collect();
     sure.sort_unstable_by_key(Rc::as_ptr);
     sure.dedup_by(|a, b| Rc::ptr_eq(a, b));
     for located in &mut line {
         located
-            .spot
+            .field
             .take_if(|it| is_conjecture(it) && !sure.iter().any(|sure| sure.level.is(&it.level)));
     }
     line
@@ -158,10 +161,10 @@ fn without_lone_conjectures(mut line: Vec<LocatedAccess>) -> Vec<LocatedAccess> 
 
 /// Compilers and linkers fold functions that have the same code, and keep the types of just one.
 /// So a caller knows better, unless it has only a part of the callee's type, or room for it.
-fn overrules(caller: &TypeOffset, own: &TypeOffset, size: u64) -> bool {
+fn overrules(caller: &FieldMatch, own: &FieldMatch, size: u64) -> bool {
     caller.level.ty.is_record()
         && caller.evidence != TypeEvidence::Extrapolated
-        && caller.routes[0].suits(size)
+        && caller.paths[0].suits(size)
         && !caller.is_raw_storage()
         && !own.encloses(&caller.level)
 }
@@ -173,13 +176,13 @@ pub fn size_of(access: &Access) -> u64 {
 /// The address tells a global's type. The code can still tell which member of a union is meant,
 /// and what has been put in a buffer.
 fn combine(
-    global: Option<Rc<TypeOffset>>,
-    by_code: Option<Rc<TypeOffset>>,
-) -> Option<Rc<TypeOffset>> {
-    let by_code = by_code.filter(|spot| spot.variable.is_none());
+    global: Option<Rc<FieldMatch>>,
+    by_code: Option<Rc<FieldMatch>>,
+) -> Option<Rc<FieldMatch>> {
+    let by_code = by_code.filter(|matched| matched.variable.is_none());
     match (global, by_code) {
         (Some(global), Some(inner)) if is_placed_in(&global, &inner) => Some(inner),
-        (Some(mut global), Some(inner)) if global.routes.len() > 1 => {
+        (Some(mut global), Some(inner)) if global.paths.len() > 1 => {
             Rc::make_mut(&mut global).narrow(&inner.level);
             Some(global)
         }
@@ -187,7 +190,7 @@ fn combine(
     }
 }
 
-fn is_placed_in(buffer: &TypeOffset, inner: &TypeOffset) -> bool {
-    let is_declared = buffer.routes[0].levels().any(|level| level.ty.is(&inner.level.ty));
+fn is_placed_in(buffer: &FieldMatch, inner: &FieldMatch) -> bool {
+    let is_declared = buffer.paths[0].levels().any(|level| level.ty.is(&inner.level.ty));
     buffer.is_raw_storage() && inner.level.ty.is_record() && !is_declared
 }

@@ -5,36 +5,38 @@ use gimli::{AttributeValue, Operation};
 
 use super::entry::DebugEntry;
 use super::index::is_record;
-use crate::source::{DISCRIMINANT, Description, Field, Form, RecordType, TypeId};
+use crate::type_source::{DISCRIMINANT, Field, RecordType, TypeDescription, TypeForm, TypeId};
 use crate::types::{ANONYMOUS, WORD};
 
 /// Of pointers and qualifiers in one name.
 const LONGEST_CHAIN: usize = 16;
 
-pub fn describe(entry: &DebugEntry<'_>) -> Option<Description> {
+pub fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
     let target = || type_of(entry);
     let mut size = entry.number(gimli::DW_AT_byte_size);
     let (name, form) = match entry.tag() {
         _ if entry.raw.has_attr(gimli::DW_AT_signature) => {
-            (None, Form::Alias(TypeId(entry.reference(gimli::DW_AT_signature)?.0)))
+            (None, TypeForm::Alias(TypeId(entry.reference(gimli::DW_AT_signature)?.0)))
         }
         gimli::DW_TAG_pointer_type
         | gimli::DW_TAG_reference_type
         | gimli::DW_TAG_rvalue_reference_type => {
             size = size.or(Some(WORD));
-            (name(entry, 0), Form::Pointer(target()))
+            (name(entry, 0), TypeForm::Pointer(target()))
         }
-        gimli::DW_TAG_typedef if !is_in_class(entry) => (name(entry, 0), Form::Alias(target()?)),
-        tag if is_alias(tag) => (None, Form::Alias(target()?)),
+        gimli::DW_TAG_typedef if !is_in_class(entry) => {
+            (name(entry, 0), TypeForm::Alias(target()?))
+        }
+        tag if is_alias(tag) => (None, TypeForm::Alias(target()?)),
         gimli::DW_TAG_array_type => {
-            (None, Form::Array { element: target()?, lengths: lengths(entry) })
+            (None, TypeForm::Array { element: target()?, lengths: lengths(entry) })
         }
         tag if is_record(tag) && !entry.flag(gimli::DW_AT_declaration) => {
-            (name(entry, 0), Form::Record(record(entry)))
+            (name(entry, 0), TypeForm::Record(record(entry)))
         }
-        _ => (name(entry, 0), Form::Scalar),
+        _ => (name(entry, 0), TypeForm::Scalar),
     };
-    Some(Description {
+    Some(TypeDescription {
         name,
         qualified: qualified(entry, 0),
         size,

@@ -7,8 +7,8 @@ use fsprof_binary::image::SectionReader;
 use fsprof_profile::Language;
 use gimli::{AttributeValue, DebugInfoOffset, Section};
 
-use super::entry::ranges;
 use super::index::UnitIndex;
+use super::ranges::ranges;
 use super::units::{Units, language};
 
 /// Each table is made when it is first needed, and gives offsets in `.debug_info`.
@@ -62,7 +62,7 @@ impl UnitDirectory {
             let unit = dwarf.unit_header(DebugInfoOffset(start)).and_then(|it| dwarf.unit(it));
             if let Some(unit) = units.check(unit) {
                 units.check(index.scan(unit.unit_ref(dwarf)));
-                units.touch(unit.header.unit_length());
+                units.note_paged_in(unit.header.unit_length());
             }
             index.records.into_iter().filter_map(move |(hash, _)| Some((hash?, start)))
         };
@@ -75,7 +75,7 @@ impl UnitDirectory {
             let mut roots = Roots::default();
             for &start in units.starts(&units.main) {
                 units.check(roots.add(units, start));
-                units.touch(0);
+                units.note_paged_in(0);
             }
             roots.code.sort_unstable_by_key(|(code, _)| code.start);
             roots.address_tables.sort_unstable();
@@ -143,7 +143,7 @@ fn written_addresses(units: &Units<'_>, image: &Range<u64>) -> Vec<(u64, usize)>
         image.contains(&address).then_some((address, at))
     };
     let search = |start: usize| {
-        units.touch(PART);
+        units.note_paged_in(PART);
         let part = &section[start..section.len().min(start + PART + 1)];
         memchr::memmem::find_iter(part, &NINE_BYTES_OF_ADDRESS).map(move |at| start + at)
     };

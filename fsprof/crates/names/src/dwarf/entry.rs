@@ -7,6 +7,7 @@ use fsprof_binary::image::SectionReader;
 use fsprof_profile::{Declaration, Language};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
+use super::ranges::ranges;
 use super::units::{EntryId, Unit, Units};
 
 /// An inlined copy refers to its abstract entry, which refers to a declaration; LTO adds a link.
@@ -54,16 +55,16 @@ impl<'u> DebugEntry<'u> {
         Self::read(self.units, self.reference(name)?)
     }
 
-    /// The first answer that this entry, or one that it completes, has to `question`.
-    pub fn inherited<T>(&self, question: impl Fn(&Self) -> Option<T>) -> Option<T> {
+    /// The first answer that this entry, or one that it completes, has to `query`.
+    pub fn inherited<T>(&self, query: impl Fn(&Self) -> Option<T>) -> Option<T> {
         let origin = |entry: &Self| {
             let origin = entry.follow(gimli::DW_AT_abstract_origin);
             origin.or_else(|| entry.follow(gimli::DW_AT_specification))
         };
-        question(self).or_else(|| {
+        query(self).or_else(|| {
             let mut entry = origin(self)?;
             for _ in 0..LONGEST_INHERITANCE {
-                if let Some(answer) = question(&entry) {
+                if let Some(answer) = query(&entry) {
                     return Some(answer);
                 }
                 entry = origin(&entry)?;
@@ -133,18 +134,4 @@ impl<'u> DebugEntry<'u> {
     pub fn beside(&self, raw: DebuggingInformationEntry<SectionReader>) -> Self {
         Self { units: self.units, unit: Rc::clone(&self.unit), raw }
     }
-}
-
-/// The code of an entry, without what the linker has discarded.
-pub fn ranges(
-    unit: gimli::UnitRef<'_, SectionReader>,
-    entry: &DebuggingInformationEntry<SectionReader>,
-) -> gimli::Result<Vec<Range<u64>>> {
-    let (mut list, mut found) = (unit.die_ranges(entry)?, Vec::new());
-    while let Some(range) = list.next()? {
-        if range.begin > 1 && range.begin < range.end {
-            found.push(range.begin..range.end);
-        }
-    }
-    Ok(found)
 }

@@ -7,9 +7,8 @@ use fsprof_binary::image::SectionReader;
 use gimli::{Abbreviation, DebuggingInformationEntry, DwAt, UnitOffset};
 use rustc_hash::FxBuildHasher;
 
-use super::entry::ranges;
-use super::location::{Fixed, fixed_location};
-use super::units::{Unit, Units};
+use super::location::{StaticLocation, static_location};
+use super::ranges::ranges;
 
 type RawEntry = DebuggingInformationEntry<SectionReader>;
 
@@ -19,9 +18,9 @@ pub struct UnitIndex {
     functions: Vec<(Range<u64>, UnitOffset)>,
     /// Namespaces and records, each with the offsets of its descendants. Sorted.
     scopes: Vec<NameScope>,
-    pub variables: Vec<(Fixed, UnitOffset)>,
+    pub variables: Vec<(StaticLocation, UnitOffset)>,
     /// The globals that it defines without a location, each with the hash of its symbol's name.
-    pub unplaced: Vec<(u64, UnitOffset)>,
+    pub unlocated: Vec<(u64, UnitOffset)>,
     /// The records that it defines, each with the hash of its name if it has one.
     pub records: Vec<(Option<u64>, UnitOffset)>,
 }
@@ -29,18 +28,6 @@ pub struct UnitIndex {
 struct NameScope {
     entries: Range<usize>,
     parent: Option<usize>,
-}
-
-impl Unit {
-    pub fn index(&self, units: &Units<'_>) -> &UnitIndex {
-        self.index.get_or_init(|| {
-            let mut index = UnitIndex::default();
-            units.check(index.scan(self.get()));
-            units.touch(self.raw.header.unit_length());
-            index.functions.sort_unstable_by_key(|(code, _)| code.start);
-            index
-        })
-    }
 }
 
 pub fn hash(name: &[u8]) -> u64 {
@@ -69,8 +56,15 @@ impl UnitIndex {
         Some(UnitOffset(self.scopes[scope].entries.start))
     }
 
-    /// Reads the attributes of the few entries that matter, and skips the rest.
+    /// After an error, the index has the entries that came before it.
     pub fn scan(&mut self, unit: gimli::UnitRef<'_, SectionReader>) -> gimli::Result<()> {
+        let outcome = self.add_entries(unit);
+        self.functions.sort_unstable_by_key(|(code, _)| code.start);
+        outcome
+    }
+
+    /// Reads the attributes of the few entries that matter, and skips the rest.
+    fn add_entries(&mut self, unit: gimli::UnitRef<'_, SectionReader>) -> gimli::Result<()> {
         let mut entries = unit.entries_raw(None)?;
         let mut open: Vec<(isize, usize)> = Vec::new();
         let mut entry = RawEntry::null();
@@ -89,7 +83,7 @@ impl UnitIndex {
                 self.scopes.push(NameScope { entries: offset.0..usize::MAX, parent });
             }
             let is_global = depth == open.last().map_or(0, |&(opened, _)| opened) + 1;
-            if matters(abbreviation) || is_global && is_unplaced(abbreviation) {
+            if matters(abbreviation) || is_global && is_unlocated(abbreviation) {
                 (entry.tag, entry.offset) = (tag, offset);
                 entries.read_attributes(abbreviation.attributes(), &mut entry.attrs)?;
                 self.add(unit, &entry)?;
@@ -114,12 +108,12 @@ impl UnitIndex {
                 let name = entry.attr_value(gimli::DW_AT_linkage_name);
                 let name = name.or_else(|| entry.attr_value(gimli::DW_AT_name));
                 let name = name.and_then(|name| unit.attr_string(name).ok());
-                self.unplaced.extend(name.map(|name| (hash(&name), offset)));
+                self.unlocated.extend(name.map(|name| (hash(&name), offset)));
             }
             gimli::DW_TAG_variable => {
                 let location =
                     entry.attr(gimli::DW_AT_location).and_then(gimli::Attribute::exprloc_value);
-                let fixed = location.and_then(|location| fixed_location(unit, location));
+                let fixed = location.and_then(|location| static_location(unit, location));
                 self.variables.extend(fixed.map(|fixed| (fixed, offset)));
             }
             _ => {
@@ -132,7 +126,7 @@ impl UnitIndex {
     }
 }
 
-fn is_unplaced(abbreviation: &Abbreviation) -> bool {
+fn is_unlocated(abbreviation: &Abbreviation) -> bool {
     const OTHERS: [DwAt; 3] =
         [gimli::DW_AT_location, gimli::DW_AT_declaration, gimli::DW_AT_const_value];
     abbreviation.tag() == gimli::DW_TAG_variable

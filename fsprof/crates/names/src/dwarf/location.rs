@@ -6,7 +6,7 @@ use fsprof_binary::image::SectionReader;
 use fsprof_binary::instructions::instruction::Reg;
 use gimli::{Expression, Operation, Register, UnitRef};
 
-use crate::source::{Formula, Quantity, VariableLocation};
+use crate::type_source::{Formula, Quantity, VariableLocation};
 use crate::types::WORD;
 
 /// Longer expressions compute values that no register holds.
@@ -14,16 +14,16 @@ const LONGEST_EXPRESSION: usize = 64;
 
 /// The place of a variable that never moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fixed {
+pub enum StaticLocation {
     Address(u64),
     /// From the start of the image's block of thread-locals.
     ThreadLocal(u64),
 }
 
-pub fn fixed_location(
+pub fn static_location(
     unit: UnitRef<'_, SectionReader>,
     expression: Expression<SectionReader>,
-) -> Option<Fixed> {
+) -> Option<StaticLocation> {
     let mut operations = expression.operations(unit.encoding());
     let first = operations.next().ok()??;
     let value = match first {
@@ -34,12 +34,12 @@ pub fn fixed_location(
         _ => return None,
     };
     match operations.next().ok()? {
-        None => Some(Fixed::Address(value)),
+        None => Some(StaticLocation::Address(value)),
         // LLVM merges small globals into one.
         Some(Operation::PlusConstant { value: offset }) if operations.next().ok()?.is_none() => {
-            Some(Fixed::Address(value.wrapping_add(offset)))
+            Some(StaticLocation::Address(value.wrapping_add(offset)))
         }
-        Some(Operation::TLS) => Some(Fixed::ThreadLocal(value)),
+        Some(Operation::TLS) => Some(StaticLocation::ThreadLocal(value)),
         Some(_) => None,
     }
 }

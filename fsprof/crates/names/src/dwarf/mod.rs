@@ -3,10 +3,11 @@
 mod describe;
 mod directory;
 mod entry;
-mod headers;
 mod index;
 mod lines;
 mod location;
+mod prefixes;
+mod ranges;
 mod subprogram;
 mod units;
 
@@ -23,39 +24,40 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::directory::UnitDirectory;
 use self::entry::DebugEntry;
-use self::headers::Headers;
-use self::location::Fixed;
+use self::location::StaticLocation;
+use self::prefixes::RecordPrefixes;
 use self::subprogram::Subprogram;
 use self::units::{EntryId, Unit, Units};
 use super::demangle::demangle;
-use super::source::{
-    DeclaredVariable, Description, Form, Local, Signature, TypeId, TypeSource, Unplaced, VariableId,
+use super::type_source::{
+    DeclaredVariable, Local, Signature, TypeDescription, TypeForm, TypeId, TypeSource,
+    UnlocatedVariable, VariableId,
 };
 
 pub struct DwarfSource<'i> {
     image: &'i dyn Image,
     units: Units<'i>,
     directory: UnitDirectory,
-    seen: RefCell<KnownDefinitions>,
+    known: RefCell<KnownDefinitions>,
     subprograms: RefCell<FxHashMap<EntryId, Rc<Subprogram>>>,
     function_names: RefCell<FxHashMap<EntryId, Option<String>>>,
-    headers: RefCell<FxHashMap<EntryId, Headers>>,
+    prefixes: RefCell<FxHashMap<EntryId, RecordPrefixes>>,
 }
 
 /// What the units that were needed so far define. Most questions are about the same few.
 #[derive(Default)]
 struct KnownDefinitions {
     units: FxHashSet<EntryId>,
-    variables: BTreeMap<Fixed, EntryId>,
-    unplaced: FxHashMap<u64, Vec<EntryId>>,
+    variables: BTreeMap<StaticLocation, EntryId>,
+    unlocated: FxHashMap<u64, Vec<EntryId>>,
     records: FxHashMap<u64, Vec<EntryId>>,
 }
 
 impl<'i> DwarfSource<'i> {
     pub fn new(image: &'i dyn Image, dwarf: &Arc<Dwarf>) -> Self {
         let units = Units::new(image, dwarf);
-        let (directory, seen, subprograms, function_names, headers) = Default::default();
-        Self { image, units, directory, seen, subprograms, function_names, headers }
+        let (directory, known, subprograms, function_names, prefixes) = Default::default();
+        Self { image, units, directory, known, subprograms, function_names, prefixes }
     }
 
     fn entry(&self, id: u64) -> Option<DebugEntry<'_>> {
@@ -82,24 +84,24 @@ impl<'i> DwarfSource<'i> {
         self.image.tls_template().filter(|_| is_gcc).unwrap_or(0)
     }
 
-    fn see(&self, unit: &Unit) {
-        let seen = &mut *self.seen.borrow_mut();
-        if seen.units.insert(unit.id(UnitOffset(0))) {
+    fn add_definitions(&self, unit: &Unit) {
+        let known = &mut *self.known.borrow_mut();
+        if known.units.insert(unit.id(UnitOffset(0))) {
             let index = unit.index(&self.units);
             for &(mut at, entry) in &index.variables {
-                if let Fixed::ThreadLocal(offset) = &mut at {
+                if let StaticLocation::ThreadLocal(offset) = &mut at {
                     *offset = offset.checked_sub(self.thread_local_bias(unit)).unwrap_or(*offset);
                 }
-                seen.variables.insert(at, unit.id(entry));
+                known.variables.insert(at, unit.id(entry));
             }
-            for &(hash, entry) in &index.unplaced {
-                seen.unplaced.entry(hash).or_default().push(unit.id(entry));
+            for &(hash, entry) in &index.unlocated {
+                known.unlocated.entry(hash).or_default().push(unit.id(entry));
             }
             // Rust and Go never leave a type incomplete.
             let wanted = !matches!(unit.language, Language::Rust | Language::Go);
             for &(hash, entry) in index.records.iter().filter(|_| wanted) {
                 if let Some(hash) = hash {
-                    seen.records.entry(hash).or_default().push(unit.id(entry));
+                    known.records.entry(hash).or_default().push(unit.id(entry));
                 }
             }
         }
@@ -107,7 +109,7 @@ impl<'i> DwarfSource<'i> {
 
     fn unit_with_code(&self, address: u64) -> Option<Rc<Unit>> {
         let unit = self.units.at(&self.units.main, self.directory.code(&self.units, address)?)?;
-        self.see(&unit);
+        self.add_definitions(&unit);
         Some(unit)
     }
 
@@ -146,33 +148,33 @@ impl<'i> DwarfSource<'i> {
         const MOST_CANDIDATES: usize = 64;
         let hash = index::hash(declaration.text(gimli::DW_AT_name)?.as_bytes());
         let name = declaration.qualified_name();
-        let among_seen = || {
-            let candidates = self.seen.borrow().records.get(&hash)?.clone();
+        let among_known = || {
+            let candidates = self.known.borrow().records.get(&hash)?.clone();
             let is_it =
                 |id: &EntryId| self.entry(id.0).is_some_and(|it| it.qualified_name() == name);
             candidates.into_iter().rev().take(MOST_CANDIDATES).find(is_it)
         };
-        among_seen().or_else(|| {
+        among_known().or_else(|| {
             (declaration.unit.language == Language::Cpp).then_some(())?;
             self.directory.class(&self.units, hash).into_iter().find_map(|start| {
-                self.see(&*self.units.at(&self.units.main, start)?);
-                among_seen()
+                self.add_definitions(&*self.units.at(&self.units.main, start)?);
+                among_known()
             })
         })
     }
 }
 
 impl TypeSource for DwarfSource<'_> {
-    fn describe(&self, id: TypeId) -> Option<Description> {
+    fn describe(&self, id: TypeId) -> Option<TypeDescription> {
         let entry = self.entry(id.0)?;
         let description = describe::describe(&entry)?;
         if index::is_record(entry.tag())
-            && matches!(description.form, Form::Scalar)
+            && matches!(description.form, TypeForm::Scalar)
             && let Some(definition) = self.definition(&entry)
         {
-            return Some(Description {
-                form: Form::Alias(TypeId(definition.0)),
-                ..Description::default()
+            return Some(TypeDescription {
+                form: TypeForm::Alias(TypeId(definition.0)),
+                ..TypeDescription::default()
             });
         }
         Some(description)
@@ -191,31 +193,32 @@ impl TypeSource for DwarfSource<'_> {
 
     fn global(&self, address: u64) -> Option<VariableId> {
         let address = self.image.linked_address(address);
-        let among_seen = || self.seen.borrow().variables.get(&Fixed::Address(address)).copied();
+        let among_known =
+            || self.known.borrow().variables.get(&StaticLocation::Address(address)).copied();
         let search = || {
             let extent = self.image.extent();
             let extent = self.unbiased(extent.start)..self.unbiased(extent.end);
             self.directory.global(&self.units, address, &extent).into_iter().find_map(|offset| {
-                self.see(&*self.units.holding(&self.units.main, offset)?);
-                among_seen()
+                self.add_definitions(&*self.units.holding(&self.units.main, offset)?);
+                among_known()
             })
         };
-        among_seen().or_else(search).map(|id| VariableId(id.0))
+        among_known().or_else(search).map(|id| VariableId(id.0))
     }
 
     fn thread_local(&self, offset: u64) -> Option<(VariableId, u64)> {
-        let seen = self.seen.borrow();
+        let known = self.known.borrow();
         // Compilers for arm64 give thread-locals no location, so they go by their symbols' names.
         if let Some(symbol) = self.image.thread_local_at(offset)
             && let Some([only]) =
-                seen.unplaced.get(&index::hash(symbol.name.as_bytes())).map(Vec::as_slice)
-            && !seen.variables.contains_key(&Fixed::ThreadLocal(symbol.addresses.start))
+                known.unlocated.get(&index::hash(symbol.name.as_bytes())).map(Vec::as_slice)
+            && !known.variables.contains_key(&StaticLocation::ThreadLocal(symbol.addresses.start))
         {
             return Some((VariableId(only.0), symbol.addresses.start));
         }
-        match seen.variables.range(..=Fixed::ThreadLocal(offset)).next_back()? {
-            (&Fixed::ThreadLocal(start), id) => Some((VariableId(id.0), start)),
-            (Fixed::Address(_), _) => None,
+        match known.variables.range(..=StaticLocation::ThreadLocal(offset)).next_back()? {
+            (&StaticLocation::ThreadLocal(start), id) => Some((VariableId(id.0), start)),
+            (StaticLocation::Address(_), _) => None,
         }
     }
 
@@ -239,11 +242,11 @@ impl TypeSource for DwarfSource<'_> {
         })
     }
 
-    fn unplaced(&self, address: u64) -> Vec<Unplaced> {
-        let mut unplaced =
-            self.function_at(address).map(|it| subprogram::unplaced(&it)).unwrap_or_default();
-        unplaced.iter_mut().flat_map(|it| &mut it.scope).for_each(|code| self.bias(code));
-        unplaced
+    fn unlocated(&self, address: u64) -> Vec<UnlocatedVariable> {
+        let mut unlocated =
+            self.function_at(address).map(|it| subprogram::unlocated(&it)).unwrap_or_default();
+        unlocated.iter_mut().flat_map(|it| &mut it.scope).for_each(|code| self.bias(code));
+        unlocated
     }
 
     fn result(&self, return_address: u64, target: Option<u64>) -> Option<TypeId> {
@@ -265,9 +268,9 @@ impl TypeSource for DwarfSource<'_> {
         if self.root(&record.unit).is_none_or(|root| root.tag() != gimli::DW_TAG_compile_unit) {
             return true;
         }
-        let mut known = self.headers.borrow_mut();
-        let headers = known.entry(record.unit.id(UnitOffset(0)));
-        headers.or_insert_with(|| Headers::of(&self.units, &record.unit)).include(&record)
+        let mut known = self.prefixes.borrow_mut();
+        let prefixes = known.entry(record.unit.id(UnitOffset(0)));
+        prefixes.or_insert_with(|| RecordPrefixes::of(&self.units, &record.unit)).include(&record)
     }
 
     fn frames(&self, address: u64) -> Vec<Frame> {

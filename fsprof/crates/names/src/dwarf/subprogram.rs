@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use super::entry::DebugEntry;
 use super::location::pieces;
 use super::units::EntryId;
-use crate::source::{Formula, Local, Unplaced, VariableId, VariableLocation};
+use crate::type_source::{Formula, Local, UnlocatedVariable, VariableId, VariableLocation};
 
 /// A variable that stays in one place gets a copy of that for each range of its scope.
 const MOST_LOCALS: usize = 1 << 20;
-const MOST_UNPLACED: usize = 128;
+const MOST_UNLOCATED: usize = 128;
 
 #[derive(Default)]
 pub struct Subprogram {
@@ -64,19 +64,22 @@ pub fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
     locals
 }
 
-pub fn unplaced(function: &DebugEntry<'_>) -> Vec<Unplaced> {
+pub fn unlocated(function: &DebugEntry<'_>) -> Vec<UnlocatedVariable> {
     let mut found = Vec::new();
     visit_variables(function, |entry, scope| {
         let has_value = [gimli::DW_AT_const_value, gimli::DW_AT_declaration];
-        if found.len() < MOST_UNPLACED
+        if found.len() < MOST_UNLOCATED
             && !has_value.iter().any(|&name| entry.raw.has_attr(name))
             && expressions(entry, scope).iter().all(|(code, _)| code.is_empty())
         {
-            found.push(Unplaced { variable: VariableId(entry.id().0), scope: scope.to_vec() });
+            found.push(UnlocatedVariable {
+                variable: VariableId(entry.id().0),
+                scope: scope.to_vec(),
+            });
         }
     });
     // Some of them would not do: a rival may be among the rest.
-    if found.len() < MOST_UNPLACED { found } else { Vec::new() }
+    if found.len() < MOST_UNLOCATED { found } else { Vec::new() }
 }
 
 /// Shows `visitor` each variable and parameter, with the code of its scope.

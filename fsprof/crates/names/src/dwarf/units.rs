@@ -20,7 +20,7 @@ use super::lines::LineTables;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EntryId(pub u64);
 
-pub struct File {
+pub struct DwarfFile {
     pub dwarf: Arc<Dwarf>,
     starts: OnceCell<Vec<usize>>,
     type_units: OnceCell<FxHashMap<DebugTypeSignature, (UnitHeader<SectionReader>, UnitOffset)>>,
@@ -29,18 +29,18 @@ pub struct File {
 
 pub struct Unit {
     slot: usize,
-    pub file: Rc<File>,
+    pub file: Rc<DwarfFile>,
     pub raw: gimli::Unit<SectionReader>,
     pub language: Language,
     /// Those of its skeleton, for a split unit.
     pub lines: Rc<LineTables>,
-    pub index: OnceCell<UnitIndex>,
+    index: OnceCell<UnitIndex>,
 }
 
 pub struct Units<'i> {
     image: &'i dyn DebugInfo,
-    pub main: Rc<File>,
-    supplement: Option<Rc<File>>,
+    pub main: Rc<DwarfFile>,
+    supplement: Option<Rc<DwarfFile>>,
     open: RefCell<Vec<Rc<Unit>>>,
     damage: OnceCell<String>,
     /// About how many bytes of the file have been paged in since it was last released.
@@ -55,9 +55,18 @@ impl Unit {
     pub fn get(&self) -> gimli::UnitRef<'_, SectionReader> {
         self.raw.unit_ref(&self.file.dwarf)
     }
+
+    pub fn index(&self, units: &Units<'_>) -> &UnitIndex {
+        self.index.get_or_init(|| {
+            let mut index = UnitIndex::default();
+            units.check(index.scan(self.get()));
+            units.note_paged_in(self.raw.header.unit_length());
+            index
+        })
+    }
 }
 
-impl File {
+impl DwarfFile {
     fn new(dwarf: &Arc<Dwarf>) -> Rc<Self> {
         let (starts, type_units, open) = Default::default();
         Rc::new(Self { dwarf: Arc::clone(dwarf), starts, type_units, open })
@@ -66,7 +75,7 @@ impl File {
 
 impl<'i> Units<'i> {
     pub fn new(image: &'i dyn DebugInfo, dwarf: &Arc<Dwarf>) -> Self {
-        let (main, supplement) = (File::new(dwarf), dwarf.sup.as_ref().map(File::new));
+        let (main, supplement) = (DwarfFile::new(dwarf), dwarf.sup.as_ref().map(DwarfFile::new));
         Self {
             image,
             main,
@@ -88,7 +97,7 @@ impl<'i> Units<'i> {
 
     /// Counts a visit to `bytes` of the file. Mapped pages add to the memory that fsprof is seen
     /// to use, so they are let go from time to time.
-    pub fn touch(&self, bytes: usize) {
+    pub fn note_paged_in(&self, bytes: usize) {
         const MAPPED_AROUND_A_FAULT: usize = 64 << 10;
         const MOST_PAGED_IN: usize = 8 << 20;
         self.paged_in.update(|so_far| so_far.saturating_add(bytes.max(MAPPED_AROUND_A_FAULT)));
@@ -104,18 +113,18 @@ impl<'i> Units<'i> {
     }
 
     /// The offset of each unit in the file's `.debug_info`.
-    pub fn starts<'f>(&self, file: &'f File) -> &'f [usize] {
+    pub fn starts<'f>(&self, file: &'f DwarfFile) -> &'f [usize] {
         let headers = || self.headers(file.dwarf.units());
         file.starts.get_or_init(|| headers().map(|header| header.offset().0).collect())
     }
 
     /// The unit that starts at `offset`; for a skeleton, its split unit.
-    pub fn at(&self, file: &Rc<File>, offset: usize) -> Option<Rc<Unit>> {
+    pub fn at(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
         let header = self.check(file.dwarf.unit_header(DebugInfoOffset(offset)))?;
         self.open(file, header)
     }
 
-    pub fn holding(&self, file: &Rc<File>, offset: usize) -> Option<Rc<Unit>> {
+    pub fn holding(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
         let starts = self.starts(file);
         self.at(file, starts[starts.partition_point(|&start| start <= offset).checked_sub(1)?])
     }
@@ -135,7 +144,7 @@ impl<'i> Units<'i> {
         }
     }
 
-    fn signed(&self, file: &Rc<File>, signature: DebugTypeSignature) -> Option<EntryId> {
+    fn signed(&self, file: &Rc<DwarfFile>, signature: DebugTypeSignature) -> Option<EntryId> {
         let list = || {
             let mut old_style = file.dwarf.type_units();
             let old_style = std::iter::from_fn(|| self.check(old_style.next())?);
@@ -156,10 +165,10 @@ impl<'i> Units<'i> {
         &self,
         mut headers: gimli::DebugInfoUnitHeadersIter<SectionReader>,
     ) -> impl Iterator<Item = UnitHeader<SectionReader>> {
-        std::iter::from_fn(move || self.check(headers.next())?).inspect(|_| self.touch(0))
+        std::iter::from_fn(move || self.check(headers.next())?).inspect(|_| self.note_paged_in(0))
     }
 
-    fn open(&self, file: &Rc<File>, header: UnitHeader<SectionReader>) -> Option<Rc<Unit>> {
+    fn open(&self, file: &Rc<DwarfFile>, header: UnitHeader<SectionReader>) -> Option<Rc<Unit>> {
         let key = (header.section(), header.offset().0);
         let known = file.open.borrow().get(&key).copied();
         let slot = known.unwrap_or_else(|| self.parse(file, header));
@@ -167,7 +176,7 @@ impl<'i> Units<'i> {
         self.open.borrow().get(slot?).cloned()
     }
 
-    fn parse(&self, file: &Rc<File>, header: UnitHeader<SectionReader>) -> Option<usize> {
+    fn parse(&self, file: &Rc<DwarfFile>, header: UnitHeader<SectionReader>) -> Option<usize> {
         let mut raw = self.check(file.dwarf.unit(header))?;
         let lines = Rc::new(LineTables::take_from(&file.dwarf, &mut raw));
         let split = if Rc::ptr_eq(file, &self.main) { self.split(&raw) } else { None };
@@ -187,9 +196,9 @@ impl<'i> Units<'i> {
     fn split(
         &self,
         skeleton: &gimli::Unit<SectionReader>,
-    ) -> Option<(Rc<File>, gimli::Unit<SectionReader>)> {
+    ) -> Option<(Rc<DwarfFile>, gimli::Unit<SectionReader>)> {
         skeleton.dwo_id?;
-        let file = File::new(&self.image.split_dwarf(skeleton)?);
+        let file = DwarfFile::new(&self.image.split_dwarf(skeleton)?);
         let units = self.headers(file.dwarf.units());
         let mut units = units.filter_map(|header| self.check(file.dwarf.unit(header)));
         let mut raw = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;

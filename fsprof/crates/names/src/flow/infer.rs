@@ -8,15 +8,15 @@ use fsprof_profile::{Language, Storage};
 use rustc_hash::FxHashMap;
 
 use super::FunctionFlow;
-use super::pointee::{Pointee, PointerTarget};
 use super::term::{Multiple, Term, ValueOrigin};
 use super::trace::Binding;
 use crate::calls;
-use crate::scope::VariableScope;
-use crate::source::VariableLocation;
-use crate::spread::StridedOffset;
+use crate::pointee::{Pointee, PointerTarget};
+use crate::strided_offset::StridedOffset;
+use crate::type_source::VariableLocation;
+use crate::typed_image::TypedImage;
+use crate::types::field_match::TypeEvidence;
 use crate::types::object::{Extent, TypedObject};
-use crate::types::spot::TypeEvidence;
 use crate::types::{TypeShape, WORD};
 
 const DEEPEST: usize = 80;
@@ -27,14 +27,14 @@ const RETURN_THEIR_DESTINATION: [&str; 3] = ["memcpy", "memmove", "memset"];
 
 /// What is known of a value, both as a number and as a pointer.
 #[derive(Clone, Debug)]
-pub struct Meaning {
+pub struct InferredValue {
     number: StridedOffset,
     pub pointees: Vec<Pointee>,
     /// Whether it is a merge that is still being worked out, plus `number`.
     circular: bool,
 }
 
-impl Meaning {
+impl InferredValue {
     const UNKNOWN: Self = Self::number(StridedOffset::ANY);
 
     const fn number(number: StridedOffset) -> Self {
@@ -56,66 +56,66 @@ impl Meaning {
 
 /// What earlier questions about a function have settled.
 #[derive(Default)]
-pub struct Settled {
-    meanings: FxHashMap<Multiple, Rc<Meaning>>,
+pub struct InferenceCache {
+    values: FxHashMap<Multiple, Rc<InferredValue>>,
     locals: FxHashMap<(usize, bool), Option<TypedObject>>,
 }
 
 /// One question.
 pub struct Inference<'a> {
-    analysis: &'a FunctionFlow,
-    scope: &'a VariableScope<'a>,
-    settled: &'a mut Settled,
+    flow: &'a FunctionFlow,
+    typed: &'a TypedImage<'a>,
+    cache: &'a mut InferenceCache,
     /// Meanings that lean on a merge in progress, or that were cut short.
-    provisional: FxHashMap<Multiple, Rc<Meaning>>,
-    provisos: usize,
+    provisional: FxHashMap<Multiple, Rc<InferredValue>>,
+    provisional_uses: usize,
     depth: usize,
     steps: usize,
 }
 
 impl<'a> Inference<'a> {
     pub fn new(
-        analysis: &'a FunctionFlow,
-        scope: &'a VariableScope<'a>,
-        settled: &'a mut Settled,
+        flow: &'a FunctionFlow,
+        typed: &'a TypedImage<'a>,
+        cache: &'a mut InferenceCache,
     ) -> Self {
         Self {
-            analysis,
-            scope,
-            settled,
+            flow,
+            typed,
+            cache,
             provisional: FxHashMap::default(),
-            provisos: 0,
+            provisional_uses: 0,
             depth: 0,
             steps: 0,
         }
     }
 
-    pub fn term(&mut self, term: Term, position: usize) -> Meaning {
+    pub fn term(&mut self, term: Term, position: usize) -> InferredValue {
         self.multiple(term.multiple, position)
-            .plus(&Meaning::number(StridedOffset::exactly(term.delta)))
+            .plus(&InferredValue::number(StridedOffset::exactly(term.delta)))
     }
 
-    fn multiple(&mut self, multiple: Multiple, position: usize) -> Meaning {
+    fn multiple(&mut self, multiple: Multiple, position: usize) -> InferredValue {
         self.steps += 1;
         if self.depth > DEEPEST || self.steps > MOST_STEPS {
-            self.provisos += 1;
-            return Meaning::UNKNOWN;
+            self.provisional_uses += 1;
+            return InferredValue::UNKNOWN;
         }
         self.depth += 1;
-        let mut meaning = self.origin(Multiple { factor: 1, ..multiple }, position);
+        let mut inferred = self.origin(Multiple { factor: 1, ..multiple }, position);
         self.depth -= 1;
         if multiple.factor != 1 {
-            let number = if meaning.circular { StridedOffset::ANY } else { meaning.number };
-            meaning = Meaning::number(number.times(multiple.factor.into()));
+            let number = if inferred.circular { StridedOffset::ANY } else { inferred.number };
+            inferred = InferredValue::number(number.times(multiple.factor.into()));
         }
-        self.add_variables(multiple, position, &mut meaning.pointees);
-        meaning
+        self.add_variables(multiple, position, &mut inferred.pointees);
+        inferred
     }
 
-    fn origin(&mut self, value: Multiple, position: usize) -> Meaning {
-        let based_on = |target| Meaning::pointer([Pointee::derived(target)]);
-        match self.analysis.symbols.origin(value.symbol) {
-            ValueOrigin::Zero => Meaning::number(StridedOffset::exactly(0)),
+    fn origin(&mut self, value: Multiple, position: usize) -> InferredValue {
+        let based_on = |target| InferredValue::pointer([Pointee::derived(target)]);
+        match self.flow.values.origin(value.symbol) {
+            ValueOrigin::Zero => InferredValue::number(StridedOffset::exactly(0)),
             ValueOrigin::Image => based_on(PointerTarget::Image),
             ValueOrigin::Thread => based_on(PointerTarget::Thread),
             ValueOrigin::Argument(reg) => based_on(PointerTarget::Argument(reg)),
@@ -126,50 +126,55 @@ impl<'a> Inference<'a> {
             ValueOrigin::Result(position) => self.once(value, |it| it.result(position)),
             ValueOrigin::Merge { .. } => self.once(value, |it| it.merge(value)),
             ValueOrigin::Frame | ValueOrigin::Computed { .. } | ValueOrigin::Found { .. } => {
-                Meaning::UNKNOWN
+                InferredValue::UNKNOWN
             }
         }
     }
 
-    fn once(&mut self, value: Multiple, work: impl FnOnce(&mut Self) -> Meaning) -> Meaning {
-        if let Some(known) = self.settled.meanings.get(&value) {
-            return Meaning::clone(known);
+    fn once(
+        &mut self,
+        value: Multiple,
+        work: impl FnOnce(&mut Self) -> InferredValue,
+    ) -> InferredValue {
+        if let Some(known) = self.cache.values.get(&value) {
+            return InferredValue::clone(known);
         }
         if let Some(known) = self.provisional.get(&value) {
-            self.provisos += 1;
-            return Meaning::clone(known);
+            self.provisional_uses += 1;
+            return InferredValue::clone(known);
         }
-        let provisos = self.provisos;
-        let meaning = work(self);
-        let is_final = self.provisos == provisos || self.depth == 1;
-        let memory = if is_final { &mut self.settled.meanings } else { &mut self.provisional };
-        memory.insert(value, Rc::new(meaning.clone()));
-        meaning
+        let provisional_uses = self.provisional_uses;
+        let inferred = work(self);
+        let is_final = self.provisional_uses == provisional_uses || self.depth == 1;
+        let memory = if is_final { &mut self.cache.values } else { &mut self.provisional };
+        memory.insert(value, Rc::new(inferred.clone()));
+        inferred
     }
 
-    fn load(&mut self, position: usize, piece: MemorySlice) -> Meaning {
-        let Some(reference) = self.analysis.trace.references.get(&(position, piece)) else {
-            return Meaning::UNKNOWN;
+    fn load(&mut self, position: usize, piece: MemorySlice) -> InferredValue {
+        let Some(reference) = self.flow.trace.references.get(&(position, piece)) else {
+            return InferredValue::UNKNOWN;
         };
-        let mut meaning = reference.stored.map_or(Meaning::UNKNOWN, |it| self.term(it, position));
+        let mut inferred =
+            reference.stored.map_or(InferredValue::UNKNOWN, |it| self.term(it, position));
         let holders = self.term(reference.address, position).pointees;
-        let declared = self.scope.targets(&holders).into_iter().map(PointerTarget::Object);
-        meaning.pointees.extend(declared.map(Pointee::derived));
-        meaning
+        let declared = self.typed.targets(&holders).into_iter().map(PointerTarget::Object);
+        inferred.pointees.extend(declared.map(Pointee::derived));
+        inferred
     }
 
-    fn result(&mut self, position: usize) -> Meaning {
-        let call = &self.analysis.function.instructions[position];
-        let callee = calls::callee(self.scope.image, &self.analysis.function, position);
-        let first = self.analysis.function.architecture.convention().arguments[0];
+    fn result(&mut self, position: usize) -> InferredValue {
+        let call = &self.flow.function.instructions[position];
+        let callee = calls::callee(self.typed.image, &self.flow.function, position);
+        let first = self.flow.function.architecture.convention().arguments[0];
         if callee.as_ref().is_some_and(|it| RETURN_THEIR_DESTINATION.contains(&it.name.as_str()))
-            && let Some(registers) = self.analysis.trace.calls.get(&position)
+            && let Some(registers) = self.flow.trace.calls.get(&position)
         {
             return self.term(registers[first.index()], position);
         }
         let target = callee.and_then(|it| it.target);
         let pointee = || {
-            let types = self.scope.types.as_ref()?;
+            let types = self.typed.types.as_ref()?;
             let ty = types.get(types.source.result(call.end(), target)?)?;
             // C++ returns even a small class through memory, if it has a destructor.
             let in_register = matches!(ty.shape, TypeShape::Pointer(_))
@@ -179,17 +184,18 @@ impl<'a> Inference<'a> {
                 StridedOffset::exactly(0),
             )
         };
-        Meaning::pointer(pointee().map(PointerTarget::Object).map(Pointee::derived))
+        InferredValue::pointer(pointee().map(PointerTarget::Object).map(Pointee::derived))
     }
 
     /// An input that comes round from the merge itself only adds a stride. The others must agree.
-    fn merge(&mut self, value: Multiple) -> Meaning {
-        let itself = Meaning { circular: true, ..Meaning::number(StridedOffset::exactly(0)) };
+    fn merge(&mut self, value: Multiple) -> InferredValue {
+        let itself =
+            InferredValue { circular: true, ..InferredValue::number(StridedOffset::exactly(0)) };
         self.provisional.insert(value, Rc::new(itself));
         let mut steps = StridedOffset::exactly(0);
         let mut number: Option<StridedOffset> = None;
         let mut pointees: Option<Vec<Pointee>> = None;
-        for &(term, position) in self.analysis.trace.inputs.get(&value).into_iter().flatten() {
+        for &(term, position) in self.flow.trace.inputs.get(&value).into_iter().flatten() {
             let input = self.term(term, position);
             if input.circular {
                 steps = steps.or(input.number);
@@ -206,21 +212,22 @@ impl<'a> Inference<'a> {
             if pointees.as_ref().is_some_and(Vec::is_empty)
                 && number.is_some_and(|it| it.stride == 1)
             {
-                return Meaning::UNKNOWN;
+                return InferredValue::UNKNOWN;
             }
         }
         let Some(number) = number else {
-            return Meaning { circular: true, ..Meaning::number(steps) };
+            return InferredValue { circular: true, ..InferredValue::number(steps) };
         };
-        Meaning { number, ..Meaning::pointer(pointees.unwrap_or_default()) }
-            .plus(&Meaning::number(steps))
+        InferredValue { number, ..InferredValue::pointer(pointees.unwrap_or_default()) }
+            .plus(&InferredValue::number(steps))
     }
 
     fn in_common(&self, ours: &[Pointee], theirs: &[Pointee]) -> Vec<Pointee> {
+        let resolve = |pointee: &Pointee| self.typed.resolve(pointee);
         let mut common = Vec::new();
         for pointee in ours.iter().filter(|it| it.is_near()) {
             for shared in
-                theirs.iter().filter(|it| it.is_near()).filter_map(|it| pointee.or(it, self.scope))
+                theirs.iter().filter(|it| it.is_near()).filter_map(|it| pointee.or(it, resolve))
             {
                 shared.join(&mut common);
             }
@@ -233,14 +240,14 @@ impl<'a> Inference<'a> {
     /// else is known and they all agree. A place on the stack counts only while in scope.
     fn add_variables(&mut self, value: Multiple, position: usize, pointees: &mut Vec<Pointee>) {
         let mut elsewhere = Vec::new();
-        for binding in self.analysis.trace.bindings.get(&value).into_iter().flatten() {
+        for binding in self.flow.trace.bindings.get(&value).into_iter().flatten() {
             let live = binding.positions.contains(&position);
-            if (live || !binding.crowded)
+            if (live || !binding.has_shared_base)
                 && let Some(pointee) = self.bound(binding)
             {
                 if live {
                     Pointee { evidence: TypeEvidence::Declared, ..pointee }.join(pointees);
-                } else if self.analysis.graph.implies(position, binding.positions.start) {
+                } else if self.flow.graph.implies(position, binding.positions.start) {
                     Pointee { evidence: TypeEvidence::Implied, ..pointee }.join(pointees);
                 } else if pointee.is_in_record() {
                     pointee.join(&mut elsewhere);
@@ -253,16 +260,18 @@ impl<'a> Inference<'a> {
     }
 
     fn bound(&mut self, binding: &Binding) -> Option<Pointee> {
-        let local = &self.analysis.locals[binding.local];
+        let local = &self.flow.locals[binding.local];
         let start = local.bytes.start.cast_signed();
         let object = || {
-            let types = self.scope.types.as_ref()?;
+            let types = self.typed.types.as_ref()?;
             let whole = types.variable(local.variable, Storage::Stack)?;
             match (&local.location, whole.extent.clone()) {
                 (VariableLocation::Value(_), _) => {
                     types.follow(&whole, StridedOffset::exactly(start))
                 }
-                (VariableLocation::Memory(_), Extent::Variable(variable, _)) if binding.crowded => {
+                (VariableLocation::Memory(_), Extent::Variable(variable, _))
+                    if binding.has_shared_base =>
+                {
                     let bytes = local.bytes.start..local.bytes.end.min(whole.ty.size);
                     Some(TypedObject { extent: Extent::Variable(variable, bytes), ..whole })
                 }
@@ -270,12 +279,12 @@ impl<'a> Inference<'a> {
                     .then_some(TypedObject { extent: Extent::Pointee, ..whole }),
             }
         };
-        let key = (binding.local, binding.crowded);
-        let mut object = self.settled.locals.entry(key).or_insert_with(object).clone()?;
-        let is_inside = binding.crowded || binding.delta > 0;
+        let key = (binding.local, binding.has_shared_base);
+        let mut object = self.cache.locals.entry(key).or_insert_with(object).clone()?;
+        let is_inside = binding.has_shared_base || binding.delta > 0;
         match object.extent {
             Extent::Pointee if is_inside => object.extent = Extent::Part,
-            Extent::Elements if binding.crowded => object.extent = Extent::Part,
+            Extent::Elements if binding.has_shared_base => object.extent = Extent::Part,
             _ => {}
         }
         let skipped = if matches!(local.location, VariableLocation::Memory(_)) { start } else { 0 };

@@ -6,8 +6,7 @@
 mod casts;
 mod graph;
 mod infer;
-mod machine;
-pub mod pointee;
+mod interpreter;
 mod term;
 mod trace;
 
@@ -19,14 +18,14 @@ use fsprof_binary::instructions::instruction::{MemorySlice, Reg};
 use fsprof_profile::Language;
 
 use self::graph::Graph;
-use self::infer::{Inference, Settled};
-use self::machine::FlowInterpreter;
-use self::pointee::Pointee;
+use self::infer::{Inference, InferenceCache};
+use self::interpreter::FlowInterpreter;
 use self::term::{SymbolicValues, Term};
-use self::trace::{FunctionTrace, Reference};
+use self::trace::{FunctionTrace, MemoryReference};
 use super::calls;
-use super::scope::VariableScope;
-use super::source::{Formula, Local, Quantity, VariableLocation};
+use super::pointee::Pointee;
+use super::type_source::{Formula, Local, Quantity, VariableLocation};
+use super::typed_image::TypedImage;
 use super::types::WORD;
 
 /// In bytes. Past this, the states of all blocks would take hundreds of megabytes.
@@ -36,20 +35,20 @@ pub struct FunctionFlow {
     pub function: DecodedFunction,
     graph: Graph,
     locals: Vec<Local>,
-    symbols: SymbolicValues,
+    values: SymbolicValues,
     trace: FunctionTrace,
-    settled: RefCell<Settled>,
+    cache: RefCell<InferenceCache>,
 }
 
 impl FunctionFlow {
-    pub fn new(scope: &VariableScope<'_>, code: &Range<u64>) -> Option<Self> {
-        let (image, architecture) = (scope.image, scope.image.architecture()?);
+    pub fn new(typed: &TypedImage<'_>, code: &Range<u64>) -> Option<Self> {
+        let (image, architecture) = (typed.image, typed.image.architecture()?);
         let length = usize::try_from(code.end.checked_sub(code.start)?).ok();
         let bytes = image.bytes_at(code.start, length.filter(|&it| it <= LONGEST_FUNCTION)?)?;
         let function = DecodedFunction::decode(architecture, &bytes, code.start, |at, up_to| {
             image.bytes_at(at, up_to)
         });
-        let source = scope.types.as_ref().map(|types| &types.source);
+        let source = typed.types.as_ref().map(|types| &types.source);
         let mut locals = source.map(|source| source.locals(code.start)).unwrap_or_default();
         locals.extend(locals.iter().flat_map(contents).collect::<Vec<_>>());
         locals.sort_by_key(|local| local.code.start);
@@ -60,26 +59,20 @@ impl FunctionFlow {
         let diverges = |call: usize| {
             source.is_some_and(|it| it.diverges(function.instructions[call].end()))
                 || calls::callee(image, &function, call)
-                    .is_some_and(|it| calls::is_dead_end(image, &it))
+                    .is_some_and(|it| calls::is_noreturn(image, &it))
         };
         let graph = Graph::new(&function, diverges);
-        let machine = FlowInterpreter::new(image, architecture, results);
-        let (trace, symbols) = trace::trace(&function, &graph, machine, &locals)?;
-        let mut analysis =
-            Self { function, graph, locals, symbols, trace, settled: RefCell::default() };
-        casts::bind(&mut analysis, scope, code);
-        Some(analysis)
+        let interpreter = FlowInterpreter::new(image, architecture, results);
+        let (trace, values) = trace::trace(&function, &graph, interpreter, &locals)?;
+        let mut flow = Self { function, graph, locals, values, trace, cache: RefCell::default() };
+        casts::bind(&mut flow, typed, code);
+        Some(flow)
     }
 
     /// What a memory operand of the instruction at `position` points into.
-    pub fn operand(
-        &self,
-        scope: &VariableScope<'_>,
-        position: usize,
-        operand: usize,
-    ) -> Vec<Pointee> {
+    pub fn operand(&self, typed: &TypedImage<'_>, position: usize, operand: usize) -> Vec<Pointee> {
         let reference = self.reference(position, operand);
-        reference.map(|it| self.pointees(scope, it.address, position)).unwrap_or_default()
+        reference.map(|it| self.pointees(typed, it.address, position)).unwrap_or_default()
     }
 
     /// Whether a memory operand lies in the function's own frame.
@@ -88,17 +81,17 @@ impl FunctionFlow {
     }
 
     /// What a register points into when the call at `position` is made.
-    pub fn argument(&self, scope: &VariableScope<'_>, position: usize, reg: Reg) -> Vec<Pointee> {
+    pub fn argument(&self, typed: &TypedImage<'_>, position: usize, reg: Reg) -> Vec<Pointee> {
         let registers = self.trace.calls.get(&position);
-        registers.map(|it| self.pointees(scope, it[reg.index()], position)).unwrap_or_default()
+        registers.map(|it| self.pointees(typed, it[reg.index()], position)).unwrap_or_default()
     }
 
-    fn reference(&self, position: usize, operand: usize) -> Option<&Reference> {
+    fn reference(&self, position: usize, operand: usize) -> Option<&MemoryReference> {
         self.trace.references.get(&(position, MemorySlice::Whole(operand.try_into().ok()?)))
     }
 
-    fn pointees(&self, scope: &VariableScope<'_>, value: Term, position: usize) -> Vec<Pointee> {
-        Inference::new(self, scope, &mut self.settled.borrow_mut()).term(value, position).pointees
+    fn pointees(&self, typed: &TypedImage<'_>, value: Term, position: usize) -> Vec<Pointee> {
+        Inference::new(self, typed, &mut self.cache.borrow_mut()).term(value, position).pointees
     }
 }
 

@@ -104,13 +104,13 @@ impl Term {
 
 impl SymbolicValues {
     pub fn new() -> Self {
-        let mut symbols = Self { origins: Vec::new(), numbers: FxHashMap::default() };
+        let mut values = Self { origins: Vec::new(), numbers: FxHashMap::default() };
         for fixed in
             [ValueOrigin::Zero, ValueOrigin::Image, ValueOrigin::Thread, ValueOrigin::Frame]
         {
-            symbols.term(fixed);
+            values.term(fixed);
         }
-        symbols
+        values
     }
 
     pub fn origin(&self, symbol: SymbolicValue) -> ValueOrigin {

@@ -9,9 +9,9 @@ use fsprof_binary::instructions::instruction::{Effect, Expr, Flow, MemorySlice, 
 use rustc_hash::FxHashMap;
 
 use super::graph::Graph;
-use super::machine::{AddressTerms, FlowInterpreter, FlowState, RegisterTerms};
+use super::interpreter::{AddressTerms, FlowInterpreter, FlowState, RegisterTerms};
 use super::term::{Multiple, SymbolicValues, Term, ValueHolder, ValueOrigin};
-use crate::source::{Local, VariableLocation};
+use crate::type_source::{Local, VariableLocation};
 
 /// Each level of nested loops takes about one.
 const MOST_SWEEPS: usize = 40;
@@ -23,11 +23,11 @@ pub struct Binding {
     pub delta: i64,
     pub positions: Range<usize>,
     /// Whether the multiple is the base of many objects: the stack, the image or the thread.
-    pub crowded: bool,
+    pub has_shared_base: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Reference {
+pub struct MemoryReference {
     pub address: Term,
     pub on_stack: bool,
     /// What the function itself has put there.
@@ -37,7 +37,7 @@ pub struct Reference {
 #[derive(Default)]
 pub struct FunctionTrace {
     /// By position: every operand, and every half of one that is loaded.
-    pub references: FxHashMap<(usize, MemorySlice), Reference>,
+    pub references: FxHashMap<(usize, MemorySlice), MemoryReference>,
     /// What comes into each merge, and from which position.
     pub inputs: FxHashMap<Multiple, Vec<(Term, usize)>>,
     pub bindings: FxHashMap<Multiple, Vec<Binding>>,
@@ -48,7 +48,7 @@ pub struct FunctionTrace {
 struct Tracer<'a> {
     function: &'a DecodedFunction,
     graph: &'a Graph,
-    machine: FlowInterpreter<'a>,
+    interpreter: FlowInterpreter<'a>,
     /// The state after each block.
     exits: Vec<Option<FlowState>>,
     trace: FunctionTrace,
@@ -58,14 +58,15 @@ struct Tracer<'a> {
 pub fn trace(
     function: &DecodedFunction,
     graph: &Graph,
-    machine: FlowInterpreter<'_>,
+    interpreter: FlowInterpreter<'_>,
     locals: &[Local],
 ) -> Option<(FunctionTrace, SymbolicValues)> {
     let exits = vec![None; graph.blocks.len()];
-    let mut tracer = Tracer { function, graph, machine, exits, trace: FunctionTrace::default() };
+    let mut tracer =
+        Tracer { function, graph, interpreter, exits, trace: FunctionTrace::default() };
     (0..MOST_SWEEPS).find(|_| !tracer.sweep())?;
     tracer.record(locals);
-    Some((tracer.trace, tracer.machine.symbols))
+    Some((tracer.trace, tracer.interpreter.values))
 }
 
 impl Tracer<'_> {
@@ -78,7 +79,7 @@ impl Tracer<'_> {
             }
             let mut state = self.enter(index);
             for position in block.positions.clone() {
-                self.machine.run(&mut state, position, &self.function.instructions[position]);
+                self.interpreter.run(&mut state, position, &self.function.instructions[position]);
             }
             changed |= self.exits[index].as_ref() != Some(&state);
             self.exits[index] = Some(state);
@@ -95,7 +96,7 @@ impl Tracer<'_> {
         let ways: Vec<_> = block.predecessors.iter().filter_map(arrived).collect();
         let Some(&(first, _)) = ways.first() else {
             return self
-                .machine
+                .interpreter
                 .start(index, self.function.instructions[block.positions.start].address);
         };
         let mut state = first.clone();
@@ -108,8 +109,8 @@ impl Tracer<'_> {
                 inputs().try_fold(false, |differs, it| Some(differs || it?.0 != *term))?;
             // A merge is never undone, so that the sweeps come to an end.
             let origin = ValueOrigin::Merge { block: index, place };
-            if differs || self.machine.symbols.has(origin) {
-                *term = self.machine.symbols.term(origin);
+            if differs || self.interpreter.values.has(origin) {
+                *term = self.interpreter.values.term(origin);
                 self.trace.inputs.insert(term.multiple, inputs().flatten().collect());
             }
             Some(())
@@ -143,12 +144,12 @@ impl Tracer<'_> {
                 for (local, latest) in &mut live {
                     *latest = self.bind(&state, position, *local, *latest);
                 }
-                let addresses = self.machine.addresses(&state, instruction);
+                let addresses = self.interpreter.addresses(&state, instruction);
                 self.note_references(&state, position, &addresses);
                 if matches!(instruction.flow, Flow::Call(_)) {
                     self.trace.calls.insert(position, Box::new(state.registers));
                 }
-                self.machine.run(&mut state, position, instruction);
+                self.interpreter.run(&mut state, position, instruction);
             }
         }
     }
@@ -164,19 +165,19 @@ impl Tracer<'_> {
         let (VariableLocation::Value(formula) | VariableLocation::Memory(formula)) =
             &local.location;
         let term =
-            self.machine.evaluate(state, formula).filter(|term| term.constant().is_none())?;
+            self.interpreter.evaluate(state, formula).filter(|term| term.constant().is_none())?;
         let bindings = self.trace.bindings.entry(term.multiple).or_default();
         if let Some((_, at)) = latest.filter(|&(held, _)| held == term) {
             bindings[at].positions.end = position + 1;
             return latest;
         }
-        let crowded = self.machine.is_on_stack(state, term)
+        let has_shared_base = self.interpreter.is_on_stack(state, term)
             || term.from(Term::IMAGE).or(term.from(Term::THREAD)).is_some();
         bindings.push(Binding {
             local: index,
             delta: term.delta,
             positions: position..position + 1,
-            crowded,
+            has_shared_base,
         });
         Some((term, bindings.len() - 1))
     }
@@ -192,8 +193,8 @@ impl Tracer<'_> {
             if let Some((index, _, offset)) = instruction.piece(piece)
                 && let Some(address) = addresses[index].map(|whole| whole.plus(offset))
             {
-                let on_stack = self.machine.is_on_stack(state, address);
-                let reference = Reference { address, on_stack, stored: state.slot(address) };
+                let on_stack = self.interpreter.is_on_stack(state, address);
+                let reference = MemoryReference { address, on_stack, stored: state.slot(address) };
                 self.trace.references.insert((position, piece), reference);
             }
         }

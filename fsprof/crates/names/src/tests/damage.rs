@@ -10,12 +10,13 @@ use fsprof_profile::Profile;
 use fsprof_tests::{Workload, need};
 use object::{Object, ObjectSection};
 
-use super::super::source::{
-    DeclaredVariable, Description, Field, Form, Local, RecordType, TypeId, TypeSource, VariableId,
+use super::super::strided_offset::StridedOffset;
+use super::super::type_source::{
+    DeclaredVariable, Field, Local, RecordType, TypeDescription, TypeForm, TypeId, TypeSource,
+    VariableId,
 };
-use super::super::spread::StridedOffset;
 use super::super::types::Types;
-use super::super::types::route::routes;
+use super::super::types::field_path::field_paths;
 use super::Program;
 
 const MUTANTS: u64 = 150;
@@ -84,8 +85,8 @@ fn symbols_outlast_a_ruined_unit() -> Result<()> {
 struct Unions(fn(u64) -> Option<u64>);
 
 impl TypeSource for Unions {
-    fn describe(&self, id: TypeId) -> Option<Description> {
-        let form = self.0(id.0).map_or(Form::Scalar, |inner| {
+    fn describe(&self, id: TypeId) -> Option<TypeDescription> {
+        let form = self.0(id.0).map_or(TypeForm::Scalar, |inner| {
             let field = Field {
                 name: None,
                 ty: TypeId(inner),
@@ -95,9 +96,13 @@ impl TypeSource for Unions {
                 base_class: false,
                 declaration: None,
             };
-            Form::Record(RecordType { overlapping: true, fields: vec![field; 2], argument: None })
+            TypeForm::Record(RecordType {
+                overlapping: true,
+                fields: vec![field; 2],
+                argument: None,
+            })
         });
-        Some(Description { size: Some(8), form, ..Description::default() })
+        Some(TypeDescription { size: Some(8), form, ..TypeDescription::default() })
     }
 
     fn variable(&self, _: VariableId) -> Option<DeclaredVariable> {
@@ -127,6 +132,6 @@ fn a_type_that_contains_itself_is_damage() {
 #[test]
 fn exponentially_many_routes_are_given_up() {
     let types = Types::new(Box::new(Unions(|id| id.checked_sub(1))));
-    assert_eq!(routes(&types.get(TypeId(3)).unwrap(), StridedOffset::exactly(0), 8).len(), 8);
-    assert!(routes(&types.get(TypeId(60)).unwrap(), StridedOffset::exactly(0), 8).is_empty());
+    assert_eq!(field_paths(&types.get(TypeId(3)).unwrap(), StridedOffset::exactly(0), 8).len(), 8);
+    assert!(field_paths(&types.get(TypeId(60)).unwrap(), StridedOffset::exactly(0), 8).is_empty());
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::library::LibraryRole;
 use super::{Type, TypeShape};
-use crate::source::Field;
+use crate::type_source::Field;
 
 #[derive(Default)]
 pub struct Layouts {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::object::Extent;
 use super::{Type, TypeShape};
-use crate::source::{Field, TypeId};
+use crate::type_source::{Field, TypeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LibraryRole {

@@ -3,11 +3,12 @@
 //! A loaded type owns the types of its parts, so it cannot hold a cycle. Pointers stay unresolved.
 
 mod atomics;
+pub mod field_match;
+pub mod field_path;
 pub mod layout;
 mod library;
+mod lookup;
 pub mod object;
-pub mod route;
-pub mod spot;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -16,7 +17,7 @@ use fsprof_profile::{Declaration, Language};
 use rustc_hash::FxHashMap;
 
 use self::library::LibraryRole;
-use super::source::{Description, Field, Form, RecordType, TypeId, TypeSource};
+use super::type_source::{Field, RecordType, TypeDescription, TypeForm, TypeId, TypeSource};
 
 pub const WORD: u64 = 8;
 const DEEPEST_NESTING: usize = 96;
@@ -148,26 +149,26 @@ impl<'s> Types<'s> {
         self.source.damage().or(endless)
     }
 
-    fn load(&self, id: TypeId, description: Description) -> Option<Rc<Type>> {
-        let Description { name, qualified, size, alignment, language, declaration, form } =
+    fn load(&self, id: TypeId, description: TypeDescription) -> Option<Rc<Type>> {
+        let TypeDescription { name, qualified, size, alignment, language, declaration, form } =
             description;
         let name = name.as_deref().map(atomics::respell);
         let size = Some(size.unwrap_or(0)).filter(|&size| size < LARGEST)?;
         let alignment = alignment.filter(|alignment| alignment.is_power_of_two());
         let shape = match form {
-            Form::Alias(target) => {
+            TypeForm::Alias(target) => {
                 return Some(aliased(self.get(target)?, name, qualified, alignment));
             }
-            Form::Array { element, lengths } => {
+            TypeForm::Array { element, lengths } => {
                 let wrap = |element, &length| Type::array_of(element, length).map(Rc::new);
                 return lengths.iter().take(DEEPEST_NESTING).try_rfold(self.get(element)?, wrap);
             }
-            Form::Scalar => TypeShape::Scalar,
-            Form::Pointer(target) => TypeShape::Pointer(target),
-            Form::Record(record) if name.as_deref().is_some_and(atomics::is_aligner) => {
+            TypeForm::Scalar => TypeShape::Scalar,
+            TypeForm::Pointer(target) => TypeShape::Pointer(target),
+            TypeForm::Record(record) if name.as_deref().is_some_and(atomics::is_aligner) => {
                 return Some(aliased(self.get(record.fields.first()?.ty)?, None, None, alignment));
             }
-            Form::Record(record) => {
+            TypeForm::Record(record) => {
                 TypeShape::Record(self.load_record(record, name.as_deref(), size))
             }
         };

@@ -28,7 +28,7 @@ const MARKS: [&str; 12] = [
 ];
 const MARK_PREFIXES: [&str; 3] = ["__start_", "__stop_", "__end_"];
 /// Ordinary symbols that are looked up by name.
-const LANDMARKS: [&str; 3] = ["__per_cpu_offset", "nr_cpu_ids", "schedule"];
+const WELL_KNOWN: [&str; 3] = ["__per_cpu_offset", "nr_cpu_ids", "schedule"];
 /// Of the bytes before a function that belong to no code.
 const PADDING_PREFIXES: [&str; 2] = ["__pfx_", "__cfi_"];
 
@@ -40,7 +40,7 @@ pub struct Kallsyms {
     /// Those of the lines that are named, each followed by a newline.
     names: String,
     modules: Vec<String>,
-    landmarks: FxHashMap<String, u64>,
+    well_known: FxHashMap<String, u64>,
     /// The named lines, in order of owner and name.
     by_name: OnceLock<Vec<KallsymsLine>>,
 }
@@ -87,8 +87,8 @@ impl Kallsyms {
         };
         let (name, module) = (fields.next()?, fields.next().map(|it| it.trim_matches(['[', ']'])));
         let purpose = Purpose::of(name, kind, module);
-        if module.is_none() && (purpose == Purpose::Mark || LANDMARKS.contains(&name)) {
-            self.landmarks.insert(name.to_owned(), address);
+        if module.is_none() && (purpose == Purpose::Mark || WELL_KNOWN.contains(&name)) {
+            self.well_known.insert(name.to_owned(), address);
         }
         // The symbols of a module are listed together.
         if let Some(module) = module.filter(|&it| self.modules.last().is_none_or(|last| last != it))
@@ -148,8 +148,8 @@ impl Kallsyms {
         self.names[line.name as usize..].lines().next().unwrap_or_default()
     }
 
-    pub fn landmark(&self, name: &str) -> Option<u64> {
-        self.landmarks.get(name).copied()
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.well_known.get(name).copied()
     }
 
     /// What follows them is written at boot, and holds the kernel's secret keys.
@@ -158,7 +158,7 @@ impl Kallsyms {
     }
 
     pub fn between(&self, start: &str, end: &str) -> Option<Range<u64>> {
-        Some(self.landmark(start)?..self.landmark(end)?)
+        Some(self.address_of(start)?..self.address_of(end)?)
     }
 }
 
@@ -243,7 +243,7 @@ mod tests {
             let symbol = kallsyms.symbol_at(0xffff_ffff_0000_0000 | address);
             assert_eq!(symbol.map(|it| it.name).as_deref(), expected, "{address:#x}");
         }
-        assert_eq!(kallsyms.landmark("_stext"), Some(0xffff_ffff_8100_0000));
+        assert_eq!(kallsyms.address_of("_stext"), Some(0xffff_ffff_8100_0000));
         assert_eq!(kallsyms.constants(), Some(0xffff_ffff_8200_0000..0xffff_ffff_8200_0020));
     }
 

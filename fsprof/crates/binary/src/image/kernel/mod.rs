@@ -82,7 +82,7 @@ impl KernelImage {
     }
 
     fn vmlinux(&self) -> Option<&Vmlinux> {
-        let text_start = || self.kallsyms().ok()?.landmark("_stext");
+        let text_start = || self.kallsyms().ok()?.address_of("_stext");
         let find = || Vmlinux::find(&BuildId::new(self.build_id()?)?, text_start).ok();
         self.vmlinux.get_or_init(find).as_ref()
     }
@@ -93,8 +93,8 @@ impl KernelImage {
         let variables = kallsyms.between("__per_cpu_start", "__per_cpu_end")?;
         let read = || {
             let memory = self.memory().ok()?;
-            let cpus: u32 = memory.value(kallsyms.landmark("nr_cpu_ids")?)?;
-            memory.array(kallsyms.landmark("__per_cpu_offset")?, cpus as usize)
+            let cpus: u32 = memory.value(kallsyms.address_of("nr_cpu_ids")?)?;
+            memory.array(kallsyms.address_of("__per_cpu_offset")?, cpus as usize)
         };
         let offsets = self.per_cpu_offsets.get_or_init(read).as_ref()?;
         offsets.iter().copied().find(|&offset| variables.contains(&address.wrapping_sub(offset)))

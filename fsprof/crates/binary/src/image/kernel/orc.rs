@@ -46,7 +46,7 @@ impl Orc {
             count,
             on_entry: OrcEntry::zeroed(),
         };
-        let on_entry = orc.row_at(kallsyms.landmark("schedule")?, memory)?;
+        let on_entry = orc.row_at(kallsyms.address_of("schedule")?, memory)?;
         (on_entry.stack_offset == RETURN_ADDRESS).then_some(Self { on_entry, ..orc })
     }
 

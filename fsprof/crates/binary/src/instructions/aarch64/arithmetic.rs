@@ -1,7 +1,7 @@
 //! What data processing leaves in the integer registers. Only what addresses are built with is
 //! followed.
 
-use super::build::InstructionBuilder;
+use super::builder::InstructionBuilder;
 use super::word::{InstructionWord, RA, RD, RM, RN};
 use crate::instructions::instruction::{Expr, Instruction, Operator, Sum, Width};
 

@@ -2,7 +2,7 @@
 
 use fsprof_common::sighting::Usage;
 
-use super::build::InstructionBuilder;
+use super::builder::InstructionBuilder;
 use super::word::{InstructionWord, RD};
 use crate::instructions::instruction::{Expr, Flow, Instruction, Reg, StallPoint, Sum, Width};
 

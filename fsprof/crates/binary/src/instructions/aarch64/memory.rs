@@ -2,7 +2,7 @@
 
 use fsprof_common::sighting::Usage;
 
-use super::build::InstructionBuilder;
+use super::builder::InstructionBuilder;
 use super::word::{InstructionWord, RA, RD, RM, RN};
 use crate::instructions::instruction::{
     Base, Effect, Expr, Instruction, MemoryOperand, MemorySlice, Sum, Width,

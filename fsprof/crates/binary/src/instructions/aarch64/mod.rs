@@ -5,13 +5,13 @@
 //! is the second opinion in tests.
 
 mod arithmetic;
-mod build;
+mod builder;
 mod control;
-mod link;
+mod jump_tables;
+mod link_register;
 mod memory;
 #[cfg(any(test, feature = "oracle"))]
 pub mod oracle;
-mod tables;
 #[cfg(test)]
 mod tests;
 mod word;
@@ -21,9 +21,9 @@ use smallvec::SmallVec;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64;
 
-use self::build::InstructionBuilder;
-pub use self::link::link;
-pub use self::tables::indirect_targets;
+use self::builder::InstructionBuilder;
+pub use self::jump_tables::indirect_targets;
+pub use self::link_register::link;
 use self::word::InstructionWord;
 use super::Convention;
 use super::instruction::{Flow, Instruction, Reg, StallPoint};

@@ -2,7 +2,7 @@
 //! memory operand that surely ran just before it or surely runs next.
 
 mod algebra;
-mod machine;
+mod interpreter;
 mod path;
 mod solver;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use fsprof_common::is_kernel;
 
 use super::algebra::{OffsetNode, StepFormula};
-use super::machine::SymbolicState;
+use super::interpreter::SymbolicState;
 use super::solver::Solver;
 use super::{ReturnSlot, SampleContext, path};
 use crate::instructions::instruction::{MemoryOperand, Operator, StallPoint, Sum};
@@ -32,13 +32,13 @@ pub struct PathTrace {
 impl PathTrace {
     /// Follows `past`, which has the most recent instruction first, and then the certain future.
     pub fn new(context: &SampleContext<'_>, past: &[usize]) -> Self {
-        let mut machine = SymbolicState::new(context);
+        let mut state = SymbolicState::new(context);
         let mut uses = Vec::new();
-        let mut run = |machine: &mut SymbolicState<'_>, position: usize, when| {
+        let mut run = |state: &mut SymbolicState<'_>, position: usize, when| {
             let instruction = &context.function.instructions[position];
-            let mut addresses = machine.run(instruction);
+            let mut addresses = state.run(instruction);
             if instruction.timing == StallPoint::Repeated && matches!(when, Distance::Before(_)) {
-                addresses = machine.last_elements(instruction);
+                addresses = state.last_elements(instruction);
             }
             let operands = instruction.operands.iter().zip(addresses);
             uses.extend(operands.map(|(&operand, address)| OperandUse {
@@ -49,17 +49,17 @@ impl PathTrace {
             }));
         };
         for (index, &position) in past.iter().enumerate().rev() {
-            run(&mut machine, position, Distance::Before(index));
+            run(&mut state, position, Distance::Before(index));
         }
-        machine.take_sample();
-        let caller = context.link.map(|link| return_address(&mut machine, link));
-        let caller = caller.map(|signed| without_signature(&mut machine, context, signed));
+        state.take_sample();
+        let caller = context.link.map(|link| return_address(&mut state, link));
+        let caller = caller.map(|signed| without_signature(&mut state, context, signed));
         for (index, position) in
             path::certain_future(context.function, context.position).into_iter().enumerate()
         {
-            run(&mut machine, position, Distance::After(index));
+            run(&mut state, position, Distance::After(index));
         }
-        Self { solver: Solver::new(machine.algebra), caller, uses }
+        Self { solver: Solver::new(state.algebra), caller, uses }
     }
 
     /// The main operand of the instruction with this index in the past.
@@ -90,7 +90,7 @@ impl PathTrace {
 
 /// A caller lies in the same half of the address space as its callee.
 fn without_signature(
-    machine: &mut SymbolicState<'_>,
+    state: &mut SymbolicState<'_>,
     context: &SampleContext<'_>,
     signed: OffsetNode,
 ) -> OffsetNode {
@@ -98,18 +98,18 @@ fn without_signature(
     match kept {
         -1 => signed,
         _ if is_kernel(context.ip()) => {
-            machine.algebra.apply(Operator::Or, signed, OffsetNode::ZERO.plus(!kept))
+            state.algebra.apply(Operator::Or, signed, OffsetNode::ZERO.plus(!kept))
         }
-        _ => machine.algebra.apply(Operator::And, signed, OffsetNode::ZERO.plus(kept)),
+        _ => state.algebra.apply(Operator::And, signed, OffsetNode::ZERO.plus(kept)),
     }
 }
 
-fn return_address(machine: &mut SymbolicState<'_>, link: ReturnSlot) -> OffsetNode {
+fn return_address(state: &mut SymbolicState<'_>, link: ReturnSlot) -> OffsetNode {
     match link {
-        ReturnSlot::In(reg) => machine.sum(Sum::offset(reg, 0)),
+        ReturnSlot::In(reg) => state.sum(Sum::offset(reg, 0)),
         ReturnSlot::InMemory(address) => {
-            let (address, value) = (machine.sum(address), machine.algebra.unknown());
-            machine.algebra.equate(value, StepFormula::load(address, 8));
+            let (address, value) = (state.sum(address), state.algebra.unknown());
+            state.algebra.equate(value, StepFormula::load(address, 8));
             value
         }
     }

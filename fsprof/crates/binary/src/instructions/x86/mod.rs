@@ -1,8 +1,8 @@
 //! Decodes x86-64 into [`Instruction`]s.
 
 mod effects;
+mod jump_tables;
 mod operands;
-mod tables;
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Formatter, InstructionInfoFactory, IntelFormatter,
@@ -11,8 +11,8 @@ use iced_x86::{
 use smallvec::SmallVec;
 
 use self::effects::effects;
+pub use self::jump_tables::indirect_targets;
 use self::operands::operand;
-pub use self::tables::indirect_targets;
 use super::Convention;
 use super::instruction::{Flow, Instruction, MemoryOperand, Reg, StallPoint};
 

@@ -1,14 +1,14 @@
-//! Places in objects, and which of several descriptions of one place tells the most.
+//! The field that an access is matched to, and which of several matches tells the most.
 
 use std::rc::Rc;
 
 use fsprof_profile::Array;
 
 use super::TypeShape;
+use super::field_path::{FieldPath, PathLevel, PathStep, Selector, field_paths, prefer};
 use super::library::{LibraryRole, is_content};
 use super::object::NamedVariable;
-use super::route::{Level, Route, RouteStep, Turn, prefer, routes};
-use crate::spread::StridedOffset;
+use crate::strided_offset::StridedOffset;
 
 /// Why a place is believed to have a type, the best reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,10 +27,10 @@ pub enum TypeEvidence {
 
 /// A place in the outermost type that is of interest to a programmer.
 #[derive(Clone, Debug)]
-pub struct TypeOffset {
-    pub level: Level,
+pub struct FieldMatch {
+    pub level: PathLevel,
     /// Never empty.
-    pub routes: Vec<Route>,
+    pub paths: Vec<FieldPath>,
     pub array: Option<Array>,
     /// The element of the variable, if it is an array and the indexes are known.
     pub index: Option<String>,
@@ -39,45 +39,47 @@ pub struct TypeOffset {
     pub evidence: TypeEvidence,
 }
 
-impl TypeOffset {
+impl FieldMatch {
     /// The offset in the type, with every index that varies taken as 0.
     pub fn first_offset(&self) -> u64 {
-        let skipped = |step: &RouteStep| match (step.turn, &step.from.ty.shape) {
-            (Turn::Element(None), TypeShape::Array { element, .. }) => {
+        let skipped = |step: &PathStep| match (step.selector, &step.from.ty.shape) {
+            (Selector::Element(None), TypeShape::Array { element, .. }) => {
                 step.from.at.offset.cast_unsigned() / element.size * element.size
             }
             _ => 0,
         };
-        self.level.at.offset.cast_unsigned() - self.routes[0].steps.iter().map(skipped).sum::<u64>()
+        self.level.at.offset.cast_unsigned() - self.paths[0].steps.iter().map(skipped).sum::<u64>()
     }
 
     /// Another place in the same object.
     pub fn moved_to(&self, offset: i64, size: u64) -> Option<Self> {
-        let level = Level { ty: Rc::clone(&self.level.ty), at: StridedOffset::exactly(offset) };
-        let routes = routes(&level.ty, level.at, size);
+        let level = PathLevel { ty: Rc::clone(&self.level.ty), at: StridedOffset::exactly(offset) };
+        let paths = field_paths(&level.ty, level.at, size);
         let by = StridedOffset::exactly(offset.wrapping_sub(self.level.at.offset));
         let variable = self.variable.clone().map(|(variable, at)| (variable, at.plus(by)));
         let (array, index, evidence) = (self.array, self.index.clone(), TypeEvidence::Derived);
-        (!routes.is_empty()).then_some(Self { level, routes, array, index, variable, evidence })
+        (!paths.is_empty()).then_some(Self { level, paths, array, index, variable, evidence })
     }
 
     /// Steps through arrays and wrappers, to the type that the programmer has in mind.
-    pub(super) fn peel(
-        mut routes: Vec<Route>,
+    pub(super) fn skip_wrappers(
+        mut paths: Vec<FieldPath>,
         mut array: Option<Array>,
         variable: Option<(Rc<NamedVariable>, StridedOffset)>,
         evidence: TypeEvidence,
     ) -> Self {
-        let first = &routes[0];
-        let shared = |&(at, step): &(usize, &RouteStep)| {
-            routes.iter().all(|route| route.steps.get(at).is_some_and(|it| it.turn == step.turn))
+        let first = &paths[0];
+        let shared = |&(at, step): &(usize, &PathStep)| {
+            paths
+                .iter()
+                .all(|path| path.steps.get(at).is_some_and(|it| it.selector == step.selector))
         };
         let common = first.steps.iter().enumerate().take_while(shared);
-        let peeled = common.take_while(|(_, step)| is_packaging(step)).count();
+        let skipped_steps = common.take_while(|(_, step)| is_wrapper_step(step)).count();
         let mut indexes = Vec::new();
-        for step in &first.steps[..peeled] {
-            if let (Turn::Element(index), TypeShape::Array { element, length }) =
-                (step.turn, &step.from.ty.shape)
+        for step in &first.steps[..skipped_steps] {
+            if let (Selector::Element(index), TypeShape::Array { element, length }) =
+                (step.selector, &step.from.ty.shape)
             {
                 let rows = array.map_or(Some(1), |outer| outer.length);
                 let length = rows.zip(*length).and_then(|(rows, length)| rows.checked_mul(length));
@@ -85,52 +87,52 @@ impl TypeOffset {
                 indexes.push(index.map(|index| format!("[{index}]")));
             }
         }
-        let level = first.steps.get(peeled).map_or(&first.end, |step| &step.from).clone();
+        let level = first.steps.get(skipped_steps).map_or(&first.end, |step| &step.from).clone();
         let index: Option<String> = indexes.into_iter().collect();
-        for route in &mut routes {
-            route.steps.drain(..peeled);
+        for path in &mut paths {
+            path.steps.drain(..skipped_steps);
         }
         let index = index.filter(|index| !index.is_empty() && variable.is_some());
-        Self { level, routes, array, index, variable, evidence }
+        Self { level, paths, array, index, variable, evidence }
     }
 
     /// Whether `other` describes the same bytes as a part of what `self` describes, or all of it.
-    pub fn encloses(&self, other: &Level) -> bool {
-        self.routes.iter().flat_map(Route::levels).any(|level| level.is(other))
+    pub fn encloses(&self, other: &PathLevel) -> bool {
+        self.paths.iter().flat_map(FieldPath::levels).any(|level| level.is(other))
     }
 
     /// Whether it is in an array of bytes, which programs use as room for other types.
     pub fn is_raw_storage(&self) -> bool {
-        let route = &self.routes[0];
-        let last = route.steps.last().map(|step| step.turn);
-        route.end.ty.size == 1
-            && last.map_or(self.array.is_some(), |it| matches!(it, Turn::Element(_)))
+        let path = &self.paths[0];
+        let last = path.steps.last().map(|step| step.selector);
+        path.end.ty.size == 1
+            && last.map_or(self.array.is_some(), |it| matches!(it, Selector::Element(_)))
     }
 
     /// Picks the members of unions that lead through `inner`.
-    pub fn narrow(&mut self, inner: &Level) {
-        prefer(&mut self.routes, |route| route.levels().any(|level| level.is(inner)));
+    pub fn narrow(&mut self, inner: &PathLevel) {
+        prefer(&mut self.paths, |path| path.levels().any(|level| level.is(inner)));
     }
 
     /// The outermost of several descriptions of one place. Rivals that are equally well founded
     /// cancel each other.
-    pub fn best(mut spots: Vec<Self>) -> Option<Self> {
-        prefer(&mut spots, |spot| spot.evidence != TypeEvidence::Extrapolated);
-        spots.sort_by_key(|it| (it.evidence, it.vagueness()));
+    pub fn best(mut matches: Vec<Self>) -> Option<Self> {
+        prefer(&mut matches, |matched| matched.evidence != TypeEvidence::Extrapolated);
+        matches.sort_by_key(|it| (it.evidence, it.vagueness()));
         loop {
-            let mut leaders: Vec<&Self> = spots.iter().collect();
-            leaders.retain(|it| !spots.iter().any(|other| other.outgrows(it)));
-            prefer(&mut leaders, |spot| spot.level.ty.is_record());
-            prefer(&mut leaders, |spot| !spot.is_raw_storage());
+            let mut leaders: Vec<&Self> = matches.iter().collect();
+            leaders.retain(|it| !matches.iter().any(|other| other.outgrows(it)));
+            prefer(&mut leaders, |matched| matched.level.ty.is_record());
+            prefer(&mut leaders, |matched| !matched.is_raw_storage());
             let leader = *leaders.first()?;
             let is_rival =
                 |it: &&&Self| it.evidence == leader.evidence && !it.level.is(&leader.level);
             let Some(rival) = leaders.iter().find(is_rival).filter(|_| leader.level.ty.is_record())
             else {
-                return Some(leader.enriched(&spots));
+                return Some(leader.enriched(&matches));
             };
             let cancelled = [leader.level.clone(), rival.level.clone()];
-            spots.retain(|spot| !cancelled.iter().any(|level| level.is(&spot.level)));
+            matches.retain(|matched| !cancelled.iter().any(|level| level.is(&matched.level)));
         }
     }
 
@@ -154,10 +156,10 @@ impl TypeOffset {
     }
 }
 
-fn is_packaging(step: &RouteStep) -> bool {
+fn is_wrapper_step(step: &PathStep) -> bool {
     match step.from.ty.role {
         LibraryRole::Transparent => true,
         LibraryRole::Counted => step.field().is_some_and(is_content),
-        LibraryRole::Plain | LibraryRole::Opaque => matches!(step.turn, Turn::Element(_)),
+        LibraryRole::Plain | LibraryRole::Opaque => matches!(step.selector, Selector::Element(_)),
     }
 }

@@ -46,8 +46,8 @@ mod tests {
 
     use super::*;
 
-    fn covers(spread: StridedOffset, value: i64) -> bool {
-        value.abs_diff(spread.offset).is_multiple_of(spread.stride)
+    fn covers(strided: StridedOffset, value: i64) -> bool {
+        value.abs_diff(strided.offset).is_multiple_of(strided.stride)
     }
 
     fn with_member() -> impl Strategy<Value = (StridedOffset, i64)> {

@@ -1,62 +1,62 @@
-//! The ways from a type down to the bytes at some offset in it.
+//! Field paths, such as `stats.hits[2]`: the ways from a type down to the bytes at an offset.
 
 use std::fmt::Write;
 use std::rc::Rc;
 
 use super::library::{LibraryRole, is_lock_state};
 use super::{Type, TypeShape};
-use crate::source::{DISCRIMINANT, Field};
-use crate::spread::StridedOffset;
+use crate::strided_offset::StridedOffset;
+use crate::type_source::{DISCRIMINANT, Field};
 
-/// Unions of unions multiply the routes. Past this many steps none is given.
+/// Unions of unions multiply the paths. Past this many steps none is given.
 const MOST_STEPS: usize = 4096;
 const MOST_ALTERNATIVES: usize = 3;
 
 #[derive(Clone, Debug)]
-pub struct Route {
-    pub steps: Vec<RouteStep>,
+pub struct FieldPath {
+    pub steps: Vec<PathStep>,
     /// A scalar or a pointer; or a record, if the offset lies in its padding.
-    pub end: Level,
+    pub end: PathLevel,
 }
 
-/// A type that the route passes through, and where in it the route leads.
+/// A type that the path passes through, and where in it the path leads.
 #[derive(Clone, Debug)]
-pub struct Level {
+pub struct PathLevel {
     pub ty: Rc<Type>,
     pub at: StridedOffset,
 }
 
 #[derive(Clone, Debug)]
-pub struct RouteStep {
-    pub from: Level,
-    pub turn: Turn,
+pub struct PathStep {
+    pub from: PathLevel,
+    pub selector: Selector,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum Selector {
     Field(usize),
     /// With its index, unless that varies.
     Element(Option<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wording {
+pub enum PathStyle {
     Full,
     /// Without the insides of wrappers.
     Folded,
 }
 
-impl Level {
+impl PathLevel {
     pub fn is(&self, other: &Self) -> bool {
         self.at.offset == other.at.offset && self.ty.is(&other.ty)
     }
 }
 
-impl RouteStep {
+impl PathStep {
     pub fn field(&self) -> Option<&Field<Rc<Type>>> {
-        match self.turn {
-            Turn::Field(index) => self.from.ty.fields().get(index),
-            Turn::Element(_) => None,
+        match self.selector {
+            Selector::Field(index) => self.from.ty.fields().get(index),
+            Selector::Element(_) => None,
         }
     }
 
@@ -65,9 +65,9 @@ impl RouteStep {
     }
 }
 
-impl Route {
+impl FieldPath {
     /// The outermost first.
-    pub fn levels(&self) -> impl Iterator<Item = &Level> {
+    pub fn levels(&self) -> impl Iterator<Item = &PathLevel> {
         self.steps.iter().map(|step| &step.from).chain([&self.end])
     }
 
@@ -84,7 +84,7 @@ impl Route {
     pub fn suits(&self, size: u64) -> bool {
         const NARROWEST_VECTOR: u64 = 16;
         let is_bits =
-            self.steps.last().and_then(RouteStep::field).is_some_and(|it| it.bits.is_some());
+            self.steps.last().and_then(PathStep::field).is_some_and(|it| it.bits.is_some());
         let is_several = size >= NARROWEST_VECTOR && self.end.at.offset == 0;
         !self.ends_in_padding() && (self.fits(size) || is_bits || is_several)
     }
@@ -94,34 +94,34 @@ impl Route {
         self.fits(scalar.size) && self.end.ty.kind() == scalar.kind()
     }
 
-    fn words(&self, wording: Wording) -> Vec<String> {
-        let is_internal = |step: &RouteStep| {
+    fn words(&self, style: PathStyle) -> Vec<String> {
+        let is_internal = |step: &PathStep| {
             let ty = &step.from.ty;
             ty.role == LibraryRole::Opaque
                 || step.field_name().is_some_and(|it| is_lock_state(ty, it))
         };
-        let steps = self.steps.iter().take_while(|it| wording == Wording::Full || !is_internal(it));
-        let word = |step: &RouteStep| match step.turn {
-            _ if wording == Wording::Folded && step.from.ty.role == LibraryRole::Transparent => {
+        let steps = self.steps.iter().take_while(|it| style == PathStyle::Full || !is_internal(it));
+        let word = |step: &PathStep| match step.selector {
+            _ if style == PathStyle::Folded && step.from.ty.role == LibraryRole::Transparent => {
                 None
             }
-            Turn::Field(_) => Some(format!(".{}", step.field_name()?)),
-            Turn::Element(Some(index)) => Some(format!("[{index}]")),
-            Turn::Element(None) => Some("[]".to_owned()),
+            Selector::Field(_) => Some(format!(".{}", step.field_name()?)),
+            Selector::Element(Some(index)) => Some(format!("[{index}]")),
+            Selector::Element(None) => Some("[]".to_owned()),
         };
         steps.filter_map(word).collect()
     }
 }
 
-/// The routes that an access of `size` bytes may take. There are several through a union, or to
+/// The paths that an access of `size` bytes may take. There are several through a union, or to
 /// bit fields that share their bytes.
-pub fn routes(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<Route> {
-    let mut search = RouteSearch { size, steps: Vec::new(), found: Vec::new(), taken: 0 };
-    search.descend(Level { ty: Rc::clone(ty), at }, true);
+pub fn field_paths(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<FieldPath> {
+    let mut search = PathSearch { size, steps: Vec::new(), found: Vec::new(), taken: 0 };
+    search.descend(PathLevel { ty: Rc::clone(ty), at }, true);
     let mut found = if search.taken > MOST_STEPS { Vec::new() } else { search.found };
-    prefer(&mut found, |route| !route.ends_in_padding());
-    prefer(&mut found, |route| route.fits(size));
-    prefer(&mut found, |route| route.steps.iter().all(|it| it.field_name() != Some(DISCRIMINANT)));
+    prefer(&mut found, |path| !path.ends_in_padding());
+    prefer(&mut found, |path| path.fits(size));
+    prefer(&mut found, |path| path.steps.iter().all(|it| it.field_name() != Some(DISCRIMINANT)));
     found
 }
 
@@ -132,35 +132,35 @@ pub fn prefer<T>(items: &mut Vec<T>, test: impl Fn(&T) -> bool) {
     }
 }
 
-/// The path that all routes share, then their alternatives if those are few: `value.{a|b}`.
-pub fn path(routes: &[Route], wording: Wording) -> Option<String> {
-    let mut all: Vec<_> = routes.iter().map(|route| route.words(wording)).collect();
+/// The part that all paths share, then their alternatives if those are few: `value.{a|b}`.
+pub fn path_text(paths: &[FieldPath], style: PathStyle) -> Option<String> {
+    let mut all: Vec<_> = paths.iter().map(|path| path.words(style)).collect();
     all.dedup();
     let first = all.first()?;
     let agreed = |&at: &usize| all.iter().all(|words| words.get(at) == first.get(at));
     let shared = (0..first.len()).take_while(agreed).count();
-    let mut path = first[..shared].concat();
+    let mut text = first[..shared].concat();
     let mut next: Vec<_> = all.iter().filter_map(|words| words.get(shared)).collect();
     next.dedup();
     if next.len() > 1 && (next.len() <= MOST_ALTERNATIVES || shared == 0) {
         let names: Vec<_> = next.iter().map(|word| word.trim_start_matches('.')).collect();
         let more = if names.len() > MOST_ALTERNATIVES { "|…" } else { "" };
-        write!(path, ".{{{}{more}}}", names[..names.len().min(MOST_ALTERNATIVES)].join("|"))
+        write!(text, ".{{{}{more}}}", names[..names.len().min(MOST_ALTERNATIVES)].join("|"))
             .ok()?;
     }
-    Some(path.trim_start_matches('.').to_owned()).filter(|path| !path.is_empty())
+    Some(text.trim_start_matches('.').to_owned()).filter(|text| !text.is_empty())
 }
 
-struct RouteSearch {
+struct PathSearch {
     size: u64,
-    steps: Vec<RouteStep>,
-    found: Vec<Route>,
+    steps: Vec<PathStep>,
+    found: Vec<FieldPath>,
     taken: usize,
 }
 
-impl RouteSearch {
+impl PathSearch {
     /// `last` says that nothing follows the type, so that an array at its end may run on.
-    fn descend(&mut self, level: Level, last: bool) {
+    fn descend(&mut self, level: PathLevel, last: bool) {
         self.taken += 1;
         let open = last && level.ty.open_ended;
         let Ok(offset) = u64::try_from(level.at.offset) else { return };
@@ -179,21 +179,21 @@ impl RouteSearch {
             TypeShape::Scalar | TypeShape::Pointer(_) => {}
         }
         if self.found.len() == found_before && level.at.is_exact() && offset < level.ty.size {
-            self.found.push(Route { steps: self.steps.clone(), end: level });
+            self.found.push(FieldPath { steps: self.steps.clone(), end: level });
         }
     }
 
-    fn enter_element(&mut self, array: &Level, element: &Rc<Type>, offset: u64) {
+    fn enter_element(&mut self, array: &PathLevel, element: &Rc<Type>, offset: u64) {
         let Some(index) = offset.checked_div(element.size) else { return };
         let stride = if array.at.stride.is_multiple_of(element.size) { 0 } else { array.at.stride };
         let at = StridedOffset { offset: (offset % element.size).cast_signed(), stride };
-        let turn = Turn::Element(array.at.is_exact().then_some(index));
-        self.enter(array, turn, Level { ty: Rc::clone(element), at }, false);
+        let selector = Selector::Element(array.at.is_exact().then_some(index));
+        self.enter(array, selector, PathLevel { ty: Rc::clone(element), at }, false);
     }
 
     fn enter_field(
         &mut self,
-        record: &Level,
+        record: &PathLevel,
         field: (usize, &Field<Rc<Type>>),
         offset: u64,
         last: bool,
@@ -207,12 +207,17 @@ impl RouteSearch {
         };
         if let Some(within) = within {
             let at = StridedOffset { offset: within.cast_signed(), ..record.at };
-            self.enter(record, Turn::Field(index), Level { ty: Rc::clone(&field.ty), at }, last);
+            self.enter(
+                record,
+                Selector::Field(index),
+                PathLevel { ty: Rc::clone(&field.ty), at },
+                last,
+            );
         }
     }
 
-    fn enter(&mut self, from: &Level, turn: Turn, to: Level, last: bool) {
-        self.steps.push(RouteStep { from: from.clone(), turn });
+    fn enter(&mut self, from: &PathLevel, selector: Selector, to: PathLevel, last: bool) {
+        self.steps.push(PathStep { from: from.clone(), selector });
         self.descend(to, last);
         self.steps.pop();
     }

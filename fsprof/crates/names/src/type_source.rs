@@ -15,7 +15,7 @@ pub struct VariableId(pub u64);
 
 /// Every answer is `None` or empty if the source does not know.
 pub trait TypeSource {
-    fn describe(&self, id: TypeId) -> Option<Description>;
+    fn describe(&self, id: TypeId) -> Option<TypeDescription>;
 
     fn variable(&self, id: VariableId) -> Option<DeclaredVariable>;
 
@@ -31,7 +31,7 @@ pub trait TypeSource {
     }
 
     /// The variables of that function that the compiler gave no location and no value.
-    fn unplaced(&self, _address: u64) -> Vec<Unplaced> {
+    fn unlocated(&self, _address: u64) -> Vec<UnlocatedVariable> {
         Vec::new()
     }
 
@@ -66,7 +66,7 @@ pub trait TypeSource {
 
 /// One type, with the types that it is made of left to be asked for.
 #[derive(Clone, Debug, Default)]
-pub struct Description {
+pub struct TypeDescription {
     /// As the language writes it: `struct conn`, `char *`. `None` if it has none of its own.
     pub name: Option<String>,
     /// The name with its qualifiers, if it has any: `const char *volatile`.
@@ -76,11 +76,11 @@ pub struct Description {
     pub alignment: Option<u64>,
     pub language: Language,
     pub declaration: Option<Declaration>,
-    pub form: Form,
+    pub form: TypeForm,
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum Form {
+pub enum TypeForm {
     /// A number, or anything else that has no parts. Without a size, an incomplete type.
     #[default]
     Scalar,
@@ -135,7 +135,7 @@ pub struct Signature {
     pub parameters: Vec<VariableId>,
 }
 
-pub struct Unplaced {
+pub struct UnlocatedVariable {
     pub variable: VariableId,
     pub scope: Vec<Range<u64>>,
 }

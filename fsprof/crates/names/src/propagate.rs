@@ -10,8 +10,8 @@ use std::rc::Rc;
 use fsprof_profile::{Access, Line, Profile, Site, Storage, When};
 
 use super::locate::{LocatedAccess, size_of};
-use super::types::route::Level;
-use super::types::spot::TypeOffset;
+use super::types::field_match::FieldMatch;
+use super::types::field_path::PathLevel;
 
 /// A line that has held more objects than this is being reused too fast to tell them apart.
 const MOST_OBJECTS_IN_A_LINE: usize = 32;
@@ -22,7 +22,7 @@ const ALLOCATOR_WORDS: [&str; 4] = ["alloc", "memalign", "tcache", "unlink_chunk
 struct KnownObject {
     pid: u32,
     bytes: Range<u64>,
-    spot: Rc<TypeOffset>,
+    field: Rc<FieldMatch>,
     /// Who saw it there, and when.
     threads: BTreeSet<usize>,
     when: When,
@@ -39,7 +39,7 @@ struct PlacedAccess<'a> {
 }
 
 /// `located` has an entry for each access of each line.
-pub fn share(profile: &Profile, located: &mut [Vec<LocatedAccess>]) {
+pub fn share_types(profile: &Profile, located: &mut [Vec<LocatedAccess>]) {
     let allocators: Vec<_> = profile.sites.iter().map(is_allocator).collect();
     let allocates = |access: &Access| allocators.get(access.site) == Some(&true);
     let known = known_objects(profile, located, allocates);
@@ -58,9 +58,9 @@ pub fn share(profile: &Profile, located: &mut [Vec<LocatedAccess>]) {
         for (access, located) in line.accesses.iter().zip(located) {
             if !located.is_final
                 && !allocates(access)
-                && let Some(spot) = improve(located.spot.as_deref(), &objects, line, access)
+                && let Some(matched) = improve(located.field.as_deref(), &objects, line, access)
             {
-                located.spot = Some(Rc::new(spot));
+                located.field = Some(Rc::new(matched));
             }
         }
     }
@@ -101,9 +101,9 @@ fn known_objects(
         }
     }
     let key = |it: &KnownObject| (it.pid, it.bytes.start, it.bytes.end);
-    known.sort_by_cached_key(|it| (key(it), it.spot.level.ty.name.clone(), it.spot.vagueness()));
+    known.sort_by_cached_key(|it| (key(it), it.field.level.ty.name.clone(), it.field.vagueness()));
     known.dedup_by(|later, kept| {
-        let is_same = key(later) == key(kept) && later.spot.level.ty.is(&kept.spot.level.ty);
+        let is_same = key(later) == key(kept) && later.field.level.ty.is(&kept.field.level.ty);
         if is_same {
             kept.threads.append(&mut later.threads);
             kept.when.add(later.when);
@@ -134,13 +134,13 @@ fn mark_reused(mut known: &mut [KnownObject], allocated: &[(u32, u64)]) {
 
 impl KnownObject {
     fn of(&PlacedAccess { pid, address, access, located }: &PlacedAccess<'_>) -> Option<Self> {
-        let spot = located.spot.as_ref()?;
-        let Level { ty, at } = &spot.level;
+        let matched = located.field.as_ref()?;
+        let PathLevel { ty, at } = &matched.level;
         let start = address.wrapping_sub(at.offset.cast_unsigned());
-        (ty.is_record() && at.is_exact() && !is_stored(spot, Storage::Static)).then(|| Self {
+        (ty.is_record() && at.is_exact() && !is_stored(matched, Storage::Static)).then(|| Self {
             pid,
             bytes: start..start.saturating_add(ty.size),
-            spot: Rc::clone(spot),
+            field: Rc::clone(matched),
             threads: [access.thread].into(),
             when: When::of(access),
             is_reused: false,
@@ -149,14 +149,14 @@ impl KnownObject {
 
     /// Whether `part` is one of its members.
     fn holds(&self, part: &Self) -> bool {
-        let inner = &part.spot.level;
+        let inner = &part.field.level;
         let offset = part.bytes.start.wrapping_sub(self.bytes.start).cast_signed();
-        let there = self.spot.moved_to(offset.wrapping_add(inner.at.offset), 1);
-        there.is_some_and(|spot| spot.encloses(inner))
+        let there = self.field.moved_to(offset.wrapping_add(inner.at.offset), 1);
+        there.is_some_and(|matched| matched.encloses(inner))
     }
 
     /// Whether it was there for `access`, as far as time and threads can show.
-    fn was_there_for(&self, line: &Line, access: &Access) -> bool {
+    fn was_live_during(&self, line: &Line, access: &Access) -> bool {
         let when = When::of(access);
         let together = if line.verdict.is_contended() {
             !self.when.misses(when)
@@ -167,53 +167,53 @@ impl KnownObject {
     }
 }
 
-fn is_stored(spot: &TypeOffset, storage: Storage) -> bool {
-    spot.variable.as_ref().is_some_and(|(variable, _)| variable.storage == storage)
+fn is_stored(matched: &FieldMatch, storage: Storage) -> bool {
+    matched.variable.as_ref().is_some_and(|(variable, _)| variable.storage == storage)
 }
 
 fn improve(
-    own: Option<&TypeOffset>,
+    own: Option<&FieldMatch>,
     objects: &[&KnownObject],
     line: &Line,
     access: &Access,
-) -> Option<TypeOffset> {
+) -> Option<FieldMatch> {
     let (address, size) = (line.position(access), size_of(access));
     let latest_start =
         objects.iter().map(|it| it.bytes.start).filter(|&start| start <= address).max();
     let describe = |object: &&KnownObject| {
-        let ty = &object.spot.level.ty;
+        let ty = &object.field.level.ty;
         let is_its_type = own.is_some_and(|own| own.level.ty.is(ty));
         let runs_on = ty.open_ended && latest_start == Some(object.bytes.start) && is_its_type;
         let offset =
             (runs_on || object.bytes.contains(&address)).then(|| address - object.bytes.start)?;
-        let spot = object.spot.moved_to(offset.cast_signed(), size)?;
+        let matched = object.field.moved_to(offset.cast_signed(), size)?;
         let fits = match own {
-            Some(own) if own.level.ty.is_record() => passes_through(&spot, &own.level),
-            Some(own) => spot.routes.iter().any(|route| route.ends_in(&own.level.ty)),
+            Some(own) if own.level.ty.is_record() => passes_through(&matched, &own.level),
+            Some(own) => matched.paths.iter().any(|path| path.ends_in(&own.level.ty)),
             None => {
-                let suits = spot.routes.iter().any(|it| access.size.is_none() || it.suits(size));
-                suits && !spot.routes[0].ends_in_padding() && !is_stored(&spot, Storage::Stack)
+                let suits = matched.paths.iter().any(|it| access.size.is_none() || it.suits(size));
+                suits && !matched.paths[0].ends_in_padding() && !is_stored(&matched, Storage::Stack)
             }
         };
         // An access that already has the type only learns an index, or a variable.
         let is_timely = if is_its_type {
             !object.when.misses(When::of(access))
         } else {
-            object.was_there_for(line, access)
+            object.was_live_during(line, access)
         };
-        (fits && is_timely).then_some(spot)
+        (fits && is_timely).then_some(matched)
     };
-    let mut best = TypeOffset::best(objects.iter().filter_map(describe).collect())?;
-    if let Some([route]) = own.map(|own| &own.routes[..]) {
-        route.levels().for_each(|level| best.narrow(level));
+    let mut best = FieldMatch::best(objects.iter().filter_map(describe).collect())?;
+    if let Some([path]) = own.map(|own| &own.paths[..]) {
+        path.levels().for_each(|level| best.narrow(level));
     }
     Some(best)
 }
 
-fn passes_through(spot: &TypeOffset, inner: &Level) -> bool {
-    let could_be = |level: &Level| {
+fn passes_through(matched: &FieldMatch, inner: &PathLevel) -> bool {
+    let could_be = |level: &PathLevel| {
         level.ty.is(&inner.ty)
             && level.at.offset.abs_diff(inner.at.offset).is_multiple_of(inner.at.stride)
     };
-    spot.routes.iter().any(|route| route.levels().any(could_be))
+    matched.paths.iter().any(|path| path.levels().any(could_be))
 }

@@ -4,11 +4,10 @@ use std::mem::discriminant;
 
 use fsprof_binary::instructions::instruction::Reg;
 
-use crate::scope::VariableScope;
-use crate::spread::StridedOffset;
+use crate::strided_offset::StridedOffset;
+use crate::types::field_match::TypeEvidence;
+use crate::types::field_path::{FieldPath, PathLevel, Selector, field_paths};
 use crate::types::object::{Extent, TypedObject};
-use crate::types::route::{Level, Route, Turn, routes};
-use crate::types::spot::TypeEvidence;
 
 #[derive(Clone, Debug)]
 pub struct Pointee {
@@ -67,19 +66,8 @@ impl Pointee {
         }
     }
 
-    /// The object that it lies in, and where in that.
-    pub fn settle(&self, scope: &VariableScope<'_>) -> Option<(TypedObject, StridedOffset)> {
-        let (object, offset) = match &self.target {
-            PointerTarget::Object(object) => return Some((object.clone(), self.at)),
-            PointerTarget::Image => scope.global_at(self.at.offset.cast_unsigned())?,
-            PointerTarget::Thread => scope.thread_local_at(self.at.offset)?,
-            PointerTarget::Argument(_) => return None,
-        };
-        Some((object, StridedOffset { offset: offset.cast_signed(), ..self.at }))
-    }
-
-    /// What is true of a value that is either of the two.
-    pub fn or(&self, other: &Self, scope: &VariableScope<'_>) -> Option<Self> {
+    /// What is true of a value that is either of the two. `resolve` finds the object of each.
+    pub fn or(&self, other: &Self, resolve: impl Fn(&Self) -> Option<TypedPlace>) -> Option<Self> {
         let same_base = match (&self.target, &other.target) {
             (PointerTarget::Argument(a), PointerTarget::Argument(b)) => a == b,
             (PointerTarget::Object(_), _) => false,
@@ -88,19 +76,20 @@ impl Pointee {
         if same_base && self.at == other.at {
             return Some(self.clone());
         }
-        let (a, b) = (self.settle(scope)?, other.settle(scope)?);
+        let (a, b) = (resolve(self)?, resolve(other)?);
         let (object, at) = in_same_type(&a, &b).or_else(|| in_common_part(&a, &b))?;
         Some(Self { at, ..Self::derived(PointerTarget::Object(object)) })
     }
 }
 
-type TypedPlace = (TypedObject, StridedOffset);
+/// An object, and an offset in it.
+pub type TypedPlace = (TypedObject, StridedOffset);
 
 /// The same field, though perhaps of different elements.
 fn in_same_type((a, a_at): &TypedPlace, (b, b_at): &TypedPlace) -> Option<TypedPlace> {
     let fields = |at| {
-        let steps = route(a, at)?.steps.into_iter().map(|step| step.turn);
-        Some(steps.filter(|turn| matches!(turn, Turn::Field(_))).collect::<Vec<_>>())
+        let steps = first_path(a, at)?.steps.into_iter().map(|step| step.selector);
+        Some(steps.filter(|selector| matches!(selector, Selector::Field(_))).collect::<Vec<_>>())
     };
     let whole_elements_apart = a_at.offset.abs_diff(b_at.offset).is_multiple_of(a.ty.size);
     let same_field = || fields(*a_at).is_some_and(|ours| Some(ours) == fields(*b_at));
@@ -113,15 +102,15 @@ fn in_same_type((a, a_at): &TypedPlace, (b, b_at): &TypedPlace) -> Option<TypedP
 
 /// The outermost type that both places lie in.
 fn in_common_part((a, a_at): &TypedPlace, (b, b_at): &TypedPlace) -> Option<TypedPlace> {
-    let (ours, theirs) = (route(a, *a_at)?, route(b, *b_at)?);
-    let shared = |level: &&Level| theirs.levels().any(|it| it.is(level) && it.at == level.at);
+    let (ours, theirs) = (first_path(a, *a_at)?, first_path(b, *b_at)?);
+    let shared = |level: &&PathLevel| theirs.levels().any(|it| it.is(level) && it.at == level.at);
     let level = ours.levels().filter(|level| level.ty.is_record()).find(shared)?;
     Some((TypedObject { ty: level.ty.clone(), extent: Extent::Part }, level.at))
 }
 
-fn route(object: &TypedObject, mut at: StridedOffset) -> Option<Route> {
+fn first_path(object: &TypedObject, mut at: StridedOffset) -> Option<FieldPath> {
     if at.stride.is_multiple_of(object.ty.size) {
         at.stride = 0;
     }
-    routes(&object.ty, at, 1).into_iter().next()
+    field_paths(&object.ty, at, 1).into_iter().next()
 }

@@ -12,7 +12,7 @@ use fsprof_binary::instructions::instruction::{
 };
 
 use super::term::{SymbolicValues, Term, ValueOrigin};
-use crate::source::{Formula, Quantity};
+use crate::type_source::{Formula, Quantity};
 use crate::types::WORD;
 
 pub type RegisterTerms = [Term; Reg::COUNT];
@@ -36,7 +36,7 @@ impl FlowState {
 }
 
 pub struct FlowInterpreter<'i> {
-    pub symbols: SymbolicValues,
+    pub values: SymbolicValues,
     image: &'i dyn Image,
     architecture: Architecture,
     /// The image's addresses, if its code may hold them as plain numbers.
@@ -51,7 +51,7 @@ impl<'i> FlowInterpreter<'i> {
             extent.start > 0 && architecture.convention().has_absolute_addresses
         };
         let fixed = Some(image.extent()).filter(is_fixed).unwrap_or_default();
-        Self { symbols: SymbolicValues::new(), image, architecture, fixed, results }
+        Self { values: SymbolicValues::new(), image, architecture, fixed, results }
     }
 
     /// The state on a way in at `address`.
@@ -68,7 +68,7 @@ impl<'i> FlowInterpreter<'i> {
             } else {
                 ValueOrigin::Found { block, reg }
             };
-            *term = self.symbols.term(origin);
+            *term = self.values.term(origin);
         }
         registers[Reg::THREAD.index()] = Term::THREAD;
         if let Some(Sum { base: Base::Reg(reg), index: None, displacement }) =
@@ -109,7 +109,7 @@ impl<'i> FlowInterpreter<'i> {
                         Expr::Unknown => None,
                     };
                     state.registers[to.index()] =
-                        term.unwrap_or_else(|| self.symbols.term(computed));
+                        term.unwrap_or_else(|| self.values.term(computed));
                 }
                 Effect::Store { to, value } => {
                     if let Some((address, size)) = locate(to) {
@@ -127,11 +127,11 @@ impl<'i> FlowInterpreter<'i> {
             |sum, (quantity, factor)| {
                 let term = match quantity {
                     Quantity::Register(reg) => *state.registers.get(reg.index())?,
-                    Quantity::AtEntry(reg) => self.symbols.term(ValueOrigin::Argument(*reg)),
+                    Quantity::AtEntry(reg) => self.values.term(ValueOrigin::Argument(*reg)),
                     Quantity::Frame => Term::FRAME,
                     Quantity::Word(address) => state.slot(self.evaluate(state, address)?)?,
                 };
-                self.symbols.add(sum, term.times(*factor)?)
+                self.values.add(sum, term.times(*factor)?)
             },
         )
     }
@@ -151,10 +151,10 @@ impl<'i> FlowInterpreter<'i> {
         if let Some(index) = sum.index {
             let scaled =
                 state.registers[index.reg.index()].times(1_i64.checked_shl(index.shift.into())?)?;
-            term = self.symbols.add(term, scaled)?;
+            term = self.values.add(term, scaled)?;
         }
         if sum.base != Base::Image && self.fixed.contains(&sum.displacement.cast_unsigned()) {
-            term = self.symbols.add(term, Term::IMAGE)?;
+            term = self.values.add(term, Term::IMAGE)?;
         }
         Some(term.plus(sum.displacement))
     }
@@ -173,8 +173,8 @@ impl<'i> FlowInterpreter<'i> {
             return Some(Term::ZERO.plus(value.cast_signed()));
         }
         match operator {
-            Operator::Add => self.symbols.add(a, b),
-            Operator::Subtract => self.symbols.add(a, b.times(-1)?),
+            Operator::Add => self.values.add(a, b),
+            Operator::Subtract => self.values.add(a, b.times(-1)?),
             Operator::Multiply => match a.constant() {
                 Some(factor) => b.times(factor),
                 None => a.times(b.constant()?),
@@ -184,7 +184,7 @@ impl<'i> FlowInterpreter<'i> {
             Operator::And => {
                 let cleared = b.constant().map_or(0, i64::trailing_zeros);
                 let kept = a.multiple.factor.trailing_zeros().min(a.delta.trailing_zeros());
-                self.symbols.term(computed).times(1_i64.checked_shl(cleared.max(kept))?)
+                self.values.term(computed).times(1_i64.checked_shl(cleared.max(kept))?)
             }
             _ => None,
         }
@@ -199,7 +199,7 @@ impl<'i> FlowInterpreter<'i> {
         } else if let Some(distance) = self.thread_local(address, ThreadLocalEntry::Distance) {
             Term::ZERO.plus(distance)
         } else {
-            self.symbols.term(ValueOrigin::Load { position, piece })
+            self.values.term(ValueOrigin::Load { position, piece })
         }
     }
 
@@ -220,7 +220,7 @@ impl<'i> FlowInterpreter<'i> {
         ways.into_iter().find_map(|(reg, way, base)| {
             let distance = self.thread_local(state.registers[reg.index()], way)?;
             state.registers[reg.index()] =
-                self.symbols.term(ValueOrigin::Computed { position, reg });
+                self.values.term(ValueOrigin::Computed { position, reg });
             Some(base.plus(distance))
         })
     }
@@ -248,7 +248,7 @@ impl<'i> FlowInterpreter<'i> {
             if self.is_on_stack(state, argument) {
                 state.forget_slots(argument, &(0..i64::MAX));
                 state.registers[reg.index()] =
-                    self.symbols.term(ValueOrigin::Computed { position, reg });
+                    self.values.term(ValueOrigin::Computed { position, reg });
             }
         }
         for (order, &reg) in self.results.iter().enumerate() {
@@ -257,7 +257,7 @@ impl<'i> FlowInterpreter<'i> {
             } else {
                 ValueOrigin::Computed { position, reg }
             };
-            state.registers[reg.index()] = self.symbols.term(origin);
+            state.registers[reg.index()] = self.values.term(origin);
         }
     }
 }

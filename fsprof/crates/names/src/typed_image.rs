@@ -8,20 +8,21 @@ use rustc_hash::FxHashMap;
 
 use super::btf::BtfSource;
 use super::dwarf::DwarfSource;
-use super::flow::pointee::Pointee;
-use super::source::TypeSource;
+use super::pointee::{Pointee, PointerTarget, TypedPlace};
+use super::strided_offset::StridedOffset;
+use super::type_source::TypeSource;
+use super::types::field_match::FieldMatch;
 use super::types::object::TypedObject;
-use super::types::spot::TypeOffset;
 use super::types::{Types, WORD};
 
-pub struct VariableScope<'i> {
+pub struct TypedImage<'i> {
     pub image: &'i dyn Image,
     /// `None` without debug info.
     pub types: Option<Types<'i>>,
     globals: RefCell<FxHashMap<u64, Option<TypedObject>>>,
 }
 
-impl<'i> VariableScope<'i> {
+impl<'i> TypedImage<'i> {
     pub fn new(image: &'i dyn Image) -> Self {
         let source: Option<Box<dyn TypeSource>> = match image.dwarf() {
             Ok(dwarf) => Some(Box::new(DwarfSource::new(image, dwarf))),
@@ -47,29 +48,41 @@ impl<'i> VariableScope<'i> {
     }
 
     /// The thread-local that lies `distance` from the thread's base, and the offset in it.
-    pub fn thread_local_at(&self, distance: i64) -> Option<(TypedObject, u64)> {
+    fn thread_local_at(&self, distance: i64) -> Option<(TypedObject, u64)> {
         let types = self.types.as_ref()?;
         let offset = u64::try_from(distance.checked_sub(self.image.tls_offset()?)?).ok()?;
         let (variable, start) = types.source.thread_local(offset)?;
         Some((types.variable(variable, Storage::ThreadLocal)?, offset - start))
     }
 
-    /// Every description of the `size` bytes at an address that has these pointees.
-    pub fn spots(&self, pointees: &[Pointee], size: u64) -> Vec<TypeOffset> {
-        let spot = |pointee: &Pointee| {
-            let (object, at) = pointee.settle(self)?;
-            self.types.as_ref()?.spot(&object, at, size, pointee.evidence)
+    /// The object that `pointee` lies in, and where in that.
+    pub fn resolve(&self, pointee: &Pointee) -> Option<TypedPlace> {
+        let at = pointee.at;
+        let (object, offset) = match &pointee.target {
+            PointerTarget::Object(object) => return Some((object.clone(), at)),
+            PointerTarget::Image => self.global_at(at.offset.cast_unsigned())?,
+            PointerTarget::Thread => self.thread_local_at(at.offset)?,
+            PointerTarget::Argument(_) => return None,
         };
-        pointees.iter().filter_map(spot).collect()
+        Some((object, StridedOffset { offset: offset.cast_signed(), ..at }))
+    }
+
+    /// Every description of the `size` bytes at an address that has these pointees.
+    pub fn match_fields(&self, pointees: &[Pointee], size: u64) -> Vec<FieldMatch> {
+        let matched = |pointee: &Pointee| {
+            let (object, at) = self.resolve(pointee)?;
+            self.types.as_ref()?.match_field(&object, at, size, pointee.evidence)
+        };
+        pointees.iter().filter_map(matched).collect()
     }
 
     /// The best description, if even conjectures count.
-    pub fn guess(&self, pointees: &[Pointee], size: u64) -> Option<TypeOffset> {
+    pub fn guess_field(&self, pointees: &[Pointee], size: u64) -> Option<FieldMatch> {
         let guess = |pointee: &Pointee| {
-            let (object, at) = pointee.settle(self)?;
-            self.types.as_ref()?.guess(&object, at, size, pointee.evidence)
+            let (object, at) = self.resolve(pointee)?;
+            self.types.as_ref()?.guess_field(&object, at, size, pointee.evidence)
         };
-        TypeOffset::best(pointees.iter().filter_map(guess).collect())
+        FieldMatch::best(pointees.iter().filter_map(guess).collect())
     }
 
     /// What the word at an address that has these pointees points to. Readings of the address
@@ -77,15 +90,18 @@ impl<'i> VariableScope<'i> {
     pub fn targets(&self, holders: &[Pointee]) -> Vec<TypedObject> {
         let Some(types) = &self.types else { return Vec::new() };
         let read = |holder: &Pointee| {
-            let (object, at) = holder.settle(self)?;
-            Some((types.spot(&object, at, WORD, holder.evidence)?, types.follow(&object, at)))
+            let (object, at) = self.resolve(holder)?;
+            Some((
+                types.match_field(&object, at, WORD, holder.evidence)?,
+                types.follow(&object, at),
+            ))
         };
-        let (spots, targets): (Vec<_>, Vec<_>) = holders.iter().filter_map(read).unzip();
-        let Some(best) = TypeOffset::best(spots.clone()) else { return Vec::new() };
-        let agreeing = spots
+        let (matches, targets): (Vec<_>, Vec<_>) = holders.iter().filter_map(read).unzip();
+        let Some(best) = FieldMatch::best(matches.clone()) else { return Vec::new() };
+        let agreeing = matches
             .iter()
             .zip(targets)
-            .filter(|(spot, _)| best.encloses(&spot.level) || !spot.level.ty.is_record());
+            .filter(|(matched, _)| best.encloses(&matched.level) || !matched.level.ty.is_record());
         agreeing.filter_map(|(_, target)| target).collect()
     }
 }

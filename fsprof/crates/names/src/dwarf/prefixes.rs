@@ -10,26 +10,26 @@ const LONGEST_ALIAS_CHAIN: usize = 16;
 
 /// How the records of one unit begin.
 #[derive(Default)]
-pub struct Headers {
+pub struct RecordPrefixes {
     /// The names of the types that are a first member or a base.
     embedded: FxHashSet<String>,
     /// For each name of a first member, the size of the largest record that has it.
     largest: FxHashMap<String, u64>,
 }
 
-impl Headers {
+impl RecordPrefixes {
     pub fn of(units: &Units<'_>, unit: &Unit) -> Self {
-        let mut headers = Self::default();
+        let mut prefixes = Self::default();
         let records = unit.index(units).records.iter();
         for record in records.filter_map(|&(_, offset)| DebugEntry::read(units, unit.id(offset))) {
             let Some(first) = first_member(&record) else { continue };
-            headers.embedded.extend(type_name(&first));
+            prefixes.embedded.extend(type_name(&first));
             if let Some(name) = first.text(gimli::DW_AT_name) {
-                let largest = headers.largest.entry(name).or_default();
+                let largest = prefixes.largest.entry(name).or_default();
                 *largest = record.number(gimli::DW_AT_byte_size).unwrap_or(0).max(*largest);
             }
         }
-        headers
+        prefixes
     }
 
     pub fn include(&self, record: &DebugEntry<'_>) -> bool {
