@@ -1,4 +1,18 @@
 //! A unit's line table: the names of its files, and the source line of an address.
+//!
+//! The `addr2line` crate is not used, because it opens every unit before its first answer. With
+//! version 0.26 giving lines and inlined frames, naming 20 addresses spread over a library took
+//! about as long, but more memory (peak resident size, x86-64, Debian 12):
+//!
+//! | Debug info | This module | `addr2line` |
+//! |---|---|---|
+//! | libc 2.36, 4,126 units | 34 MB | 55 MB |
+//! | libstdc++ 12 | 23 MB | 32 MB |
+//! | Python 3.11, 180 units | 36 MB | 42 MB |
+//!
+//! It also takes the first unit of a `.dwo` file for the code's, and so loses the inlined frames
+//! of `clang++ -gdwarf-5 -gsplit-dwarf -fdebug-types-section`. And it replaces little: the files of
+//! declarations, qualified names and variables need these units and their file tables anyway.
 
 use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;

@@ -1,4 +1,6 @@
 //! What lies inside one function's entry: inlined calls, call sites and variables.
+//!
+//! `lines` says why the inlined calls do not come from the `addr2line` crate.
 
 use std::ops::Range;
 
