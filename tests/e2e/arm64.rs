@@ -15,8 +15,8 @@ use serde_json::Value;
 use crate::{connection, debug_info, verdicts};
 
 const DOCTOR: &str = "fsprof doctor --format json >doctor.json\n";
-const SAMPLING: &str = "--frequency 2000 --no-watch";
-const WATCHING: &str = "--frequency 1000 --overhead 50";
+const SAMPLING: &str = "--frequency 2000 --no-watch --user-only";
+const WATCHING: &str = "--frequency 1000 --overhead 50 --user-only";
 
 /// What makes the machine's lines seem 128 bytes long to the cases after it.
 const LONG_LINES: &str = "
@@ -68,6 +68,7 @@ fn linux_6_1() -> Result<()> {
             EXCLUSIVE_LOOP,
             Case {
                 before: "umount /proc/kallsyms",
+                options: "--frequency 2000 --no-watch",
                 ..case("debug_info/kernel_lock.c -O2", names_the_kernel_lock)
             },
         ],

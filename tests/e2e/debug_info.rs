@@ -96,7 +96,8 @@ fn a_deleted_binary_is_named_by_debuginfod() -> Result<()> {
 #[test]
 fn generated_code_is_named_by_the_perf_map_in_its_own_namespaces() -> Result<()> {
     let program = need!(Workload::new("debug_info/generated_code.c").build());
-    let sandbox = need!(Sandbox::new());
+    // The code must be read while the process lives, which a starved fsprof may not manage.
+    let sandbox = need!(Sandbox::with_two_cpus());
     let contained = r#"exec 3<"$0"; mount -t tmpfs private /tmp; exec /proc/self/fd/3 1"#;
     let mut fsprof = sandbox.fsprof()?;
     fsprof.args([

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fsprof_tests::{Launch, Process, Report, Result, Sandbox, Workload, need, paths};
 use rustix::process::Signal;
+use rustix::thread::sched_getcpu;
 
 const EVERYTHING: [&str; 2] = ["--all", "--format=json"];
 const FOR_EVER: &str = "120000";
@@ -21,9 +22,11 @@ pub fn phase(name: &str) -> Workload {
 pub fn symbols(report: &Report) -> BTreeSet<&str> {
     let writes = report.accesses().filter(|access| access.writes > 0 && access.size == Some(8));
     let counted = writes.filter(|access| access.field.as_deref() == Some("hits"));
+    // The kernel clears a new program's globals.
+    let counted = counted.filter(|access| access.module.as_deref() != Some("[kernel]"));
     let symbols = counted.filter_map(|access| {
         let worked_on = access.function.as_deref().and_then(|it| it.strip_prefix("work_on_"));
-        assert_eq!(access.symbol.as_deref(), worked_on, "{report}");
+        assert_eq!(access.symbol.as_deref(), worked_on, "{access} in {report}");
         worked_on
     });
     symbols.collect()
@@ -117,14 +120,20 @@ fn full_maps_and_rings_are_counted() -> Result<()> {
     let mut fsprof =
         fsprof.args(EVERYTHING).args(["-F5000", "--cgroup"]).arg(load.path()).start()?;
     fsprof.wait_for_events()?;
-    let mut scattering = load.command(crowd).start()?;
+    // Each CPU has a ledger of its own, which holds six seconds of samples.
+    let cpu = sched_getcpu().to_string();
+    let mut scattering = load.command("taskset").args(["-c", &cpu]).arg(crowd).start()?;
     scattering.wait_for("ready")?;
-    load.wait_for_cpu_time(A_WHILE)?;
+    // Samples reach a ledger only once fsprof has caught up, and has compiled their recipe.
+    for _ in 0..3 {
+        load.wait_for_cpu_time(A_WHILE)?;
+        fsprof.wait_for_events()?;
+    }
 
     // Nothing is drained meanwhile.
     fsprof.signal(Signal::STOP)?;
     load.command(churn).args(["100000", "2000", "/bin/true"]).read()?;
-    load.wait_for_cpu_time(Duration::from_secs(16))?;
+    load.wait_for_cpu_time(Duration::from_secs(12))?;
     fsprof.signal(Signal::CONT)?;
     assert!(scattering.is_running()?);
     drop(scattering);

@@ -118,6 +118,7 @@ pub struct Access {
     pub type_offset: Option<u64>,
     pub field: Option<String>,
     pub function: Option<String>,
+    pub module: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     #[serde(flatten)]

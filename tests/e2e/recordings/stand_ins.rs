@@ -9,16 +9,20 @@ use super::{CODE, HEAP, MAIN, WORKER, fight, fsprof_report, record, report};
 fn ibs_samples_count_among_operations_that_touch_no_memory() -> Result<()> {
     let no_access = Sample { ip: CODE, address: 0, data_src: 0x508_0021, weight: 0 };
     let made = record(Format { is_ibs: true, ..Format::default() }, |recording| {
-        for thread in [MAIN, WORKER] {
+        for thread in [MAIN, WORKER].repeat(10) {
             fight(recording, thread, HEAP)?;
-            (0..100).try_for_each(|_| recording.sample(thread, no_access))?;
+            (0..50).try_for_each(|_| recording.sample(thread, no_access))?;
         }
         Ok(())
     })?;
     let report = report(&made.path)?;
     assert_eq!(report.source, "ibs");
     let totals = &report.totals;
-    assert_eq!([totals.loads, totals.stores, totals.transfers.lcl_hitm], [Some(40); 3], "{report}");
+    assert_eq!(
+        [totals.loads, totals.stores, totals.transfers.lcl_hitm],
+        [Some(400); 3],
+        "{report}"
+    );
     assert_eq!(report.only_finding()?.verdict, Verdict::TrueSharing, "{report}");
     Ok(())
 }
