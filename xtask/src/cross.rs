@@ -19,8 +19,8 @@ use crate::{crates, runner, setup, target_dir, tools_dir};
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const TOOLS: [&str; 5] = ["gcc", "g++", "ar", "objdump", "strip"];
 
-/// The dev profile optimizes these, but the arm64 guest spends no time in them.
-const UNOPTIMIZED: [&str; 2] = ["iced-x86", "zlib-rs"];
+/// The host's build optimizes these, but the arm64 guest spends little time in them.
+const UNOPTIMIZED: [&str; 4] = ["fsprof-names", "fsprof-report", "iced-x86", "zlib-rs"];
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -86,8 +86,9 @@ fn cargo<'a>(sh: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
         "-Cdebug-assertions=off".to_owned(),
     ];
     let levels = UNOPTIMIZED.map(|it| format!("--config=profile.dev.package.{it}.opt-level=0"));
-    Ok(cmd!(sh, "cargo {verb} --locked --target {TARGET} {levels...}")
+    Ok(cmd!(sh, "cargo {verb} --locked --target {TARGET}")
         .args(crates::optimization(sh)?)
+        .args(levels)
         .quiet()
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // For the C and assembly in `ring`.
