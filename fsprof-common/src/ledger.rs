@@ -33,7 +33,9 @@ pub struct Control {
     pub lost_map_full: u64,
     pub lost_busy: u64,
     pub lost_ring_full: u64,
-    pub padding: [u64; 4],
+    /// For `-v`: the last address that a recipe could not read, or 0.
+    pub unreadable: u64,
+    pub padding: [u64; 3],
 }
 
 /// Finds entries by the hash of their sighting.

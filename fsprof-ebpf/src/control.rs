@@ -29,7 +29,7 @@ impl SharedControl {
     }
 
     words!(epoch busy first capacity period_ns snapshots_until);
-    words!(samples lost_map_full lost_busy lost_ring_full);
+    words!(samples lost_map_full lost_busy lost_ring_full unreadable);
 
     /// Of the ledger that is filled in this epoch.
     pub fn length(self, epoch: u16) -> SharedWord {

@@ -7,10 +7,11 @@ use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::data_src::DataSource;
 use fsprof_common::settings::Offsets;
 
+use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
 use crate::maps::{CGROUP, SETTINGS};
 use crate::memory::member;
-use crate::{arch, task};
+use crate::{arch, log, task};
 
 /// Behind the context lie pointers to the registers, then to the sample.
 const SAMPLE_POINTER: u32 = 8;
@@ -24,6 +25,7 @@ const WEIGHT: u64 = 1 << 14 | 1 << 24;
 #[perf_event]
 pub fn on_hardware(context: PerfEventContext) -> u32 {
     sample(&context, false);
+    log::flush(&context);
     0
 }
 
@@ -31,9 +33,12 @@ pub fn on_hardware(context: PerfEventContext) -> u32 {
 #[perf_event]
 pub fn on_hardware_store(context: PerfEventContext) -> u32 {
     sample(&context, true);
+    log::flush(&context);
     0
 }
 
+// Its frame and that of the log do not both fit in the 512 bytes of a BPF stack.
+#[inline(never)]
 fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let settings = SETTINGS.load();
     let (offsets, cgroup_id) = (&settings.offsets, *CGROUP.get(0)?);
@@ -44,12 +49,19 @@ fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
 
     let source = DataSource(field(DATA_SRC, offsets.sample_source)?);
     let source = if is_store { source.of_store_event() } else { source };
-    if !source.is_access() || runs_guest(offsets)? || (cgroup_id != 0 && !is_within(cgroup_id)) {
+    if !source.is_access() || (cgroup_id != 0 && !is_within(cgroup_id)) {
         return None;
     }
     let task = task::target(&settings)?;
-    let sighting =
-        source.sighting(task, arch::ip(context), field(ADDRESS, offsets.sample_address)?);
+    if runs_guest(offsets)? {
+        diagnostic::note(Reason::Guest, 0);
+        return None;
+    }
+    let address = field(ADDRESS, offsets.sample_address)?;
+    if address == 0 {
+        diagnostic::note(Reason::NoHardwareAddress, 0);
+    }
+    let sighting = source.sighting(task, arch::ip(context), address);
     // The upper half holds other latencies.
     let latency = field(WEIGHT, offsets.sample_weight)? & 0xffff_ffff;
     let period: u64 = member(sample, offsets.sample_period)?;

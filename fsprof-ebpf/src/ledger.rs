@@ -6,9 +6,10 @@ use fsprof_common::settings::Settings;
 use fsprof_common::sighting::{Entry, Sighting};
 
 use crate::control::{SharedControl, SharedWord};
+use crate::diagnostic::{self, Reason};
 use crate::maps::{ENTRIES, INDEX};
 
-/// User space drains a ledger only after it has moved the epoch on and seen no `LedgerWriter` on that CPU.
+/// User space drains a ledger only after it has moved the epoch on and seen no writer on that CPU.
 pub struct LedgerWriter {
     pub moment: SampleTime,
     pub control: SharedControl,
@@ -31,6 +32,7 @@ impl LedgerWriter {
         control.samples().increment();
         if control.busy().exchange(1) != 0 {
             control.lost_busy().increment();
+            diagnostic::note(Reason::Busy, 0);
             return None;
         }
         let [epoch, ..]: [u16; 4] = bytemuck::cast(control.epoch().get());
@@ -57,13 +59,14 @@ impl LedgerWriter {
         let fits = self.page.length.get() + u64::from(sightings) <= self.page.capacity;
         if !fits {
             self.control.lost_map_full().increment();
+            diagnostic::note(Reason::LedgerFull, self.page.capacity);
         }
         fits
     }
 
     /// Counts a sighting for which room was reserved.
     pub fn count(&mut self, sighting: &Sighting) {
-        // SAFETY: the index belongs to this CPU, on which no other pen exists.
+        // SAFETY: the index belongs to this CPU, on which no other writer exists.
         let index = unsafe { &mut *self.index };
         index.count(&mut self.page, sighting, &self.moment);
     }
@@ -80,7 +83,7 @@ impl Ledger for LedgerPage {
         if u64::from(position) >= self.length.get() {
             return None;
         }
-        // SAFETY: the entry is in this CPU's ledger, which the pen holds. It is zeros or an older
+        // SAFETY: the entry is in this CPU's ledger, which the writer holds. It is zeros or an older
         // entry, since user space never writes there.
         ENTRIES.get_ptr_mut(self.first + u32::from(position)).map(|entry| unsafe { &mut *entry })
     }

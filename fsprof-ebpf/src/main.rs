@@ -7,9 +7,11 @@
 
 mod arch;
 mod control;
+mod diagnostic;
 mod hardware;
 mod kernel_memory;
 mod ledger;
+mod log;
 mod maps;
 mod memory;
 mod snapshot;

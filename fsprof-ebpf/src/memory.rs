@@ -5,6 +5,8 @@ use bytemuck::Pod;
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::TargetMemory;
 
+use crate::control::SharedWord;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Half {
     User,
@@ -35,11 +37,22 @@ impl Half {
     }
 }
 
-impl TargetMemory for Half {
+/// What a recipe reads.
+pub struct RecipeMemory {
+    pub half: Half,
+    /// Takes the address of a read that fails. To note it at once would be a call within the loop
+    /// over a recipe's steps, which Linux 6.1 takes minutes to verify.
+    pub unreadable: SharedWord,
+}
+
+impl TargetMemory for RecipeMemory {
     fn read(&self, address: u64, bytes: u8) -> Option<u64> {
         let mut value = [0; 8];
         let length = usize::from(bytes.wrapping_sub(1) & 7) + 1;
-        self.fill(address, &mut value[..length])?;
+        if self.half.fill(address, &mut value[..length]).is_none() {
+            self.unreadable.set(address);
+            return None;
+        }
         Some(u64::from_le_bytes(value))
     }
 }

@@ -8,9 +8,10 @@ use fsprof_common::settings::Settings;
 use fsprof_common::sighting::Task;
 use fsprof_common::snapshot::{Snapshot, StackWindow};
 
+use crate::diagnostic::{self, Reason};
 use crate::maps::{SETTINGS, SNAPSHOTS};
 use crate::memory::Half;
-use crate::{arch, task};
+use crate::{arch, log, task};
 
 // aya's `#[perf_event]` would discard the result.
 #[unsafe(no_mangle)]
@@ -23,6 +24,7 @@ pub extern "C" fn on_trap(context: *mut bpf_perf_event_data) -> u32 {
         let watched = unsafe { (*context.ctx).addr };
         send(&context, &settings, task, 0, watched);
     }
+    log::flush(&context);
     // Only this result spends the watchpoint's budget of traps.
     1
 }
@@ -51,7 +53,10 @@ fn send_prefix<const SIZE: usize>(
     watched: u64,
 ) -> Option<()> {
     let (stack, frame) = (arch::stack_pointer(context), arch::frame_pointer(context));
-    let mut room = SNAPSHOTS.reserve_bytes(SIZE, 0)?;
+    let Some(mut room) = SNAPSHOTS.reserve_bytes(SIZE, 0) else {
+        diagnostic::note(Reason::RingFull, 0);
+        return None;
+    };
     #[expect(clippy::cast_ptr_alignment, reason = "the ring aligns its records")]
     let snapshot = room.as_mut_ptr().cast::<Snapshot>();
     let half = Half::of_code(arch::ip(context));
@@ -72,5 +77,9 @@ fn send_prefix<const SIZE: usize>(
 }
 
 fn copy(half: Half, start: u64, window: &mut StackWindow) {
-    window.start = half.fill(start, &mut window.bytes).map_or(0, |()| start);
+    window.start = start;
+    if half.fill(start, &mut window.bytes).is_none() {
+        window.start = 0;
+        diagnostic::note(Reason::UnreadableStack, start);
+    }
 }

@@ -2,26 +2,29 @@
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use aya_log_ebpf::debug;
-use fsprof_common::recipe::{Recipe, RecipeKey, slot};
-use fsprof_common::sighting::Task;
+use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile, slot};
+use fsprof_common::sighting::{Role, Task};
 
+use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
 use crate::maps::{RECIPES, REGISTERS, SETTINGS};
-use crate::memory::Half;
-use crate::{arch, snapshot, task};
+use crate::memory::{Half, RecipeMemory};
+use crate::{arch, log, snapshot, task};
 
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
     sample(&context);
+    log::flush(&context);
     0
 }
 
+// Its frame and that of the log do not both fit in the 512 bytes of a BPF stack.
+#[inline(never)]
 fn sample(context: &PerfEventContext) -> Option<()> {
     let settings = SETTINGS.load();
     let task = task::target(&settings)?;
     let mut writer = LedgerWriter::take(&settings)?;
-    // SAFETY: the file belongs to this CPU, and the pen keeps a second program out of it.
+    // SAFETY: the file belongs to this CPU, and the writer keeps a second program out of it.
     let file = unsafe { &mut *REGISTERS.get_ptr_mut(0)? };
     let registers = file.registers()?;
     arch::copy_registers(context, registers);
@@ -31,7 +34,6 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     let Some(recipe) = recipe(task, ip).filter(|_| !wanted_whole) else {
         if snapshot::send(context, &settings, task, writer.moment.weight, 0).is_none() {
             writer.control.lost_ring_full().increment();
-            debug!(context, "no room for a snapshot on CPU {}", writer.moment.cpu);
         }
         return None;
     };
@@ -39,7 +41,8 @@ fn sample(context: &PerfEventContext) -> Option<()> {
         return None;
     }
     registers[usize::from(slot::THREAD)] = task::thread_pointer(&settings);
-    file.run(recipe, &Half::of_code(ip));
+    let unreadable = writer.control.unreadable();
+    file.run(recipe, &RecipeMemory { half: Half::of_code(ip), unreadable });
     for (index, operand) in recipe.operands.iter().enumerate() {
         if index >= recipe.operand_count.into() {
             break;
@@ -48,7 +51,24 @@ fn sample(context: &PerfEventContext) -> Option<()> {
             writer.count(&sighting);
         }
     }
+    if diagnostic::is_verbose() {
+        if let address @ 1.. = unreadable.exchange(0) {
+            diagnostic::note(Reason::UnreadableMemory, address);
+        }
+        note_missing_address(file, recipe, task);
+    }
     Some(())
+}
+
+fn note_missing_address(file: &RegisterFile, recipe: &Recipe, task: Task) {
+    let operand = &recipe.operands[0];
+    let reason = match (operand.role, file.sighting(recipe, operand, task).map(|it| it.role)) {
+        (Role::Blamed, Some(Role::NoAddress)) => Reason::FailedRecipe,
+        (Role::NoAddress, _) => Reason::UnknownAddress,
+        (Role::NoCode, _) => Reason::UnknownCode,
+        _ => return,
+    };
+    diagnostic::note(reason, 0);
 }
 
 fn recipe(task: Task, ip: u64) -> Option<&'static Recipe> {
@@ -58,7 +78,11 @@ fn recipe(task: Task, ip: u64) -> Option<&'static Recipe> {
     if expected.checked == 0 {
         return Some(recipe);
     }
-    let found: [u64; 2] =
-        Half::of_code(ip).value(ip.wrapping_add_signed(expected.distance.into()))?;
-    (found[0] == expected.code[0] && found[1] == expected.code[1]).then_some(recipe)
+    let found: Option<[u64; 2]> =
+        Half::of_code(ip).value(ip.wrapping_add_signed(expected.distance.into()));
+    if found.is_some_and(|code| code[0] == expected.code[0] && code[1] == expected.code[1]) {
+        return Some(recipe);
+    }
+    diagnostic::note(Reason::StaleRecipe, 0);
+    None
 }

@@ -3,6 +3,7 @@
 mod advice;
 mod arm64;
 mod bad_input;
+mod bpf_log;
 mod cgroups;
 mod connection;
 mod debug_info;

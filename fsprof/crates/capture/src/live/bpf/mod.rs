@@ -50,6 +50,17 @@ pub struct Bpf {
 impl Bpf {
     /// Of the processes that started before the time in `listed`, only those in it are sampled.
     pub fn load(sizes: Sizes, slot_shift: u32, listed: Option<(&[u32], u64)>) -> Result<Self> {
+        let logger = log::log_enabled!(log::Level::Debug).then(log::logger);
+        Self::load_with_logger(sizes, slot_shift, listed, logger)
+    }
+
+    /// Without a logger, the programs run none of their code for diagnostics.
+    fn load_with_logger(
+        sizes: Sizes,
+        slot_shift: u32,
+        listed: Option<(&[u32], u64)>,
+        logger: Option<&'static dyn log::Log>,
+    ) -> Result<Self> {
         let settings = Settings {
             listed_before_ns: listed.map_or(0, |(_, before_ns)| before_ns),
             slot_shift,
@@ -62,6 +73,7 @@ impl Bpf {
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .override_global("VERBOSE", &u8::from(logger.is_some()), true)
             .map_max_entries("CONTROLS", cpus)
             .map_max_entries("ENTRIES", entry_count)
             .map_max_entries("RECIPES", sizes.recipes)
@@ -73,8 +85,7 @@ impl Bpf {
         let mut targets: HashMap<_, u32, u8> =
             object.map_mut("LISTED").context("no LISTED")?.try_into()?;
         listed.iter().try_for_each(|pid| targets.insert(pid, 1, 0))?;
-        let logger =
-            log::log_enabled!(log::Level::Debug).then(|| EbpfLogger::init(&mut object).ok());
+        let logger = logger.map(|to| EbpfLogger::init_with_logger(&mut object, to)).transpose()?;
         let mut take =
             |name| object.take_map(name).with_context(|| format!("the BPF object has no {name}"));
         let (Map::Array(controls), Map::Array(entries)) = (take("CONTROLS")?, take("ENTRIES")?)
@@ -87,7 +98,7 @@ impl Bpf {
             recipes: RecipeMap::new(take("RECIPES")?)?,
             ignored: take("IGNORED")?.try_into()?,
             snapshots: take("SNAPSHOTS")?.try_into()?,
-            logger: logger.flatten(),
+            logger,
             object,
             _ledger_maps: [controls, entries],
         })

@@ -2,11 +2,14 @@
 
 use std::hint::black_box;
 use std::os::fd::AsFd;
+use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use fsprof_binary::instructions::Architecture;
 use fsprof_common::recipe::{Recipe, RecipeKey, slot};
 use fsprof_common::sighting::Role;
+use fsprof_profile::Loss;
 use fsprof_tests::{Unavailable, need};
 
 use super::{Bpf, Sizes};
@@ -73,6 +76,52 @@ fn every_sample_is_counted_once_while_the_ledgers_are_shared_out_anew() -> Resul
     }
     let taken: u64 = online.iter().map(|&cpu| bpf.ledgers.samples(cpu)).sum();
     assert_eq!((whole + counted, lost, bpf.new_recipe_failures()), (taken, 0, 0));
+    Ok(())
+}
+
+struct Messages(Mutex<Vec<String>>);
+
+impl log::Log for Messages {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn each_reason_for_a_loss_is_logged_at_most_once_a_second() -> Result<()> {
+    static MESSAGES: Messages = Messages(Mutex::new(Vec::new()));
+    need!(as_root());
+    let mut sizes = Sizes::new(1, 1);
+    sizes.snapshot_bytes = 64 << 10;
+    // No CPU is given a ledger, so every sample that has a recipe is lost.
+    let mut bpf = Bpf::load_with_logger(sizes, 0, None, Some(&MESSAGES))?;
+    for name in ["on_trap", "on_hardware", "on_hardware_store"] {
+        bpf.program(name)?;
+    }
+    let (start, _event) = (Instant::now(), sample_this_thread(&mut bpf)?);
+    for (loss, words) in [(Loss::RingFull, "the ring is full"), (Loss::MapFull, "the map is full")]
+    {
+        let mut lost = 0;
+        while lost < 100 {
+            compute();
+            lost += bpf.ledgers.new_losses().filter(|it| it.0 == loss).map(|it| it.1).sum::<u64>();
+        }
+        let mut keys = Vec::new();
+        bpf.read_snapshots(|snapshot| keys.push(RecipeKey::new(snapshot.task, snapshot.ip())));
+        for key in keys {
+            bpf.install(key, &Recipe::without_address(Role::NoOperand));
+        }
+        let messages = MESSAGES.0.lock().unwrap();
+        let own = format!("(pid {}, ip 0x", std::process::id());
+        let logged = messages.iter().filter(|it| it.contains(words) && it.contains(&own)).count();
+        assert!((1..=start.elapsed().as_secs() + 1).contains(&(logged as u64)), "{messages:#?}");
+    }
     Ok(())
 }
 
