@@ -23,9 +23,14 @@ pub(crate) fn selection(sh: &Shell) -> Result<Vec<String>> {
 /// Cargo's options that make these crates fast enough for an emulated guest. The dependencies
 /// stay as the dev profile has them, so that one build of those serves every purpose.
 pub(crate) fn optimization(sh: &Shell) -> Result<Vec<String>> {
-    const SETTINGS: [&str; 3] = ["opt-level=1", "debug=false", "debug-assertions=false"];
-    let of = |name: String| SETTINGS.map(|it| format!("--config=profile.dev.package.{name}.{it}"));
-    Ok(published(sh)?.into_iter().flat_map(of).collect())
+    let options = |name: String| {
+        // Below level 2, a crate calls its dependencies' unoptimized copies of generic code.
+        let is_hot = !["fsprof-profile", "fsprof-report"].contains(&name.as_str());
+        let level = if is_hot { "opt-level=2" } else { "opt-level=1" };
+        let settings = [level, "debug=false", "debug-assertions=false"];
+        settings.map(|setting| format!("--config=profile.dev.package.{name}.{setting}"))
+    };
+    Ok(published(sh)?.into_iter().flat_map(options).collect())
 }
 
 /// Builds the binary that the tests run, and gives its path.

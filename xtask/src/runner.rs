@@ -65,8 +65,8 @@ pub(crate) fn run_together(sh: &Shell, jobs: Vec<Job>, later: &mut Vec<Job>) -> 
     let queue = Mutex::new(jobs.into_iter());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
     let ends = Mutex::new(Vec::new());
-    // One more than there are CPUs, as many tests mostly wait.
-    let workers = (thread::available_parallelism()?.get() + 1).min(MOST_AT_ONCE);
+    // No more than there are CPUs: an x86-64 guest's clock runs on while it waits for one.
+    let workers = thread::available_parallelism()?.get().min(MOST_AT_ONCE);
     thread::scope(|scope| {
         for sh in vec![sh.clone(); workers] {
             sh.set_var(AMONG_OTHERS, "1");

@@ -101,5 +101,5 @@ pub(crate) fn side_by_side<A, B: Send>(
 pub(crate) fn lower_priority(sh: &Shell) -> Result<()> {
     let link = fs::read_link("/proc/thread-self")?;
     let thread = link.file_name().context("this thread has no id")?;
-    Ok(cmd!(sh, "renice 12 -p {thread}").quiet().ignore_stdout().run()?)
+    Ok(cmd!(sh, "renice 19 -p {thread}").quiet().ignore_stdout().run()?)
 }
