@@ -16,6 +16,12 @@ start_fsprof() {
         kill -0 "$FSPROF"
         sleep 0.2
     done
+    await "cat /proc/$FSPROF/task/*/wchan | grep -q poll"
+}
+
+# Waits until a command succeeds. An emulated fsprof can take many seconds to catch up.
+await() {
+    timeout 120 sh -c "until $1; do sleep 0.3; done"
 }
 
 stop_fsprof() {

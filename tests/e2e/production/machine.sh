@@ -2,15 +2,17 @@
 # Changes the machine under fsprof: its CPUs, its kubelet, and its cgroup layout.
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
-start_fsprof hotplug.json
+start_fsprof hotplug.json -v 2>hotplug.log
 echo 1 >/sys/devices/system/cpu/cpu1/online
-taskset 2 first 4000
+await "grep -q 'reopened the events' hotplug.log"
+taskset 2 first 3000
 # Too quickly for the list of online CPUs to be caught changing.
 kill -STOP "$FSPROF"
 echo 0 >/sys/devices/system/cpu/cpu1/online
 echo 1 >/sys/devices/system/cpu/cpu1/online
 kill -CONT "$FSPROF"
-taskset 2 second 4000
+await "grep -c 'reopened the events' hotplug.log | grep -qvx 1"
+taskset 2 second 3000
 stop_fsprof
 
 uid=6f1c0f0e-1111-4222-8333-944445555666
