@@ -214,7 +214,10 @@ fn saving(cost: Option<Interval>, effect: LayoutEffect) -> Option<Interval> {
 fn mark_parts(profile: &mut Profile, lines: &[usize], atoms: &Atoms, layout: &Candidate) {
     for (&line, bytes) in lines.iter().zip(&atoms.lines) {
         for access in &mut profile.lines[line].accesses {
-            access.part = bytes.get(usize::from(access.offset)).map(|&atom| layout.part(atom));
+            let own = bytes.get(access.bytes()).unwrap_or_default();
+            let mut parts = own.iter().map(|&atom| layout.part(atom));
+            // One that spans several, as `memset` does, does not bind them together.
+            access.part = parts.next().filter(|&first| parts.all(|part| part == first));
         }
     }
 }

@@ -65,6 +65,17 @@ fn assert_advises(fixture: &Fixture, wanted: &str) {
 }
 
 #[test]
+fn a_write_that_clears_both_fields_does_not_keep_them_together() {
+    let mut fixture = Fixture::new(Language::C);
+    let pair = fixture.layout("pair", &[("left", 8), ("right", 8)]);
+    let object = Object::global("pair", 0x9000, pair);
+    race(&mut fixture, object, [0, 8]);
+    let clearing = fixture.write("b", object, 0);
+    (clearing.size, clearing.weight, clearing.samples) = (Some(16), 0, 1);
+    assert_advises(&fixture, r#"("right", 64)"#);
+}
+
+#[test]
 fn fields_get_a_new_line() {
     insta::assert_snapshot!(in_each_language(|fixture| {
         let ring = fixture.layout("ring", &[("head", 8), ("tail", 8), ("mask", 8)]);
