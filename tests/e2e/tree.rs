@@ -93,6 +93,28 @@ fn a_child_that_moves_to_another_cgroup_alone_is_followed() -> Result<()> {
 }
 
 #[test]
+fn a_thread_that_moves_to_another_cgroup_alone_is_followed() -> Result<()> {
+    let program = need!(connection::build(&["-O2"]));
+    let sandbox = need!(Sandbox::with_two_cpus());
+    let domain = sandbox.cgroup().child("domain")?;
+    let (first, second) = (domain.child("first")?, domain.child("second")?);
+    for cgroup in [&first, &second] {
+        fs::write(cgroup.path().join("cgroup.type"), "threaded")?;
+    }
+    let mut target = first.command(program).start()?;
+    target.wait_for("ready")?;
+    let pid = target.pid().to_string();
+    let mut fsprof = sandbox.fsprof()?.args(OPTIONS).args(["--delay", "1", "-p", &pid]).start()?;
+    fsprof.wait_for_events()?;
+    let threads = fs::read_to_string(first.path().join("cgroup.threads"))?;
+    for tid in threads.lines().filter(|&tid| tid != pid) {
+        fs::write(second.path().join("cgroup.threads"), tid)?;
+    }
+    sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(2))?;
+    connection::assert_found(&conclude(&sandbox, fsprof)?)
+}
+
+#[test]
 fn nothing_is_sampled_during_the_delay() -> Result<()> {
     let sandbox = need!(Sandbox::with_two_cpus());
     let script = "touch began; while :; do :; done";

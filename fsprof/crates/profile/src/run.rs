@@ -111,7 +111,7 @@ pub enum Loss {
     RingFull,
     /// The kernel paused an event for firing too often.
     Throttled,
-    /// A ring buffer had no room for news of a mapping, a thread or a name.
+    /// A ring buffer had no room for the record of a mapping, a thread or a name.
     Sideband,
     /// SPE skipped samples because it was still following another. Each report of that counts once.
     Collision,
@@ -174,7 +174,7 @@ pub struct Totals {
     pub asleep_on_locks: Option<f64>,
     /// Samples on lines that were too cold to keep. They still count in the totals.
     pub forgotten: u64,
-    /// Whether several threads were busy, but never on different CPUs at the same time.
+    /// Whether several threads were busy, but hardly ever on different CPUs at the same time.
     pub never_parallel: bool,
     /// `weight`, in equal steps of time from the first sample to the last.
     pub timeline: Vec<u64>,
@@ -191,6 +191,11 @@ pub struct Unjudged {
 }
 
 impl Totals {
+    /// The share of the time asleep on locks, if it is enough to matter.
+    pub fn long_sleep(&self) -> Option<f64> {
+        self.asleep_on_locks.filter(|&share| share >= 0.25)
+    }
+
     /// The losses that are of samples, by reason.
     pub fn dropped_samples(&self) -> impl Iterator<Item = (Loss, u64)> {
         let losses = self.losses.iter().map(|(&loss, &count)| (loss, count));

@@ -65,12 +65,19 @@ impl Session {
     fn measure_waits_and_caches(&mut self) {
         let (now, (due, pause)) = (Instant::now(), self.next_look);
         let threads = self.tally.thread_table.all_sampled();
-        if now < due || threads.len() < 2 {
+        let is_starting = self.wait_sampler.is_starting();
+        if threads.len() < 2 || now < due && !is_starting {
             return;
         }
         // The newest are the likeliest to be alive.
         let living = threads.iter().rev().take(1024).filter(|it| it.life.end == u64::MAX);
         self.wait_sampler.sample(living.map(|thread| (thread.pid, thread.tid)));
+        if is_starting {
+            self.interval = self.interval.min(LOOK_PAUSES[0] / 2);
+        }
+        if now < due {
+            return;
+        }
         if let Some(cache_timer) = &mut self.cache_timer {
             cache_timer.time_transfer(
                 self.scope.cpus.iter().map(|&cpu| (cpu, self.bpf.ledgers.samples(cpu))),
@@ -81,9 +88,10 @@ impl Session {
 
     pub(super) fn merge_events(&mut self) {
         self.watcher.iter_mut().for_each(Watcher::disarm_if_due);
-        if let Some(addresses) = self.kernel_modules.newly_loaded() {
-            self.recipes.withdraw(0, addresses.clone(), &mut self.bpf);
-            self.tally.apply(kernel_mapping(addresses));
+        self.just_loaded = self.kernel_modules.newly_loaded().unwrap_or_default();
+        if !self.just_loaded.is_empty() {
+            self.recipes.withdraw(0, self.just_loaded.clone(), &mut self.bpf);
+            self.tally.apply(kernel_mapping(self.just_loaded.clone()));
         }
         let now = perf::now_ns();
         self.collect();
@@ -213,6 +221,7 @@ impl Session {
     }
 
     fn add(&mut self, entry: &Entry) {
+        let Some(entry) = &remaps::unnamed_within(&self.just_loaded, *entry) else { return };
         let (_, code) = self.tally.add(entry);
         if let Some(watcher) = &mut self.watcher {
             watcher.observe(entry, code, &self.tally);

@@ -9,6 +9,7 @@ mod scope_monitor;
 mod upkeep;
 mod wakeup;
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -36,6 +37,8 @@ use super::measured::MeasuredProfile;
 use super::recipes::Recipes;
 use super::watch::Watcher;
 
+/// Below every symbol.
+const KERNEL_START: u64 = 1 << 63;
 const SHORTEST_SLOT_NS: u64 = 1 << 21;
 const EMULATED: &str =
     "The CPUs are emulated and have no caches, so costs and savings say nothing of a real machine.";
@@ -71,6 +74,8 @@ pub struct Session {
     recipes: Recipes,
     remaps: Remaps,
     kernel_modules: KernelModules,
+    /// Where a kernel module was loaded since the last drain. Samples there may be of another.
+    just_loaded: Range<u64>,
     members: TargetProcesses,
     ends_with_members: bool,
     container_tasks: ContainerTasks,
@@ -114,7 +119,7 @@ impl Session {
         let limits = Limits::live(scope.cpus.len());
         let files = ProcessBinaries::new(bpf.kernel_memory().ok());
         let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
-        tally.apply(kernel_mapping(1 << 63..u64::MAX));
+        tally.apply(kernel_mapping(KERNEL_START..u64::MAX));
         let mut members = TargetProcesses::new(listed);
         for &pid in options.target.listed().unwrap_or_default() {
             members.meet(pid, &mut tally);
@@ -140,6 +145,7 @@ impl Session {
             recipes: Recipes::default(),
             remaps: Remaps::new(slot_ns),
             kernel_modules: KernelModules::loaded_now(),
+            just_loaded: 0..0,
             members,
             ends_with_members: matches!(options.target, Target::Processes(_)),
             tally,
@@ -198,10 +204,12 @@ impl Session {
         profile.totals.bytes_drained = self.bytes_drained;
         self.recipe_failures += self.bpf.new_recipe_failures();
         profile.totals.recipe_failures = self.recipe_failures;
-        // Threads that get less than one CPU between them meet too seldom to show what they would lose.
-        let has_one_cpu = profile.cpu_seconds().is_some_and(|seconds| seconds < duration_s);
-        profile.totals.never_parallel |= has_one_cpu && self.wait_sampler.are_starved();
         profile.totals.asleep_on_locks = self.wait_sampler.share();
+        // Threads that get less than one CPU between them meet too seldom to show what they would
+        // lose. Those that sleep on a lock wait for a CPU at each waking, even on an idle machine.
+        let has_one_cpu = profile.cpu_seconds().is_some_and(|seconds| seconds < duration_s);
+        profile.totals.never_parallel |=
+            has_one_cpu && self.wait_sampler.are_starved() && profile.totals.long_sleep().is_none();
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.scope_monitor.notes().chain(self.notes.clone()));
         measured.container_tasks = Some(self.container_tasks.of(&profile.threads));

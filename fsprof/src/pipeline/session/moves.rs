@@ -1,4 +1,4 @@
-//! Notices when a target process leaves the cgroup that events are opened on.
+//! Notices when a thread of the target leaves the cgroup that events are opened on.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +12,10 @@ impl CgroupMoves {
         Hierarchy::find().ok().map(Self)
     }
 
-    pub fn any_left(&self, cgroup: &Cgroup, pids: &BTreeSet<u32>) -> bool {
+    pub fn any_left(&self, cgroup: &Cgroup, tids: &[u32]) -> bool {
         let is_outside = |now: Cgroup| !now.directory().starts_with(cgroup.directory());
-        // cgroup v1 shows a process that is exiting as in the root.
-        pids.iter().any(|&pid| self.0.of(pid).is_ok_and(is_outside) && procfs::is_alive(pid))
+        // cgroup v1 shows a thread that is exiting as in the root.
+        tids.iter().any(|&tid| self.0.of(tid).is_ok_and(is_outside) && procfs::is_alive(tid))
     }
 
     /// The narrowest cgroup that now holds these processes, unless that is the whole machine.

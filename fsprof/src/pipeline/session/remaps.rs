@@ -13,6 +13,8 @@ use fsprof_common::sighting::{Entry, Role, SLOTS_PER_ENTRY, Sighting};
 
 use super::pending::PendingEvent;
 
+use super::KERNEL_START;
+
 pub struct Remaps {
     slot_ns: u64,
     /// The latest mappings that replaced something else: time, pid and addresses, in order.
@@ -130,16 +132,42 @@ pub fn without_address(mut entry: Entry) -> Option<Entry> {
     role.is_sample().then_some(entry)
 }
 
+/// What is left of an entry if it is unknown which kernel module lay at `addresses`.
+pub fn unnamed_within(addresses: &Range<u64>, mut entry: Entry) -> Option<Entry> {
+    let sighting = &mut entry.sighting;
+    if addresses.contains(&sighting.caller) {
+        sighting.caller = 0;
+    }
+    if addresses.contains(&sighting.ip) {
+        sighting.ip = KERNEL_START;
+    } else if !addresses.contains(&sighting.address) {
+        return Some(entry);
+    }
+    without_address(entry)
+}
+
 #[cfg(test)]
 mod tests {
     use fsprof_capture::event::Mapping;
-    use fsprof_common::sighting::Task;
+    use fsprof_common::sighting::{Sighting, Task};
 
     use super::*;
 
     const SLOT_NS: u64 = 100;
     const CODE: Range<u64> = 0x1000..0x2000;
     const DATA: Range<u64> = 0x4000..0x5000;
+
+    #[test]
+    fn a_sample_where_a_module_has_just_been_loaded_counts_without_its_names() {
+        let seen = |ip, address| {
+            let sighting = Sighting { ip, address, role: Role::Blamed, ..Sighting::default() };
+            let left = unnamed_within(&CODE, Entry::single(sighting, 0, 0, 1)).unwrap().sighting;
+            (left.ip, left.role)
+        };
+        assert_eq!(seen(CODE.start, DATA.start), (KERNEL_START, Role::NoAddress));
+        assert_eq!(seen(CODE.end, CODE.start), (CODE.end, Role::NoAddress));
+        assert_eq!(seen(CODE.end, DATA.start), (CODE.end, Role::Blamed));
+    }
 
     /// Hit in slots 10 to 19, from time 1050 on.
     fn entry(count: u32) -> Entry {

@@ -1,4 +1,4 @@
-//! Notices when events have lost their cgroup or their CPUs, and keeps count of the gaps that this leaves.
+//! Notices when events have lost their cgroup or their CPUs, and counts the gaps that this leaves.
 //!
 //! The kernel says nothing when an event's CPU goes offline or its cgroup is removed. The event
 //! just never counts again, even if the CPU comes back or the cgroup is made anew.
@@ -9,14 +9,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use fsprof_capture::cgroup::Cgroup;
+use fsprof_capture::cgroup::{Cgroup, tids_of};
 use fsprof_capture::live::machine;
 
 use super::moves::CgroupMoves;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
-/// With more targets than this, looks become rarer in proportion.
-const TARGETS_PER_LOOK: usize = 32;
+/// With more threads than this, looks become rarer in proportion.
+const THREADS_PER_LOOK: usize = 32;
 
 /// The inodes of what events are opened on. A directory that is made anew gets another.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct ScopeMonitor {
     moves: Option<CgroupMoves>,
     inodes: ScopeInodes,
     looked: Instant,
+    /// How many the last look had to check.
+    threads: usize,
     /// The last moment at which nothing was being missed, if something is now.
     blind_since: Option<Instant>,
     stoppage: Option<String>,
@@ -58,6 +60,7 @@ impl ScopeMonitor {
             cgroup,
             moves: follows_processes.then(CgroupMoves::new).flatten(),
             looked: Instant::now(),
+            threads: 0,
             blind_since: None,
             stoppage: None,
             gaps: 0,
@@ -76,15 +79,17 @@ impl ScopeMonitor {
 
     /// Whether the events must be opened anew. If so, [`Self::reopened`] is told how that went.
     pub fn is_stale(&mut self, targets: &BTreeSet<u32>) -> bool {
-        let looks = u32::try_from(targets.len() / TARGETS_PER_LOOK + 1).unwrap_or(u32::MAX);
+        let looks = u32::try_from(self.threads / THREADS_PER_LOOK + 1).unwrap_or(u32::MAX);
         if self.looked.elapsed() < LOOK_EVERY * looks {
             return false;
         }
         let last_look = std::mem::replace(&mut self.looked, Instant::now());
-        if let (Some(moves), Some(cgroup)) = (&self.moves, &self.cgroup)
-            && moves.any_left(cgroup, targets)
-        {
-            self.cgroup = moves.enclosing(targets);
+        if let (Some(moves), Some(cgroup)) = (&self.moves, &self.cgroup) {
+            let tids: Vec<_> = targets.iter().copied().flat_map(tids_of).collect();
+            self.threads = tids.len();
+            if moves.any_left(cgroup, &tids) {
+                self.cgroup = moves.enclosing(targets);
+            }
         }
         let Some(inodes) = ScopeInodes::under(self.cgroup()) else { return false };
         if let Some(cgroup) = self.cgroup().filter(|_| inodes.cgroup.is_none()) {

@@ -5,4 +5,4 @@ mod hierarchy;
 mod mount;
 
 pub use self::directory::Cgroup;
-pub use self::hierarchy::Hierarchy;
+pub use self::hierarchy::{Hierarchy, tids_of};

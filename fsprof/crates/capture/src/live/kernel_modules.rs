@@ -5,21 +5,20 @@ use std::fs::{self, DirEntry};
 use std::ops::Range;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use fsprof_common::is_kernel;
 use rustc_hash::FxHashSet;
 
 use crate::event::{Change, KERNEL_PID, Mapping};
 
-/// Less than the time between two drains of a steady run.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// Counts the kernel's announcements, of modules too. It is far cheaper to read than their list.
+const UEVENTS: &str = "/sys/kernel/uevent_seqnum";
 
 pub struct KernelModules {
     directory: PathBuf,
     /// The inodes of their directories. A module that is loaded again gets another.
     known: FxHashSet<u64>,
-    looked: Instant,
+    uevents: Option<String>,
 }
 
 impl KernelModules {
@@ -29,16 +28,16 @@ impl KernelModules {
 
     fn listed_in(directory: &Path) -> Self {
         let known = entries(directory).map(|module| module.ino()).collect();
-        Self { directory: directory.into(), known, looked: Instant::now() }
+        Self { directory: directory.into(), known, uevents: None }
     }
 
     /// Addresses that include all the modules that have been loaded since it last gave any.
     pub fn newly_loaded(&mut self) -> Option<Range<u64>> {
-        (self.looked.elapsed() >= LOOK_EVERY).then(|| self.rescan())?
+        let before = std::mem::replace(&mut self.uevents, read(Path::new(UEVENTS)));
+        (before != self.uevents).then(|| self.rescan())?
     }
 
     fn rescan(&mut self) -> Option<Range<u64>> {
-        self.looked = Instant::now();
         let before = std::mem::take(&mut self.known);
         let mut new = Vec::new();
         for module in entries(&self.directory) {

@@ -8,12 +8,15 @@ use rustc_hash::FxHashMap;
 /// Threads to look at in each drain.
 const LOOKS: usize = 4;
 const ENOUGH_LOOKS: u64 = 20;
+/// With two threads, these give a share to within 15 points, 19 times in 20.
+const FIRST_ROUNDS: u32 = 24;
 /// What the mutexes of glibc and Rust hold while someone waits. A condition variable, a barrier
 /// or an idle pool waits on other values.
 const CONTENDED: u64 = 2;
 
 #[derive(Default)]
 pub struct WaitSampler {
+    rounds: u32,
     looks: u64,
     asleep: u64,
     /// The nanoseconds that threads have run and have waited for a CPU: at the last look at each,
@@ -25,6 +28,7 @@ pub struct WaitSampler {
 impl WaitSampler {
     /// Takes the pids and tids of living threads.
     pub fn sample(&mut self, threads: impl Iterator<Item = (u32, u32)>) {
+        self.rounds += 1;
         for (pid, tid) in fastrand::choose_multiple(threads, LOOKS) {
             if let Ok(call) = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")) {
                 self.looks += 1;
@@ -32,6 +36,11 @@ impl WaitSampler {
             }
             self.add_times(pid, tid);
         }
+    }
+
+    /// Whether it should be called at short intervals, so that a short run has a share too.
+    pub fn is_starting(&self) -> bool {
+        self.rounds < FIRST_ROUNDS
     }
 
     fn add_times(&mut self, pid: u32, tid: u32) -> Option<()> {

@@ -49,7 +49,10 @@ pub fn summary(report: &Report) -> Vec<String> {
     };
     let mut lines = vec![format!("{}: {outcome}", counted(profile.totals.samples, "sample"))];
     lines.extend(report.findings.iter().take(MOST_FINDINGS).enumerate().map(row));
-    lines.extend(no_findings(report).1.filter(|_| report.status == Status::Clean));
+    lines.extend(match report.status {
+        Status::Clean => no_findings(report).1,
+        _ => sleep(profile),
+    });
     lines.extend(report.doubts.iter().map(ToString::to_string));
     lines
 }
@@ -68,8 +71,7 @@ pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
 
 /// What to say if the threads spend much of their time asleep on a lock, which is in no cost.
 pub fn sleep(profile: &Profile) -> Option<String> {
-    const MUCH: f64 = 0.25;
-    let share = profile.totals.asleep_on_locks.filter(|&share| share >= MUCH)?;
+    let share = profile.totals.long_sleep()?;
     Some(format!(
         "The threads sleep on a lock for about {} of the time: hold it for less, or split it.",
         percent(share)
