@@ -85,8 +85,8 @@ impl fmt::Display for Doubt {
                  Profile for longer while the target is busy, or raise --frequency."
             ),
             Self::NeverParallel => formatter.write_str(
-                "Several threads were busy, but hardly ever on different CPUs at once. \
-                 Give the target two or more CPUs that are otherwise idle.",
+                "Several threads were busy, but hardly ever on different CPUs at once, so \
+                 contention may be missed or misjudged. Give the target two or more CPUs that are otherwise idle.",
             ),
             Self::Unexplained(share) => write!(
                 formatter,

@@ -107,7 +107,7 @@ pub struct Finding<'a> {
     pub samples: u64,
     /// About how many lines it has in all. `lines` stands for them.
     pub spread: u64,
-    /// What its handoffs lose: a fraction of CPU time (timer) or of load latency (hardware).
+    /// What its handoffs lose: a fraction of CPU time (timer) or of memory latency (hardware).
     pub cost: Option<f64>,
     /// The same, with the range in which it is likely to lie.
     pub cost_range: Option<Interval>,

@@ -119,12 +119,12 @@ pub fn explanation(profile: &Profile, finding: &Finding) -> String {
         );
     }
     let evidence = finding.basis.iter().rev().map(|basis| match basis {
-        Basis::Transfers => "hardware transfers",
-        Basis::ConcurrentSamples => "samples that coincide, which is weaker than watchpoints",
-        Basis::Watchpoints => "watchpoints",
+        Basis::Transfers => "the hardware saw the line move between caches",
+        Basis::ConcurrentSamples => "the threads were sampled on this line at the same time",
+        Basis::Watchpoints => "watchpoints saw the threads take turns",
     });
     if !finding.basis.is_empty() {
-        sentences.push(format!("Rests on {}.", evidence.collect::<Vec<_>>().join(" and ")));
+        sentences.push(format!("Evidence: {}.", evidence.collect::<Vec<_>>().join(", and ")));
     }
     sentences.join(" ")
 }
