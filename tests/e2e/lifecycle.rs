@@ -29,7 +29,7 @@ fn an_interrupt_termination_or_hangup_gives_the_report_so_far() -> Result<()> {
     let program = need!(connection::build(&["-O2"]));
     let sandbox = need!(Sandbox::with_two_cpus());
     let mut target = sandbox.start(program)?;
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+    for signal in [Signal::INT, Signal::TERM, Signal::QUIT, Signal::HUP] {
         let fsprof = attach(&sandbox, &["--all", "-p", &target.pid().to_string()])?;
         fsprof.signal(signal)?;
         assert_reports_on_conn(&fsprof.finish()?.success()?.stdout)?;

@@ -27,11 +27,13 @@ fn under_sudo_the_command_and_the_output_are_the_callers() -> Result<()> {
     assert_eq!(shown, format!("1\n1\n{home}{groups}"));
     under_sudo(&sandbox)?.args(["report", "own.json", "-o", "own.html"]).read()?;
     assert_eq!([owner("own.json")?, owner("own.html")?], [(1, 1); 2]);
-    assert_eq!(fs::metadata(sandbox.path("own.json"))?.mode() & 0o777, 0o600);
 
     let shown = under_sudo(&sandbox)?.args(["--as-root", "-o", "root.json"]).args(script).read()?;
     assert!(shown.starts_with("0\n0\n/root\n"), "{shown}");
     assert_eq!(owner("root.json")?.0, 0);
+    for name in ["own.json", "own.html", "root.json"] {
+        assert_eq!(fs::metadata(sandbox.path(name))?.mode() & 0o777, 0o600, "{name}");
+    }
     Ok(())
 }
 
@@ -48,6 +50,12 @@ fn a_run_with_nothing_to_show_leaves_an_earlier_profile() -> Result<()> {
         (&["-d", "0.1", "-p", &pid, "--fail-on", "5"], 4, "no samples"),
         (&["--", "./missing"], 1, "not found"),
         (&["--", "sh", "-c", "./missing"], 127, "could not start"),
+        (
+            &["--", "sh", "-c", "timeout 1.1 sh -c 'while :; do :; done'; ./missing"],
+            127,
+            "could not",
+        ),
+        (&["--", "sh", "-c", "exit 2"], 2, "failed at once"),
     ] {
         let outcome = sandbox.fsprof()?.args(["-o", "profile.json"]).args(target).finish()?;
         assert!(

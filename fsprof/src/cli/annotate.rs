@@ -36,8 +36,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
-        let profile = self.input.load(&self.file, &sink)?;
+        let mut sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
+        let profile = self.input.load(&self.file, &mut sink)?;
         let mut functions = HotFunction::all(&profile);
         if let Some(text) = &self.function {
             functions.retain(|function| function.name.is_some_and(|name| name.contains(text)));

@@ -189,7 +189,7 @@ fn list(pids: &[u32]) -> String {
 
 /// What comes from the terminal reaches the command too, and is no failure of its own.
 fn failure(status: WaitStatus) -> Option<u8> {
-    let is_own = |signal: &i32| ![libc::SIGINT, libc::SIGHUP].contains(signal);
+    let is_own = |signal: &i32| ![libc::SIGINT, libc::SIGQUIT, libc::SIGHUP].contains(signal);
     let signal = status.terminating_signal().filter(is_own);
     let code = status.exit_status().or(signal.map(|signal| 128 + signal))?;
     u8::try_from(code).ok().filter(|&code| code != 0)

@@ -51,9 +51,9 @@ impl Args {
             "standard input holds one profile: name a file for the other"
         );
         let format = self.format()?;
-        let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
+        let mut sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
         let profiles =
-            [self.input.load(&self.before, &sink)?, self.input.load(&self.after, &sink)?];
+            [self.input.load(&self.before, &mut sink)?, self.input.load(&self.after, &mut sink)?];
         let [before, after] = profiles.each_ref().map(|it| Report::new(it, &Filter::default()));
         let diff = Diff::new(&before, &after, &self.filter.into());
         let bytes = match format {

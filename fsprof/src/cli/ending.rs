@@ -11,13 +11,15 @@ use tokio::signal::unix::{SignalKind, signal};
 /// How long a container that restarts may be without its cgroup.
 const RESTART_TIME: Duration = Duration::from_secs(5);
 
-/// Catches Ctrl-C, SIGTERM and SIGHUP from now on, and waits for the first.
+/// Catches Ctrl-C, SIGTERM, SIGQUIT and SIGHUP from now on, and waits for the first.
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     let request = request_to_end()?;
+    let mut quit = signal(SignalKind::quit())?;
     let hangup = (!is_under_nohup()).then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
             () = request => {}
+            _ = quit.recv() => {}
             () = or_never(hangup.map(async |mut hangup| _ = hangup.recv().await)) => {}
         }
     })

@@ -45,7 +45,7 @@ fn check(
     FindingTotal { found, unjudged }: FindingTotal,
 ) -> Option<(u8, String)> {
     // One finding does not show that there is no other.
-    let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_));
+    let is_blind = |doubt: &Doubt| matches!(doubt, Doubt::TooFewSamples(_) | Doubt::NeverParallel);
     // No run could pass a limit of 0, so that one asks only whether anything was found.
     let room = if limit > 0.0 { limit - found.unwrap_or(0.0) } else { ROOM_AT_ZERO };
     if let Some(found) = found.filter(|&found| found >= limit) {

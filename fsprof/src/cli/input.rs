@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -26,8 +27,8 @@ pub struct Options {
 
 impl Options {
     /// Reads the profile or recording at `path`, or on standard input if that is `-`, unless writing
-    /// to `sink` would destroy it.
-    pub fn load(&self, path: &Path, sink: &Sink) -> Result<Profile> {
+    /// to `sink` would destroy it. What is drawn from a private file stays private.
+    pub fn load(&self, path: &Path, sink: &mut Sink) -> Result<Profile> {
         let symfs = self.symfs.as_deref().map(open_symfs).transpose()?;
         let (name, file) = if path == "-" {
             ("standard input".into(), standard_input()?)
@@ -38,6 +39,9 @@ impl Options {
             !file.metadata().is_ok_and(|file| sink.overwrites(&file)),
             "the output would overwrite its own input, {name}: give -o another path"
         );
+        if !file.metadata().is_ok_and(|file| file.mode() & libc::S_IROTH != 0) {
+            sink.keep_private();
+        }
         crate::pipeline::read(file, symfs, self.double_cl)
             .with_context(|| format!("cannot read {name}"))
     }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Result;
 use fsprof_capture::live::Target;
 use fsprof_profile::Profile;
-use fsprof_report::MIN_SAMPLES;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::oneshot;
 
@@ -46,7 +45,8 @@ impl Args {
         if !self.program.is_empty() {
             options.target = Target::Command;
         }
-        let destination = self.output.clone().prepare()?;
+        let mut destination = self.output.clone().prepare()?;
+        destination.sink.keep_private();
         let streams = if destination.needs_stdout_alone() {
             Streams::SparingStdout
         } else {
@@ -154,13 +154,15 @@ async fn drain(session: &mut Session, time: Option<Duration>, progress: &Progres
 
 /// Why a profile is not worth an earlier one.
 fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static str> {
-    /// What shells, `env` and the dynamic loader exit with, after a few samples of their own.
+    /// What shells, `env` and the dynamic loader exit with, after some samples of their own.
     const COULD_NOT_START: [u8; 2] = [126, 127];
-    let is_brief = profile.totals.samples < MIN_SAMPLES;
-    if is_brief && failure.is_some_and(|status| COULD_NOT_START.contains(&status)) {
-        Some("the command could not start")
-    } else {
-        (profile.totals.samples == 0).then_some("the run took no samples")
+    let (is_brief, found_nothing) = (profile.run.duration_s < 1.0, profile.problems.is_empty());
+    match failure {
+        Some(status) if COULD_NOT_START.contains(&status) && (is_brief || found_nothing) => {
+            Some("the command could not start")
+        }
+        Some(_) if is_brief && found_nothing => Some("the command failed at once"),
+        _ => (profile.totals.samples == 0).then_some("the run took no samples"),
     }
 }
 

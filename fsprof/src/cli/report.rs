@@ -21,8 +21,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let destination = self.output.prepare()?;
-        let profile = self.input.load(&self.file, &destination.sink)?;
+        let mut destination = self.output.prepare()?;
+        let profile = self.input.load(&self.file, &mut destination.sink)?;
         destination.deliver(&profile)
     }
 }

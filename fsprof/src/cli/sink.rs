@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -12,12 +12,22 @@ use tempfile::NamedTempFile;
 
 use super::sudo_user::SudoUser;
 
+const PRIVATE: u32 = 0o600;
+
 pub enum Sink {
     Stdout,
     /// A FIFO, a device or an inherited descriptor, none of which can be replaced.
     Stream(File, PathBuf),
-    /// A regular file, and who gets it if it is new. Symbolic links have been followed.
-    File(PathBuf, Option<SudoUser>),
+    /// A regular file. Symbolic links have been followed.
+    File(PathBuf, NewFile),
+}
+
+/// Who gets a file that did not exist, and who may read it.
+#[derive(Clone, Copy)]
+pub struct NewFile {
+    owner: Option<SudoUser>,
+    /// Before the umask.
+    mode: u32,
 }
 
 impl Sink {
@@ -49,8 +59,15 @@ impl Sink {
             }
             rustix::fs::access(&target, Access::WRITE_OK)?;
         }
-        draft_beside(&target)?;
-        Ok(Self::File(target, owner))
+        draft_beside(&target, PRIVATE)?;
+        Ok(Self::File(target, NewFile { owner, mode: 0o666 }))
+    }
+
+    /// Has a new file readable by its owner alone, since it holds what others could not see.
+    pub fn keep_private(&mut self) {
+        if let Self::File(_, new) = self {
+            new.mode = PRIVATE;
+        }
     }
 
     /// `None` for standard output.
@@ -94,24 +111,24 @@ impl Sink {
             Self::Stream(file, path) => {
                 { file }.write_all(bytes).map_err(|error| explain(path, &error))
             }
-            Self::File(path, owner) => {
-                replace(path, *owner, bytes).map_err(|error| explain(path, &error))
+            Self::File(path, new) => {
+                replace(path, *new, bytes).map_err(|error| explain(path, &error))
             }
         }
     }
 }
 
-fn replace(path: &Path, owner: Option<SudoUser>, bytes: &[u8]) -> io::Result<()> {
-    let draft = draft_beside(path)?;
+fn replace(path: &Path, new: NewFile, bytes: &[u8]) -> io::Result<()> {
+    let old = fs::metadata(path);
+    let draft = draft_beside(path, if old.is_ok() { PRIVATE } else { new.mode })?;
     let mut file = draft.as_file();
-    if let Ok(old) = fs::metadata(path) {
+    if let Ok(old) = old {
         // Only root may give a file away; for anyone else the new file is rightly theirs.
         let _ = fchown(file, Some(old.uid()), Some(old.gid()));
         file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
-    } else if let Some(SudoUser { uid, gid }) = owner {
-        // It holds what only root could see. Some file systems have neither owners nor modes.
+    } else if let Some(SudoUser { uid, gid }) = new.owner {
+        // Some file systems have no owners, and the report is worth more than its owner.
         let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));
-        let _ = file.set_permissions(Permissions::from_mode(0o600));
     }
     file.write_all(bytes)?;
     file.sync_all()?;
@@ -120,9 +137,10 @@ fn replace(path: &Path, owner: Option<SudoUser>, bytes: &[u8]) -> io::Result<()>
     Err(io::Error::other(format!("{}, so it was left in {}", failure.error, kept.display())))
 }
 
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn draft_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
     // `make_in` leaves the umask in charge of permissions, and the draft's name out of errors.
-    tempfile::Builder::new().prefix(".fsprof-").make_in(folder(path), |name| File::create_new(name))
+    let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
+    tempfile::Builder::new().prefix(".fsprof-").make_in(folder(path), create)
 }
 
 fn folder(path: &Path) -> &Path {

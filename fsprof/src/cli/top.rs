@@ -145,12 +145,13 @@ async fn feed(
 fn save(profile: &Profile, path: Option<&Path>, user: sudo_user::Options) -> Result<String> {
     let path = path.map_or_else(name_by_time, Path::to_path_buf);
     let name = path.display().to_string();
-    let destination =
+    let mut destination =
         output::Options { output: Some(path), user, ..Default::default() }.prepare()?;
     ensure!(
         profile.totals.samples > 0 || destination.sink.occupied().is_none(),
         "there are no samples, so {name} is left as it was"
     );
+    destination.sink.keep_private();
     destination.save(profile)?;
     Ok(name)
 }
