@@ -22,6 +22,16 @@ start_fsprof() {
         kill -0 "$fsprof"
         sleep 0.5
     done
+    await_drain
+}
+
+# Under emulation a drain can take many seconds, in which samples without a recipe are lost.
+await_drain() {
+    sleep 0.3
+    until grep -q '^State:.S' "/proc/$fsprof/status"; do
+        kill -0 "$fsprof"
+        sleep 0.1
+    done
 }
 
 stop_fsprof() {
@@ -41,10 +51,12 @@ whole_machine() {
         echo "$workload at $(cat /proc/uptime)"
         "$workload" &
         echo $! >"$workload.pid"
+        await_drain
         await_samples "$workload"
         killall -KILL "$workload"
     done
     start_nested connection nested
+    await_drain
     await_samples connection
     killall -KILL connection
     stop_fsprof
