@@ -47,7 +47,7 @@ fn files(sh: &Shell, patterns: &[&str]) -> Result<Vec<PathBuf>> {
 fn crates(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     let host_crates = ["--workspace", "--exclude", "fsprof-ebpf"];
-    let clippy = cmd!(sh, "cargo clippy --locked --all-targets --test e2e {host_crates...}");
+    let clippy = cmd!(sh, "cargo clippy --locked --all-targets {host_crates...}");
     Ok(clippy.args(["--", "-D", "warnings"]).run()?)
 }
 

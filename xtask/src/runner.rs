@@ -33,8 +33,10 @@ pub(crate) struct Job {
 
 /// Builds the test binaries. Gives a job for each crate's unit tests, and for each end-to-end test.
 pub(crate) fn build(sh: &Shell, filters: &[String]) -> Result<Vec<Job>> {
-    let build = cmd!(sh, "cargo test --locked --no-run --tests --test e2e");
+    let build = cmd!(sh, "cargo test --locked --no-run --tests --workspace")
+        .args(["--exclude=fsprof-ebpf", "--exclude=fsprof-manifest-check"]);
     let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+    ensure!(messages.contains(r#""name":"e2e""#), "cargo did not build the end-to-end tests");
     let mut jobs = Vec::new();
     for message in messages.lines() {
         let Some(binary) = member(message, "executable").map(PathBuf::from) else { continue };
