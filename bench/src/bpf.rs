@@ -30,7 +30,7 @@ enum Role {
     Other,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Workload", "At 20 kHz (hot caches)", "At the default rate"]);
     for (source, level, role) in WORKLOADS {
         let name = format!(

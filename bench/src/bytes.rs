@@ -19,7 +19,7 @@ const FSPROF: [Profiler; 3] = [
     Profiler::DEFAULT,
 ];
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Workload", "Profiler", "Bytes", "Of perf's"]);
     if options.selects("connection") {
         let program = Workload::new("connection.c").flags(["-O2"]).build()?;

@@ -9,7 +9,7 @@ use std::{env, io};
 use fsprof_tests::paths;
 
 /// Cargo, in the checkout.
-pub fn cargo() -> Command {
+pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new("cargo");
     cargo.current_dir(paths::workspace());
     if let Some((user, group)) = id("SUDO_UID").zip(id("SUDO_GID")) {
@@ -19,7 +19,7 @@ pub fn cargo() -> Command {
 }
 
 /// Lets that cargo write in a directory that root has made.
-pub fn give(dir: &Path) -> io::Result<()> {
+pub(crate) fn give(dir: &Path) -> io::Result<()> {
     chown(dir, id("SUDO_UID"), id("SUDO_GID"))
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 
 /// `None` if there are no values.
-pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut sorted: Vec<f64> = values.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
     let upper = sorted.get(sorted.len() / 2)?;
@@ -13,35 +13,35 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 /// Takes a measurement `rounds` times.
-pub fn median_of(rounds: u32, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
+pub(crate) fn median_of(rounds: u32, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
     let values: Result<Vec<f64>> = (0..rounds).map(|_| measure()).collect();
     median(values?).context("there were no rounds")
 }
 
 #[expect(clippy::cast_precision_loss, reason = "figures have three digits")]
-pub fn float(count: u64) -> f64 {
+pub(crate) fn float(count: u64) -> f64 {
     count as f64
 }
 
-pub fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-pub fn megabytes(bytes: u64) -> String {
+pub(crate) fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", float(bytes) / 1e6)
 }
 
-pub struct Table {
+pub(crate) struct Table {
     /// The first holds the headings.
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub fn new(headings: &[&str]) -> Self {
+    pub(crate) fn new(headings: &[&str]) -> Self {
         Self { rows: vec![headings.iter().map(ToString::to_string).collect()] }
     }
 
-    pub fn row(&mut self, cells: impl IntoIterator<Item: Into<String>>) {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item: Into<String>>) {
         self.rows.push(cells.into_iter().map(Into::into).collect());
     }
 

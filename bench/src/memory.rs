@@ -18,7 +18,7 @@ const RATES: [(Profiler, Profiler); 2] = [
 ];
 const STEP: Duration = Duration::from_secs(10);
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     RATES.into_iter().try_for_each(|(fsprof, perf)| compare(fsprof, perf, options))
 }
 

@@ -28,7 +28,7 @@ while True:
     tree = pickle.loads(pickle.dumps(ast.parse(text)))
     json.loads(json.dumps(list(difflib.unified_diff(text.split(), ast.unparse(tree).split()))))";
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let mut table = Table::new(&["Program", "Accesses", "With a type", "With a type and field"]);
     for case in ["python3-dbg", "exchange.rs"].into_iter().filter(|it| options.selects(it)) {
         let coverage = coverage(case, options)?;

@@ -31,7 +31,7 @@ struct Measurement {
     step_ns: f64,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let program = target("gaps.c").flags(["-O2"]).build()?;
     let mut table =
         Table::new(&["Target", "Profiler", "Gaps", "Profiler's CPU", "Overhead", "Median step"]);

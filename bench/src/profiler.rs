@@ -8,7 +8,7 @@ use fsprof_tests::{Launch, Process, Report, Sandbox, paths};
 use rustix::process::Signal;
 
 #[derive(Clone, Copy)]
-pub enum Profiler {
+pub(crate) enum Profiler {
     /// With these options.
     Fsprof(&'static [&'static str]),
     /// Recording what a user-space analysis of timer samples would need, at this rate.
@@ -16,9 +16,9 @@ pub enum Profiler {
 }
 
 impl Profiler {
-    pub const DEFAULT: Self = Self::Fsprof(&[]);
+    pub(crate) const DEFAULT: Self = Self::Fsprof(&[]);
 
-    pub fn attach(self, sandbox: &Sandbox, pid: u32) -> Result<Attached> {
+    pub(crate) fn attach(self, sandbox: &Sandbox, pid: u32) -> Result<Attached> {
         let (mut command, output) = match self {
             Self::Fsprof(options) => {
                 let mut fsprof = sandbox.fsprof()?;
@@ -47,14 +47,14 @@ impl fmt::Display for Profiler {
     }
 }
 
-pub struct Attached {
+pub(crate) struct Attached {
     pub process: Process,
     pub output: PathBuf,
 }
 
 impl Attached {
     /// Returns the file that it wrote.
-    pub fn stop(self) -> Result<PathBuf> {
+    pub(crate) fn stop(self) -> Result<PathBuf> {
         self.process.signal(Signal::INT)?;
         let outcome = self.process.finish()?;
         // perf ends by raising the signal again.
@@ -65,11 +65,11 @@ impl Attached {
     }
 
     /// Stops fsprof and reads its report.
-    pub fn report(self) -> Result<Report> {
+    pub(crate) fn report(self) -> Result<Report> {
         Report::open(self.stop()?)
     }
 
-    pub fn bytes_written(&self) -> u64 {
+    pub(crate) fn bytes_written(&self) -> u64 {
         fs::metadata(&self.output).map_or(0, |file| file.len())
     }
 }

@@ -25,7 +25,7 @@ const CASES: [(&str, Case); 5] = [
     ("memcached", memcached),
 ];
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let mut samples =
         Table::new(&["Program", "Status", "Samples", "Address", "No memory operand", "Dropped"]);
     let mut findings = Table::new(&["Program", "Verdict", "Cost", "Data", "Hottest code"]);

@@ -22,7 +22,7 @@ const LOCAL_HITM: u64 = 0x106_6880_0842;
 const L1_HIT: u64 = 0x102_6810_0142;
 const STORE_HIT: u64 = 0x508_0144;
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let dir = TempDir::new()?;
     let mut table = Table::new(&["Samples", "Reader", "Time", "Peak memory"]);
     for (case, samples) in [("1M", 1_000_000), ("10M", 10_000_000)] {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::Options;
 use crate::unit_test::{self, print_table};
 
-pub fn run(_: &Options) -> Result<()> {
+pub(crate) fn run(_: &Options) -> Result<()> {
     let outcome = unit_test::run("scale::time_per_sample")?;
     print_table(
         "Time per sample, as a multiple of that with 64 CPUs",

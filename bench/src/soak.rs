@@ -23,7 +23,7 @@ const PASSING_DESCRIPTORS: f64 = 10.0;
 const MEMORY_TOLERANCE: f64 = 1.1;
 
 /// Each round is a minute.
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let minutes = options.rounds_or(MINUTES);
     let churn = Workload::new("churn.c").build()?;
     let brief = Workload::new("phase.c").flags(["-O2", "-DNAME=brief"]).build()?;

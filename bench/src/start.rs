@@ -14,7 +14,7 @@ use crate::usage::BpfStatistics;
 
 const PERF: Profiler = Profiler::Perf { hz: 1000 };
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     // One thread, so that the profiler has a CPU to start on.
     let program = Workload::new("uncontended/one_thread.c").flags(["-O2"]).build()?;
     let sandbox = Sandbox::with_two_cpus()?;

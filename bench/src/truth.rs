@@ -11,7 +11,7 @@ use crate::unit_test::{self, FLAGS, print_table};
 const IN_A_GUEST: [&str; 4] = ["sort", "gzip", "awk", "SELF"];
 
 /// Prints every table before it fails for a wrong address.
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let mut outcomes = Vec::new();
     if options.selects("host") {
         outcomes.push(unit_test::run("single_step::recipes_hold_over_millions_of_steps")?);

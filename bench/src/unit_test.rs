@@ -7,13 +7,13 @@ use fsprof_tests::{Launch, Outcome};
 
 use crate::caller::cargo;
 
-pub const FLAGS: [&str; 3] = ["--ignored", "--nocapture", "--quiet"];
+pub(crate) const FLAGS: [&str; 3] = ["--ignored", "--nocapture", "--quiet"];
 
-pub fn run(name: &str) -> Result<Outcome> {
+pub(crate) fn run(name: &str) -> Result<Outcome> {
     cargo().args(["test", "--package=fsprof", "--lib", name, "--"]).args(FLAGS).finish()
 }
 
-pub fn print_table(title: &str, outcomes: &[Outcome]) {
+pub(crate) fn print_table(title: &str, outcomes: &[Outcome]) {
     println!("{title}:\n");
     // Each guest prints the heading anew.
     let mut printed = HashSet::new();

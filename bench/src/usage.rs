@@ -10,20 +10,20 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 
 /// Over all its threads.
-pub fn cpu_time(pid: u32) -> Result<Duration> {
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     let nanoseconds = files_in(pid, "task", "/schedstat")?
         .filter_map(|text| text.split(' ').next()?.parse::<u64>().ok());
     Ok(Duration::from_nanos(nanoseconds.sum()))
 }
 
 /// The most that has been resident so far, in bytes.
-pub fn peak_resident(pid: u32) -> Result<u64> {
+pub(crate) fn peak_resident(pid: u32) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     Ok(1024 * number(&status, "VmHWM").context("the process has ended")?)
 }
 
 /// Waits for `child` to succeed, and returns the most that was ever resident, in bytes.
-pub fn peak_resident_at_exit(child: &Child) -> Result<u64> {
+pub(crate) fn peak_resident_at_exit(child: &Child) -> Result<u64> {
     let (pid, mut status, mut usage) = (child.id().cast_signed(), 0, libc::rusage::default());
     // SAFETY: both pointers are to locals of the types that the call fills.
     let waited = unsafe { libc::wait4(pid, &raw mut status, 0, &raw mut usage) };
@@ -33,7 +33,7 @@ pub fn peak_resident_at_exit(child: &Child) -> Result<u64> {
 }
 
 /// The kernel memory of its BPF maps, in bytes.
-pub fn map_memory(pid: u32) -> Result<u64> {
+pub(crate) fn map_memory(pid: u32) -> Result<u64> {
     let maps: BTreeMap<u64, u64> = files_in(pid, "fdinfo", "")?
         .filter_map(|info| number(&info, "map_id").zip(number(&info, "memlock")))
         .collect();
@@ -41,25 +41,25 @@ pub fn map_memory(pid: u32) -> Result<u64> {
 }
 
 /// The part of its resident memory that is only a view of its maps.
-pub fn resident_in_maps(pid: u32) -> Result<u64> {
+pub(crate) fn resident_in_maps(pid: u32) -> Result<u64> {
     let areas = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
     let views = areas.split("anon_inode:bpf-map").skip(1);
     Ok(1024 * views.filter_map(|view| number(view, "Rss")).sum::<u64>())
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Runs {
+pub(crate) struct Runs {
     pub count: u64,
     pub nanoseconds: u64,
 }
 
 /// The kernel times BPF programs for as long as this lives.
-pub struct BpfStatistics {
+pub(crate) struct BpfStatistics {
     _enabled: OwnedFd,
 }
 
 impl BpfStatistics {
-    pub fn enable() -> Result<Self> {
+    pub(crate) fn enable() -> Result<Self> {
         const BPF_ENABLE_STATS: libc::c_int = 32;
         let run_time = 0_u32;
         // SAFETY: the kernel reads only the four bytes of `run_time`.
@@ -73,7 +73,7 @@ impl BpfStatistics {
 
     /// Of the process's program that has run most often.
     #[expect(clippy::unused_self, reason = "nothing is counted without it")]
-    pub fn runs(&self, pid: u32) -> Result<Runs> {
+    pub(crate) fn runs(&self, pid: u32) -> Result<Runs> {
         let programs = files_in(pid, "fdinfo", "")?.filter_map(|info| {
             Some(Runs {
                 count: number(&info, "run_cnt")?,

@@ -1,6 +1,7 @@
 //! fsprof's BPF programs. They read the context, call `fsprof-common`, and update maps.
 #![no_std]
 #![no_main]
+#![expect(unreachable_pub, reason = "the macros of aya make programs and maps public")]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "this target has no other atomic operations")]
 #![expect(clippy::needless_pass_by_value, reason = "aya fixes the signature of a program")]

@@ -5,22 +5,22 @@ use std::path::PathBuf;
 
 use fsprof_tests::{Access, Report, Result, Status, Verdict, Workload};
 
-pub fn build(flags: &[&str]) -> Result<PathBuf> {
+pub(crate) fn build(flags: &[&str]) -> Result<PathBuf> {
     Workload::new("connection.c").flags(flags).build()
 }
 
 /// As a shared library whose `serve` is the program's `main`.
-pub fn build_library() -> Result<PathBuf> {
+pub(crate) fn build_library() -> Result<PathBuf> {
     let flags = ["-O2", "-shared", "-fPIC", "-Dmain=serve"];
     Workload::new("connection.c").flags(flags).named("libconnection.so").build()
 }
 
-pub fn written(access: &Access) -> bool {
+pub(crate) fn written(access: &Access) -> bool {
     access.writes > 0 || access.traps.is_some_and(|traps| traps > 0)
 }
 
 /// One finding: false sharing in the first line of `conn`, with each side's fields and code.
-pub fn assert_found(report: &Report) -> Result<()> {
+pub(crate) fn assert_found(report: &Report) -> Result<()> {
     let finding = report.only_finding()?;
     assert_eq!(report.status, Status::Contended);
     assert_eq!(finding.verdict, Verdict::FalseSharing, "{report}");

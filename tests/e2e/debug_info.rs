@@ -120,7 +120,7 @@ fn generated_code_is_named_by_the_perf_map_in_its_own_namespaces() -> Result<()>
     Ok(())
 }
 
-pub fn assert_kernel_lock_named(report: &Report, symbol: Option<&str>) -> Result<()> {
+pub(crate) fn assert_kernel_lock_named(report: &Report, symbol: Option<&str>) -> Result<()> {
     let is_count = |it: &&Access| it.symbol.as_deref() == symbol && it.writes > 0;
     let count =
         report.accesses().filter(is_count).find(|it| is(it.field.as_ref(), "count.counter"));

@@ -14,12 +14,12 @@ const FOR_EVER: &str = "120000";
 const A_WHILE: Duration = Duration::from_millis(700);
 
 /// A program that works on one global of this name.
-pub fn phase(name: &str) -> Workload {
+pub(crate) fn phase(name: &str) -> Workload {
     Workload::new("phase.c").flags(["-O2", "-no-pie", &format!("-DNAME={name}")]).named(name)
 }
 
 /// The globals that phases worked on. Each must be named after the function that used it.
-pub fn symbols(report: &Report) -> BTreeSet<&str> {
+pub(crate) fn symbols(report: &Report) -> BTreeSet<&str> {
     let writes = report.accesses().filter(|access| access.writes > 0 && access.size == Some(8));
     let counted = writes.filter(|access| access.field.as_deref() == Some("hits"));
     // The kernel clears a new program's globals.

@@ -46,11 +46,11 @@ fn libraries_that_take_turns_at_one_address() -> Result<()> {
 }
 
 /// Adds what `mappings.sh` needs to a guest that has the phases.
-pub fn equip(guest: Guest) -> Result<Guest> {
+pub(crate) fn equip(guest: Guest) -> Result<Guest> {
     guest.module("overlay")?.program(Workload::new("wants_build_ids.c").build()?)
 }
 
-pub fn assert_named_on_an_old_kernel(run: &GuestRun) -> Result<()> {
+pub(crate) fn assert_named_on_an_old_kernel(run: &GuestRun) -> Result<()> {
     let report = run.report("old-kernel.json")?;
     assert_eq!(symbols(&report), ["first", "second"].into(), "{report}");
     Ok(())

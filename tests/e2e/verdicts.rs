@@ -57,7 +57,7 @@ fn profile(source: &str, flags: &[&str]) -> Result<Report> {
 }
 
 /// Checks that the one finding has this verdict and involves exactly these symbols.
-pub fn assert_finding(report: &Report, verdict: &Verdict, symbols: &[&str]) -> Result<()> {
+pub(crate) fn assert_finding(report: &Report, verdict: &Verdict, symbols: &[&str]) -> Result<()> {
     let finding = report.only_finding()?;
     assert_eq!(&finding.verdict, verdict, "{report}");
     let seen: BTreeSet<_> =

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fsprof_tests::{Workload, paths};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub(crate) enum Answer {
     /// The program falsely shares the memory that it names, and its twin does not.
     FalseSharing,
     /// It truly shares that memory, and its twin gives each thread a copy.
@@ -19,7 +19,7 @@ pub enum Answer {
 
 /// A kind of change that a report can advise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remedy {
+pub(crate) enum Remedy {
     Split,
     MoveOut,
     PadElements,
@@ -44,16 +44,16 @@ impl Remedy {
 }
 
 /// Aligning the type of an array's elements is the edit that both of these ask for.
-pub const ALIGNED_ELEMENTS: &[Remedy] = &[Remedy::PadElements, Remedy::AlignObjects];
+pub(crate) const ALIGNED_ELEMENTS: &[Remedy] = &[Remedy::PadElements, Remedy::AlignObjects];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Variant {
+pub(crate) enum Variant {
     Original,
     Twin,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Case {
+pub(crate) struct Case {
     /// Relative to `bench/corpus`.
     source: &'static str,
     optimization: &'static str,
@@ -66,7 +66,7 @@ pub struct Case {
 }
 
 impl Case {
-    pub const fn innocent(source: &'static str) -> Self {
+    pub(crate) const fn innocent(source: &'static str) -> Self {
         Self {
             source,
             optimization: "-O2",
@@ -77,62 +77,62 @@ impl Case {
         }
     }
 
-    pub const fn falsely(source: &'static str, remedies: &'static [Remedy]) -> Self {
+    pub(crate) const fn falsely(source: &'static str, remedies: &'static [Remedy]) -> Self {
         Self { answer: Answer::FalseSharing, ..Self::innocent(source) }.with_twin(remedies)
     }
 
-    pub const fn truly(source: &'static str) -> Self {
+    pub(crate) const fn truly(source: &'static str) -> Self {
         Self { answer: Answer::TrueSharing, ..Self::innocent(source) }
             .with_twin(&[Remedy::ShareLess])
     }
 
-    pub const fn sleeping(source: &'static str) -> Self {
+    pub(crate) const fn sleeping(source: &'static str) -> Self {
         Self { answer: Answer::Sleeping, ..Self::truly(source) }.and_truly()
     }
 
-    pub const fn with_twin(self, remedies: &'static [Remedy]) -> Self {
+    pub(crate) const fn with_twin(self, remedies: &'static [Remedy]) -> Self {
         Self { remedies, ..self }
     }
 
-    pub const fn and_truly(self) -> Self {
+    pub(crate) const fn and_truly(self) -> Self {
         Self { shares_truly: true, ..self }
     }
 
-    pub const fn built_with(self, optimization: &'static str) -> Self {
+    pub(crate) const fn built_with(self, optimization: &'static str) -> Self {
         Self { optimization, ..self }
     }
 
     /// Its sharing gets few samples a line, so it is profiled for longer.
-    pub const fn thin(self) -> Self {
+    pub(crate) const fn thin(self) -> Self {
         Self { is_thin: true, ..self }
     }
 
-    pub fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         self.source.rsplit_once('/').map_or(self.source, |(_, name)| name)
     }
 
-    pub fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         paths::workspace().join("bench/corpus").join(self.source)
     }
 
-    pub fn profiled_seconds(&self) -> u32 {
+    pub(crate) fn profiled_seconds(&self) -> u32 {
         if self.is_thin { 10 } else { 2 }
     }
 
-    pub fn has_twin(&self) -> bool {
+    pub(crate) fn has_twin(&self) -> bool {
         !self.remedies.is_empty()
     }
 
-    pub fn twin_unshares(&self) -> bool {
+    pub(crate) fn twin_unshares(&self) -> bool {
         self.remedies.contains(&Remedy::ShareLess)
     }
 
     /// `remedy` is as the JSON report names it.
-    pub fn twin_applies(&self, remedy: &str) -> bool {
+    pub(crate) fn twin_applies(&self, remedy: &str) -> bool {
         self.remedies.iter().any(|applied| applied.json_name() == remedy)
     }
 
-    pub fn build(&self, variant: Variant) -> Result<PathBuf> {
+    pub(crate) fn build(&self, variant: Variant) -> Result<PathBuf> {
         let path = self.path();
         let workload = Workload::new(&path);
         // Go takes the files of a program from one directory only.

@@ -7,18 +7,18 @@ const NOTABLE_SPEED_UP: f64 = 1.1;
 /// A twin that gains less has gained nothing.
 const NEGLIGIBLE_GAIN: f64 = 0.03;
 /// A prediction of this much is a promise.
-pub const PROMISE: f64 = 0.05;
+pub(crate) const PROMISE: f64 = 0.05;
 
 /// Shares of the time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Estimate {
+pub(crate) struct Estimate {
     pub low: f64,
     pub likely: f64,
     pub high: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AdviceOutcome {
+pub(crate) enum AdviceOutcome {
     Delivered,
     FellShort,
     /// The twin makes another change, so it says nothing about the advice.
@@ -26,7 +26,7 @@ pub enum AdviceOutcome {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Comparison {
+pub(crate) struct Comparison {
     pub cost: f64,
     pub saving: Estimate,
     /// Negative if the twin is slower.
@@ -52,32 +52,32 @@ impl Comparison {
         self.predicted() > 0.0 || self.gain >= NEGLIGIBLE_GAIN
     }
 
-    pub fn predicts_half_of_notable_gain(&self) -> Option<bool> {
+    pub(crate) fn predicts_half_of_notable_gain(&self) -> Option<bool> {
         let is_notable = self.gain >= 1.0 - 1.0 / NOTABLE_SPEED_UP;
         is_notable.then(|| self.predicted() >= self.gain / 2.0)
     }
 
-    pub fn is_false_promise(&self) -> Option<bool> {
+    pub(crate) fn is_false_promise(&self) -> Option<bool> {
         (self.gain < NEGLIGIBLE_GAIN).then(|| self.predicted().max(self.saving.likely) >= PROMISE)
     }
 
     /// The cost has no interval, so this does not apply to a twin that unshares.
-    pub fn is_inside(&self) -> Option<bool> {
+    pub(crate) fn is_inside(&self) -> Option<bool> {
         let Estimate { low, high, .. } = self.saving;
         (self.has_stakes() && !self.twin_unshares).then(|| (low..=high).contains(&self.saved()))
     }
 
     /// A missing interval is not a narrow one.
-    pub fn width(&self) -> Option<f64> {
+    pub(crate) fn width(&self) -> Option<f64> {
         let Estimate { low, high, .. } = self.saving;
         (self.is_inside().is_some() && high > 0.0).then_some(high - low)
     }
 
-    pub fn error(&self) -> Option<f64> {
+    pub(crate) fn error(&self) -> Option<f64> {
         self.has_stakes().then(|| (self.predicted() - self.saved()).abs())
     }
 
-    pub fn advice(&self) -> Option<AdviceOutcome> {
+    pub(crate) fn advice(&self) -> Option<AdviceOutcome> {
         if !self.twin_applies_remedy? {
             return Some(AdviceOutcome::Untested);
         }

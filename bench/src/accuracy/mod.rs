@@ -24,7 +24,7 @@ use self::summary::Summary;
 use crate::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Set {
+pub(crate) enum Set {
     /// The programs that the analysis was developed against
     Tuned,
     /// The programs that were held out
@@ -40,7 +40,7 @@ impl Set {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     let scratch = TempDir::new()?;
     let dir = path::absolute(options.keep.as_deref().unwrap_or(scratch.path()))?;
     fs::create_dir_all(&dir)?;

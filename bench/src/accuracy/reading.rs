@@ -10,7 +10,7 @@ use super::testimony::Testimony;
 use crate::figures::percent;
 
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub(crate) struct Reading {
     /// Whether it shows what the program was written to show. `None` if that is nothing.
     pub found: Option<bool>,
     pub false_alarms: usize,
@@ -25,7 +25,12 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(report: &Report, testimony: &Testimony, case: &Case, variant: Variant) -> Self {
+    pub(crate) fn new(
+        report: &Report,
+        testimony: &Testimony,
+        case: &Case,
+        variant: Variant,
+    ) -> Self {
         let answer = if variant == Variant::Twin { Answer::Nothing } else { case.answer };
         let findings = || report.findings.iter();
         let is_on_culprit = |finding: &Finding| {
@@ -66,7 +71,7 @@ impl Reading {
         }
     }
 
-    pub fn promises(&self) -> bool {
+    pub(crate) fn promises(&self) -> bool {
         self.saving.likely >= PROMISE
     }
 }

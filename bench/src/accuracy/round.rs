@@ -14,7 +14,7 @@ use crate::figures::percent;
 
 const UNPROFILED_SECONDS: &str = "1";
 
-pub struct Round {
+pub(crate) struct Round {
     pub original: Reading,
     /// `None` if there is no twin, or it was not profiled.
     pub twin: Option<Reading>,
@@ -22,14 +22,14 @@ pub struct Round {
     pub gain: Option<f64>,
 }
 
-pub struct Runner {
+pub(crate) struct Runner {
     /// Holds the result of every run. A run whose result is there already is not repeated.
     pub dir: PathBuf,
     pub profiles_twins: bool,
 }
 
 impl Runner {
-    pub fn play(&self, case: &Case, number: u32) -> Result<Round> {
+    pub(crate) fn play(&self, case: &Case, number: u32) -> Result<Round> {
         let run = |variant| {
             let name = format!("{}-{variant:?}-{number}", case.name()).to_lowercase();
             Run { case, variant, stem: self.dir.join(name) }

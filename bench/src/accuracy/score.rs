@@ -6,33 +6,33 @@ use super::reading::Reading;
 use super::round::Round;
 use crate::figures::median;
 
-pub struct Score {
+pub(crate) struct Score {
     pub case: Case,
     pub rounds: Vec<Round>,
 }
 
 impl Score {
-    pub fn new(case: Case) -> Self {
+    pub(crate) fn new(case: Case) -> Self {
         Self { case, rounds: Vec::new() }
     }
 
-    pub fn originals(&self) -> impl Iterator<Item = &Reading> + Clone {
+    pub(crate) fn originals(&self) -> impl Iterator<Item = &Reading> + Clone {
         self.rounds.iter().map(|round| &round.original)
     }
 
-    pub fn twins(&self) -> impl Iterator<Item = &Reading> {
+    pub(crate) fn twins(&self) -> impl Iterator<Item = &Reading> {
         self.rounds.iter().filter_map(|round| round.twin.as_ref())
     }
 
-    pub fn gain(&self) -> Option<f64> {
+    pub(crate) fn gain(&self) -> Option<f64> {
         median(self.rounds.iter().filter_map(|round| round.gain))
     }
 
-    pub fn cost(&self) -> f64 {
+    pub(crate) fn cost(&self) -> f64 {
         self.median_of(|reading| reading.cost)
     }
 
-    pub fn saving(&self) -> Estimate {
+    pub(crate) fn saving(&self) -> Estimate {
         Estimate {
             low: self.median_of(|reading| reading.saving.low),
             likely: self.median_of(|reading| reading.saving.likely),
@@ -40,21 +40,21 @@ impl Score {
         }
     }
 
-    pub fn verdict(&self) -> Option<&str> {
+    pub(crate) fn verdict(&self) -> Option<&str> {
         commonest(&self.originals().map(|reading| reading.verdict))
     }
 
-    pub fn remedy(&self) -> Option<&str> {
+    pub(crate) fn remedy(&self) -> Option<&str> {
         commonest(&self.originals().map(|reading| reading.remedy.as_deref())).flatten()
     }
 
     /// The median report against the median gain.
-    pub fn typical(&self) -> Option<Comparison> {
+    pub(crate) fn typical(&self) -> Option<Comparison> {
         self.compare(self.cost(), self.saving(), self.remedy(), self.gain()?)
     }
 
     /// Each report against the gain of its own round, when the CPUs most likely lay as it saw them.
-    pub fn runs(&self) -> impl Iterator<Item = Comparison> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = Comparison> {
         self.rounds.iter().filter_map(|Round { original, gain, .. }| {
             self.compare(original.cost, original.saving, original.remedy.as_deref(), (*gain)?)
         })
@@ -86,7 +86,7 @@ fn commonest<T: PartialEq>(values: &(impl Iterator<Item = T> + Clone)) -> Option
 }
 
 #[cfg(test)]
-pub mod tests {
+pub(crate) mod tests {
     use fsprof_tests::Status;
 
     use super::super::case::Remedy;
@@ -94,7 +94,7 @@ pub mod tests {
     use super::*;
 
     /// A score from each round's remedy, saving and gain. Intervals reach 5 points to each side.
-    pub fn score(case: Case, rounds: &[(&str, f64, f64)]) -> Score {
+    pub(crate) fn score(case: Case, rounds: &[(&str, f64, f64)]) -> Score {
         let round = |&(remedy, likely, gain): &(&str, f64, f64)| Round {
             original: Reading {
                 found: (case.answer == Answer::FalseSharing).then_some(true),

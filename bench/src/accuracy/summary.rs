@@ -10,7 +10,7 @@ use super::reading::Reading;
 use super::score::Score;
 use crate::figures::{Table, float, median, percent};
 
-pub struct Summary<'a>(pub &'a [Score]);
+pub(crate) struct Summary<'a>(pub &'a [Score]);
 
 type Total = fn(&[Comparison]) -> String;
 

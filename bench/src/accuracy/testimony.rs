@@ -7,13 +7,13 @@ use anyhow::{Result, bail, ensure};
 use crate::figures::float;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Testimony {
+pub(crate) struct Testimony {
     culprits: Vec<Range<u64>>,
     work: Vec<u64>,
 }
 
 impl Testimony {
-    pub fn parse(output: &str) -> Result<Self> {
+    pub(crate) fn parse(output: &str) -> Result<Self> {
         let mut testimony = Self::default();
         for line in output.lines() {
             match line.split(' ').collect::<Vec<_>>()[..] {
@@ -28,12 +28,12 @@ impl Testimony {
         Ok(testimony)
     }
 
-    pub fn blames(&self, address: u64) -> bool {
+    pub(crate) fn blames(&self, address: u64) -> bool {
         self.culprits.iter().any(|culprit| culprit.contains(&address))
     }
 
     /// The share of this run's time that `twin`, which ran as long, would not need for its work.
-    pub fn gain(&self, twin: &Self) -> Result<f64> {
+    pub(crate) fn gain(&self, twin: &Self) -> Result<f64> {
         let (before, after) = (&self.work, &twin.work);
         let is_comparable = !after.is_empty() && after.len() == before.len() && !after.contains(&0);
         ensure!(is_comparable, "cannot compare the work {before:?} with the twin's {after:?}");

@@ -5,7 +5,7 @@ use super::case::Remedy::{
 };
 use super::case::{ALIGNED_ELEMENTS, Case};
 
-pub const CASES: &[Case] = &[
+pub(crate) const CASES: &[Case] = &[
     Case::falsely("ring.c", &[Split]).and_truly(),
     Case::falsely("summed_counters.c", ALIGNED_ELEMENTS),
     Case::falsely("lock_beside_table.c", &[Split]),

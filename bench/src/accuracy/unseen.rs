@@ -3,7 +3,7 @@
 use super::case::Remedy::{MoveOut, Partition, Split};
 use super::case::{ALIGNED_ELEMENTS, Case};
 
-pub const CASES: &[Case] = &[
+pub(crate) const CASES: &[Case] = &[
     Case::truly("unseen/buffer_pool.c"),
     Case::falsely("unseen/epoch_reclaimer.rs", &[Split]).and_truly(),
     Case::truly("unseen/event_labels.rs"),

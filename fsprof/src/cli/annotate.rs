@@ -11,7 +11,7 @@ use super::sink::Sink;
 use super::{input, sudo_user};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A JSON report of fsprof, or a perf.data; `-` for standard input
     file: PathBuf,
 
@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let mut sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
         let profile = self.input.load(&self.file, &mut sink)?;
         let mut functions = HotFunction::all(&profile);

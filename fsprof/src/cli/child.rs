@@ -24,14 +24,14 @@ const MOMENT: Duration = Duration::from_millis(500);
 
 /// What a command gets for its standard streams.
 #[derive(Clone, Copy)]
-pub enum Streams {
+pub(crate) enum Streams {
     Inherited,
     /// Its output goes to standard error.
     SparingStdout,
     None,
 }
 
-pub struct Child {
+pub(crate) struct Child {
     pid: u32,
     status: Option<WaitStatus>,
     /// The children that fsprof had before.
@@ -41,7 +41,7 @@ pub struct Child {
 
 impl Child {
     /// `None` if there are no words.
-    pub fn start(
+    pub(crate) fn start(
         words: &[OsString],
         streams: Streams,
         sudo_user: Option<SudoUser>,
@@ -81,19 +81,19 @@ impl Child {
         Ok(Some(Self { pid: process.id(), status: None, strangers, exits }))
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.pid
     }
 
     /// Waits until the command and all that it started have ended.
-    pub async fn ended(&mut self) {
+    pub(crate) async fn ended(&mut self) {
         while !self.reap() {
             self.exits.recv().await;
         }
     }
 
     /// The same, but says so if the command leaves processes to wait for.
-    pub async fn ended_aloud(&mut self) {
+    pub(crate) async fn ended_aloud(&mut self) {
         while !self.reap() && self.status.is_none() {
             self.exits.recv().await;
         }
@@ -109,7 +109,7 @@ impl Child {
 
     /// Ends all that still runs, for this `reason`. Gives the command's status, as a shell would,
     /// if it failed by itself.
-    pub async fn stop(mut self, reason: &str) -> Option<u8> {
+    pub(crate) async fn stop(mut self, reason: &str) -> Option<u8> {
         let is_over = self.reap();
         let failure = self.status.and_then(failure);
         if !is_over {

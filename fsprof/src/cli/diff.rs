@@ -19,7 +19,7 @@ enum Format {
 
 #[derive(clap::Args)]
 #[command(mut_arg("all", |all| all.hide(true)))]
-pub struct Args {
+pub(crate) struct Args {
     /// The earlier run: a JSON report of fsprof, or a perf.data; `-` for standard input
     before: PathBuf,
 
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         ensure!(
             self.before != *"-" || self.after != *"-",
             "standard input holds one profile: name a file for the other"

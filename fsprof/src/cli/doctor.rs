@@ -20,7 +20,7 @@ enum Format {
 #[command(
     after_help = "Exits with 1 if fsprof cannot profile here, or cannot read a given process."
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// Also look for the debug info of these processes
     #[arg(short, long, value_name = "PID", value_delimiter = ',')]
     pid: Vec<u32>,
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let processes = Target::processes(&self.pid)?;
         let diagnosis = doctor::examine(processes.listed().unwrap_or_default());
         let sink = Sink::open(None, None)?;

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 const RESTART_TIME: Duration = Duration::from_secs(5);
 
 /// Catches Ctrl-C, SIGTERM, SIGQUIT and SIGHUP from now on, and waits for the first.
-pub fn interruption() -> Result<impl Future<Output = ()>> {
+pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     let request = request_to_end()?;
     let mut quit = signal(SignalKind::quit())?;
     let hangup = (!is_under_nohup()).then(|| signal(SignalKind::hangup())).transpose()?;
@@ -26,7 +26,7 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
 }
 
 /// The same for Ctrl-C and SIGTERM alone.
-pub fn request_to_end() -> Result<impl Future<Output = ()>> {
+pub(crate) fn request_to_end() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
@@ -43,7 +43,7 @@ fn is_under_nohup() -> bool {
 }
 
 /// Waits until the target is a cgroup that has gone, and has not been made anew.
-pub async fn cgroup_removal(target: &Target) {
+pub(crate) async fn cgroup_removal(target: &Target) {
     let Some(cgroup) = target.as_cgroup() else { return pending().await };
     let mut last_seen = Instant::now();
     while last_seen.elapsed() < RESTART_TIME {
@@ -54,7 +54,7 @@ pub async fn cgroup_removal(target: &Target) {
     }
 }
 
-pub async fn or_never(future: Option<impl Future<Output = ()>>) {
+pub(crate) async fn or_never(future: Option<impl Future<Output = ()>>) {
     match future {
         Some(future) => future.await,
         None => pending().await,

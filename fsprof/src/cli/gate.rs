@@ -10,7 +10,7 @@ const ROOM_AT_ZERO: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct Gate {
+pub(crate) struct Gate {
     /// Exit 3 if fixing false sharing would save at least this share; exit 4 if time that
     /// could not be judged may hide that much
     #[arg(long, value_name = "PERCENT", value_parser = share, allow_negative_numbers = true)]
@@ -23,7 +23,7 @@ pub struct Gate {
 
 impl Gate {
     /// `None` if the report passes. Otherwise says why it does not.
-    pub fn failure(self, report: &Report) -> Option<u8> {
+    pub(crate) fn failure(self, report: &Report) -> Option<u8> {
         let limits = [
             (self.fail_on, "--fail-on", "fixing false sharing would save", report.saving),
             (self.fail_on_cost, "--fail-on-cost", "contention costs", report.cost),

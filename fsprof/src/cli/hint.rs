@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 use fsprof_report::render::terminal::safe;
 use rustix::fs::{Access, access};
 
-pub fn add(mut error: Error) -> Error {
+pub(crate) fn add(mut error: Error) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let word = context(ContextKind::InvalidArg);
     let is_stray = error.kind() == ErrorKind::UnknownArgument

@@ -15,7 +15,7 @@ use super::sink::Sink;
 
 #[derive(clap::Args)]
 #[group(id = "input")]
-pub struct Options {
+pub(crate) struct Options {
     /// For a perf.data: look for its binaries and their debug files under this directory
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub struct Options {
 impl Options {
     /// Reads the profile or recording at `path`, or on standard input if that is `-`, unless writing
     /// to `sink` would destroy it. What is drawn from a private file stays private.
-    pub fn load(&self, path: &Path, sink: &mut Sink) -> Result<Profile> {
+    pub(crate) fn load(&self, path: &Path, sink: &mut Sink) -> Result<Profile> {
         let symfs = self.symfs.as_deref().map(open_symfs).transpose()?;
         let (name, file) = if path == "-" {
             ("standard input".into(), standard_input()?)

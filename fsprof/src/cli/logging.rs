@@ -5,7 +5,7 @@ use std::io::Write;
 use fsprof_report::render::terminal::safe;
 use log::{Level, LevelFilter};
 
-pub fn start(verbosity: u8) {
+pub(crate) fn start(verbosity: u8) {
     let level = match verbosity {
         0 => LevelFilter::Info,
         1 => LevelFilter::Debug,

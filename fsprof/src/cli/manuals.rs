@@ -11,13 +11,13 @@ use super::command;
 use super::sink::Sink;
 
 #[derive(clap::Args)]
-pub struct Completions {
+pub(crate) struct Completions {
     /// The shell to complete for
     shell: Shell,
 }
 
 impl Completions {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command(), "fsprof", &mut script);
         Sink::Stdout.write(&script)?;
@@ -26,13 +26,13 @@ impl Completions {
 }
 
 #[derive(clap::Args)]
-pub struct ManPages {
+pub(crate) struct ManPages {
     /// Where to write them, such as ~/.local/share/man/man1
     directory: PathBuf,
 }
 
 impl ManPages {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let Self { directory } = self;
         fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(command(), &directory))

@@ -15,7 +15,7 @@ use super::sudo_user;
 use super::values::share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     Text,
     Json,
     Html,
@@ -23,7 +23,7 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of(path: &Path) -> Option<Self> {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "json" => Some(Self::Json),
             "html" | "htm" => Some(Self::Html),
@@ -36,28 +36,28 @@ impl Format {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "output-options")]
 #[command(next_help_heading = "Output")]
-pub struct Options {
+pub(crate) struct Options {
     /// Write the report to FILE, whole or not at all [default: standard output]
     #[arg(short, long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
+    pub(crate) output: Option<PathBuf>,
 
     /// JSON is also the saved profile [default: by the extension of -o, else text]
     #[arg(long, value_name = "FORMAT")]
-    pub format: Option<Format>,
+    pub(crate) format: Option<Format>,
 
     #[command(flatten)]
-    pub gate: Gate,
+    pub(crate) gate: Gate,
 
     #[command(flatten)]
-    pub user: sudo_user::Options,
+    pub(crate) user: sudo_user::Options,
 
     #[command(flatten)]
-    pub filter: FilterOptions,
+    pub(crate) filter: FilterOptions,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Filters")]
-pub struct FilterOptions {
+pub(crate) struct FilterOptions {
     /// Also list sampled lines that are not contended
     #[arg(long)]
     all: bool,
@@ -106,7 +106,7 @@ impl From<FilterOptions> for Filter {
 
 impl Options {
     /// Checks that the report can be written, before any time is spent on it.
-    pub fn prepare(self) -> Result<Destination> {
+    pub(crate) fn prepare(self) -> Result<Destination> {
         let by_extension = || self.output.as_deref().and_then(Format::of);
         let format = self.format.or_else(by_extension).unwrap_or(Format::Text);
         let sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
@@ -118,8 +118,8 @@ impl Options {
     }
 }
 
-pub struct Destination {
-    pub sink: Sink,
+pub(crate) struct Destination {
+    pub(crate) sink: Sink,
     format: Format,
     filter: Filter,
     gate: Gate,
@@ -127,12 +127,12 @@ pub struct Destination {
 
 impl Destination {
     /// Whether a program will read standard output, so that nothing else may write to it.
-    pub fn needs_stdout_alone(&self) -> bool {
+    pub(crate) fn needs_stdout_alone(&self) -> bool {
         matches!(self.sink, Sink::Stdout) && !matches!(self.format, Format::Text)
     }
 
     /// Writes the report, sums it up if it went to a file, and returns the exit status.
-    pub fn deliver(self, profile: &Profile) -> Result<ExitCode> {
+    pub(crate) fn deliver(self, profile: &Profile) -> Result<ExitCode> {
         let report = Report::new(profile, &self.filter);
         self.sink.write(&self.render(&report)?)?;
         if let Some(path) = self.sink.path() {
@@ -142,12 +142,12 @@ impl Destination {
     }
 
     /// Writes the report, and says nothing.
-    pub fn save(self, profile: &Profile) -> Result<()> {
+    pub(crate) fn save(self, profile: &Profile) -> Result<()> {
         self.sink.write(&self.render(&Report::new(profile, &self.filter))?)
     }
 
     /// The exit status of a run whose report is not written.
-    pub fn withhold(self, profile: &Profile) -> ExitCode {
+    pub(crate) fn withhold(self, profile: &Profile) -> ExitCode {
         let report = Report::new(profile, &self.filter);
         self.gate.failure(&report).map_or(ExitCode::FAILURE, ExitCode::from)
     }

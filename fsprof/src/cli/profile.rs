@@ -18,7 +18,7 @@ use crate::pipeline::{MeasuredProfile, Options, Session};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub(crate) struct Args {
     /// Stop after this long: 10, 2.5, 90s, 5m [default: when the target ends, or at Ctrl-C]
     #[arg(short, long, value_name = "T", value_parser = values::duration, allow_negative_numbers = true)]
     duration: Option<Duration>,
@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let mut options = self.sampling.resolve()?;
         if !self.program.is_empty() {
             options.target = Target::Command;

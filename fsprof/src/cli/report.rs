@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{input, output};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A JSON report of fsprof, or a perf.data; `-` for standard input
     file: PathBuf,
 
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let mut destination = self.output.prepare()?;
         let profile = self.input.load(&self.file, &mut destination.sink)?;
         destination.deliver(&profile)

@@ -25,9 +25,9 @@ enum SourceName {
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
-    pub target: target::Options,
+    pub(crate) target: target::Options,
 
     /// Where samples come from
     #[arg(long, value_name = "S", default_value = "auto", help_heading = "Sampling")]
@@ -52,7 +52,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn resolve(&self) -> Result<pipeline::Options> {
+    pub(crate) fn resolve(&self) -> Result<pipeline::Options> {
         live::check_descriptors()?;
         let target = self.target.resolve()?;
         let source = match self.source {

@@ -17,7 +17,7 @@ use crate::pipeline::{MeasuredProfile, Session};
 use crate::serve::{self, Publisher, Reader, Readers};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to answer; 0.0.0.0:9464 or [::]:9464 opens the metrics to the network
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464", value_parser = address)]
     listen: SocketAddr,
@@ -57,7 +57,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let options = self.sampling.resolve()?;
         let listener = TcpListener::bind(self.listen).map_err(|error| {
             anyhow!("cannot listen on {}: {error}; give --listen another address", self.listen)

@@ -14,7 +14,7 @@ use super::sudo_user::SudoUser;
 
 const PRIVATE: u32 = 0o600;
 
-pub enum Sink {
+pub(crate) enum Sink {
     Stdout,
     /// A FIFO, a device or an inherited descriptor, none of which can be replaced.
     Stream(File, PathBuf),
@@ -24,7 +24,7 @@ pub enum Sink {
 
 /// Who gets a file that did not exist, and who may read it.
 #[derive(Clone, Copy)]
-pub struct NewFile {
+pub(crate) struct NewFile {
     owner: Option<SudoUser>,
     /// Before the umask.
     mode: u32,
@@ -33,7 +33,7 @@ pub struct NewFile {
 impl Sink {
     /// Fails if `path` cannot be written, and leaves nothing on disk. `None` and `-` stand for
     /// standard output.
-    pub fn open(path: Option<&Path>, owner: Option<SudoUser>) -> Result<Self> {
+    pub(crate) fn open(path: Option<&Path>, owner: Option<SudoUser>) -> Result<Self> {
         match path.filter(|&path| path != "-") {
             Some(path) => Self::at(path, owner).map_err(|error| explain(path, &error)),
             None => Ok(Self::Stdout),
@@ -64,14 +64,14 @@ impl Sink {
     }
 
     /// Has a new file readable by its owner alone, since it holds what others could not see.
-    pub fn keep_private(&mut self) {
+    pub(crate) fn keep_private(&mut self) {
         if let Self::File(_, new) = self {
             new.mode = PRIVATE;
         }
     }
 
     /// `None` for standard output.
-    pub fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         match self {
             Self::Stdout => None,
             Self::Stream(_, path) | Self::File(path, _) => Some(path),
@@ -79,13 +79,13 @@ impl Sink {
     }
 
     /// The file whose contents a write would replace, if it has any.
-    pub fn occupied(&self) -> Option<&Path> {
+    pub(crate) fn occupied(&self) -> Option<&Path> {
         let Self::File(path, _) = self else { return None };
         fs::metadata(path).is_ok_and(|file| file.len() > 0).then_some(path)
     }
 
     /// Whether a write would change this regular file, under whatever name.
-    pub fn overwrites(&self, file: &Metadata) -> bool {
+    pub(crate) fn overwrites(&self, file: &Metadata) -> bool {
         let is_same = |own: Metadata| (own.dev(), own.ino()) == (file.dev(), file.ino());
         file.is_file()
             && match self.path() {
@@ -94,14 +94,14 @@ impl Sink {
             }
     }
 
-    pub fn screen(&self) -> Screen {
+    pub(crate) fn screen(&self) -> Screen {
         match self {
             Self::Stdout => Screen::of_stdout(),
             Self::Stream(..) | Self::File(..) => Screen::PLAIN,
         }
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::Stdout => {
                 let mut stdout = io::stdout().lock();

@@ -10,7 +10,7 @@ use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(crate) struct Options {
     /// Under sudo, run the command and write files as root, not as the user who called sudo
     #[arg(long)]
     as_root: bool,
@@ -18,7 +18,7 @@ pub struct Options {
 
 impl Options {
     /// `None` if fsprof acts for itself.
-    pub fn sudo_user(self) -> Option<SudoUser> {
+    pub(crate) fn sudo_user(self) -> Option<SudoUser> {
         let id = |name| env::var(name).ok()?.parse().ok();
         let (uid, gid) = (Uid::from_raw(id("SUDO_UID")?), Gid::from_raw(id("SUDO_GID")?));
         (!self.as_root && Uid::effective().is_root() && !uid.is_root())
@@ -27,14 +27,14 @@ impl Options {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct SudoUser {
-    pub uid: Uid,
-    pub gid: Gid,
+pub(crate) struct SudoUser {
+    pub(crate) uid: Uid,
+    pub(crate) gid: Gid,
 }
 
 impl SudoUser {
     /// Gives `command` the ids, groups, name and home of this user.
-    pub fn own(self, command: &mut Command) -> Result<()> {
+    pub(crate) fn own(self, command: &mut Command) -> Result<()> {
         let Self { uid, gid } = self;
         let unknown = || format!("cannot look up user {uid}, who called sudo; add --as-root");
         for of_root in ["HOME", "USER", "LOGNAME", "MAIL"] {

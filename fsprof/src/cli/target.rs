@@ -15,7 +15,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(crate) struct Options {
     /// Profile these processes, with all their children, present and future
     #[arg(short, long, value_name = "PID", group = "target", help_heading = "Target")]
     #[arg(value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
@@ -37,7 +37,7 @@ pub struct Options {
 
 impl Options {
     /// The whole machine is the target unless an option names another.
-    pub fn resolve(&self) -> Result<Target> {
+    pub(crate) fn resolve(&self) -> Result<Target> {
         let cgroup = match (&self.cgroup, &self.container, &self.pod) {
             (Some(path), ..) => Hierarchy::find()?.resolve(path),
             (_, Some(wanted), _) => container::find_container(&Hierarchy::find()?, wanted),
@@ -49,7 +49,7 @@ impl Options {
     }
 
     /// Waits until the pod is made anew, which gives it another uid and so another cgroup.
-    pub async fn successor(&self, target: &Target) -> Target {
+    pub(crate) async fn successor(&self, target: &Target) -> Target {
         let (Some(_), Some(old)) = (&self.pod, target.as_cgroup()) else { return pending().await };
         loop {
             tokio::time::sleep(LOOK_EVERY).await;

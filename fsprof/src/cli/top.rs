@@ -28,7 +28,7 @@ const REST: u32 = 3;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub(crate) struct Args {
     /// Quit after this long: 10, 2.5, 90s, 5m [default: at the key q]
     #[arg(short, long, value_name = "T", value_parser = values::duration, allow_negative_numbers = true)]
     duration: Option<Duration>,
@@ -49,7 +49,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<ExitCode> {
         let mut options = self.sampling.resolve()?;
         if !self.program.is_empty() {
             options.target = Target::Command;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Parses a percentage into a fraction of 1.
-pub fn share(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn share(text: &str) -> Result<f64, &'static str> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
     percent
         .filter(|percent| (0.0..=100.0).contains(percent))
@@ -12,13 +12,13 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 /// Seconds, or a number with a unit.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let time = delay(text).ok().filter(|it| !it.is_zero());
     time.ok_or("expected a time above zero, such as 10, 2.5, 90s or 5m")
 }
 
 /// The same, but it may be zero.
-pub fn delay(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn delay(text: &str) -> Result<Duration, &'static str> {
     const A_CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

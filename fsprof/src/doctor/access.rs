@@ -10,15 +10,15 @@ const SAMPLING: CapabilitySet = CapabilitySet::BPF.union(CapabilitySet::PERFMON)
 const READING: CapabilitySet = CapabilitySet::SYS_PTRACE.union(CapabilitySet::DAC_READ_SEARCH);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
+pub(crate) enum Call {
     Bpf,
     PerfEventOpen,
 }
 
 #[derive(Clone, Debug)]
-pub struct Permissions {
+pub(crate) struct Permissions {
     capabilities: CapabilitySet,
-    pub paranoia: Option<i32>,
+    pub(crate) paranoia: Option<i32>,
     /// `None` if the kernel does not say.
     lockdown: Option<String>,
     has_seccomp_filter: bool,
@@ -26,7 +26,7 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    pub fn read() -> Self {
+    pub(crate) fn read() -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let uid_map = read("/proc/self/uid_map");
         Self {
@@ -46,7 +46,7 @@ impl Permissions {
     }
 
     /// A lack is never called fatal here: the calls themselves are tried next.
-    pub fn check_privileges(&self) -> Check {
+    pub(crate) fn check_privileges(&self) -> Check {
         const NAME: &str = "privileges";
         let lacking = self.lacking(SAMPLING | READING);
         if lacking.is_empty() {
@@ -56,7 +56,7 @@ impl Permissions {
         Check::missing(NAME, format!("lacks {}{effect}", spell(lacking)), grant(lacking))
     }
 
-    pub fn check_lockdown(&self) -> Check {
+    pub(crate) fn check_lockdown(&self) -> Check {
         const NAME: &str = "lockdown";
         match self.lockdown.as_deref() {
             Some("confidentiality") => Check::fails(
@@ -69,7 +69,7 @@ impl Permissions {
     }
 
     /// How to get a call that the kernel refused for want of permission.
-    pub fn cure(&self, call: Call) -> String {
+    pub(crate) fn cure(&self, call: Call) -> String {
         let needed = if call == Call::Bpf { SAMPLING } else { CapabilitySet::PERFMON };
         // Debian and Ubuntu patch in levels above 2, which only CAP_SYS_ADMIN gets past.
         let is_paranoid = call == Call::PerfEventOpen

@@ -11,7 +11,7 @@ use self::access::Permissions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum CheckOutcome {
+pub(crate) enum CheckOutcome {
     Works,
     /// fsprof can profile without it, but sees or names less.
     Missing,
@@ -22,12 +22,12 @@ pub enum CheckOutcome {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub outcome: CheckOutcome,
-    pub detail: String,
+pub(crate) struct Check {
+    pub(crate) name: &'static str,
+    pub(crate) outcome: CheckOutcome,
+    pub(crate) detail: String,
     /// Set if the outcome is `missing` or `fails`.
-    pub cure: Option<String>,
+    pub(crate) cure: Option<String>,
 }
 
 impl Check {
@@ -54,14 +54,14 @@ impl Check {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Diagnosis {
+pub(crate) struct Diagnosis {
     /// Whether no check fails.
-    pub ready: bool,
-    pub checks: Vec<Check>,
+    pub(crate) ready: bool,
+    pub(crate) checks: Vec<Check>,
 }
 
 /// Checks the machine, and then each of the processes. Only fsprof itself is sampled.
-pub fn examine(pids: &[u32]) -> Diagnosis {
+pub(crate) fn examine(pids: &[u32]) -> Diagnosis {
     let access = Permissions::read();
     let mut checks = vec![access.check_privileges(), access.check_lockdown()];
     checks.extend(sampling::check_all(&access));

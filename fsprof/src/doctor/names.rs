@@ -14,7 +14,7 @@ const READ_OTHERS: &str =
     "run fsprof with sudo, or grant it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
 /// Not fatal, since a sidecar or a CI job needs no more than its own namespace.
-pub fn check_pids() -> Check {
+pub(crate) fn check_pids() -> Check {
     const NAME: &str = "pids";
     if probe::sees_all_processes() {
         return Check::works(NAME, "the host's namespace, which shows every process");
@@ -22,7 +22,7 @@ pub fn check_pids() -> Check {
     Check::missing(NAME, "only processes of fsprof's own pid namespace can be profiled", SHARE_PIDS)
 }
 
-pub fn check_roots() -> Check {
+pub(crate) fn check_roots() -> Check {
     const NAME: &str = "openat2";
     match Root::probe() {
         Ok(()) => Check::works(NAME, "files inside containers can be opened"),
@@ -35,7 +35,7 @@ pub fn check_roots() -> Check {
     }
 }
 
-pub fn check_kernel() -> Check {
+pub(crate) fn check_kernel() -> Check {
     const NAME: &str = "kernel code";
     match KernelImage::new(kernel_memory).why_unreadable() {
         None => Check::works(NAME, "readable, so contention in the kernel is found too"),
@@ -43,7 +43,7 @@ pub fn check_kernel() -> Check {
     }
 }
 
-pub fn check_process(pid: u32) -> Vec<Check> {
+pub(crate) fn check_process(pid: u32) -> Vec<Check> {
     const NAME: &str = "process";
     let binaries = probe::binaries_of(pid);
     if binaries.is_empty() {

@@ -28,18 +28,18 @@ const SAMPLES_WANTED: u64 = 10;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Creates the maps, and has the kernel verify a program.
-pub fn load_bpf() -> Result<()> {
+pub(crate) fn load_bpf() -> Result<()> {
     Bpf::load(Sizes::new(1, 1), 0, None)?.program("on_timer").map(drop)
 }
 
 /// Opens an event on each CPU, which counts nothing.
-pub fn open_events(cgroup: Option<&Cgroup>) -> Result<usize> {
+pub(crate) fn open_events(cgroup: Option<&Cgroup>) -> Result<usize> {
     let nothing = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
     Ok(EventScope::new(cgroup)?.open(&nothing).map_err(scope::explain)?.len())
 }
 
 /// Profiles this process until a few samples have come.
-pub fn sample(source: Source) -> Result<Profile> {
+pub(crate) fn sample(source: Source) -> Result<Profile> {
     let target = Target::Processes(vec![std::process::id()]);
     let rate = Rate { overhead: 0.01, fixed_hz: None };
     let mut session = Session::start(&Options {
@@ -58,7 +58,7 @@ pub fn sample(source: Source) -> Result<Profile> {
 }
 
 /// How many watchpoints can be set at once. The error is a [`WatchpointDefect`] if they do not work.
-pub fn count_watchpoints() -> Result<usize> {
+pub(crate) fn count_watchpoints() -> Result<usize> {
     let mut bpf = Bpf::load(Sizes::new(1, 1), 0, None)?;
     let defect = watch::try_watchpoint(bpf.program("on_trap")?.as_fd()).map_err(scope::explain)?;
     defect.map_or(Ok(()), Err)?;
@@ -70,12 +70,12 @@ pub fn count_watchpoints() -> Result<usize> {
 }
 
 /// Whether fsprof is in the first pid namespace, which shows every process.
-pub fn sees_all_processes() -> bool {
+pub(crate) fn sees_all_processes() -> bool {
     procfs::own_pid_namespace().is_ok_and(|namespace| namespace == 0)
 }
 
 /// The executable and the libraries of a process, opened as a live run opens them.
-pub fn binaries_of(pid: u32) -> Vec<(PathBuf, Result<Arc<dyn Image>>)> {
+pub(crate) fn binaries_of(pid: u32) -> Vec<(PathBuf, Result<Arc<dyn Image>>)> {
     let mut files = ProcessBinaries::default();
     let mut binaries: Vec<_> = (procfs::describe(pid).into_iter())
         .filter_map(|change| match change {

@@ -17,7 +17,7 @@ const SOURCES: &[Source] = if cfg!(target_arch = "aarch64") {
     &[Source::Pebs, Source::Ibs, Source::Timer]
 };
 
-pub fn check_all(access: &Permissions) -> Vec<Check> {
+pub(crate) fn check_all(access: &Permissions) -> Vec<Check> {
     let works = |check: &Check| check.outcome == CheckOutcome::Works;
     let btf = check_btf();
     let bpf = if works(&btf) { check_bpf(access) } else { Check::untried("BPF") };

@@ -13,7 +13,7 @@ use fsprof_profile::{Profile, Run, line_size, saved};
 use crate::pipeline::MeasuredProfile;
 
 /// A recording's binaries are looked for in `symfs` first.
-pub fn read(file: File, symfs: Option<Root>, in_pairs: bool) -> Result<Profile> {
+pub(crate) fn read(file: File, symfs: Option<Root>, in_pairs: bool) -> Result<Profile> {
     let mut head = Vec::new();
     (&file).take(recording::MAGIC_SIZE).read_to_end(&mut head)?;
     if recording::is_recording(&head) {

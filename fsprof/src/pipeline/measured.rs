@@ -6,8 +6,8 @@ use fsprof_capture::container::ContainerTasks;
 use fsprof_profile::{Profile, Run};
 
 /// A profile without names, and so without verdicts. Naming can take a while, and needs no source.
-pub struct MeasuredProfile {
-    pub profile: Profile,
+pub(crate) struct MeasuredProfile {
+    pub(crate) profile: Profile,
     pub(super) images: Images,
     contended_lines: Vec<ContendedLine>,
     /// Only a live run knows them.
@@ -20,13 +20,13 @@ impl MeasuredProfile {
         Self { profile, images, contended_lines, container_tasks: None }
     }
 
-    pub fn name(mut self) -> Profile {
+    pub(crate) fn name(mut self) -> Profile {
         fsprof_names::name(&mut self.profile, &self.images);
         self.finish()
     }
 
     /// Leaves the lines that no finding needs without names.
-    pub fn name_contended(mut self) -> Profile {
+    pub(crate) fn name_contended(mut self) -> Profile {
         fsprof_names::name_contended(&mut self.profile, &self.images);
         self.finish()
     }

@@ -12,8 +12,8 @@ mod scale;
 mod session;
 #[cfg(test)]
 mod single_step;
-pub mod watch;
+pub(crate) mod watch;
 
-pub use self::file::read;
-pub use self::measured::MeasuredProfile;
-pub use self::session::{Options, Session};
+pub(crate) use self::file::read;
+pub(crate) use self::measured::MeasuredProfile;
+pub(crate) use self::session::{Options, Session};

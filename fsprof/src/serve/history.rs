@@ -10,23 +10,23 @@ use super::labels::{self, CostShares, MetricLabels};
 use super::series::Series;
 
 #[derive(Debug)]
-pub struct History {
-    pub series: Series,
+pub(crate) struct History {
+    pub(crate) series: Series,
     /// The same costs by verdict alone. A sum of `series` would fall whenever one of them goes.
-    pub nameless: Series,
+    pub(crate) nameless: Series,
     /// How the latest window was taken.
-    pub run: Run,
-    pub windows: BTreeMap<&'static str, u64>,
-    pub samples: u64,
-    pub resolved: u64,
-    pub recipe_failures: u64,
-    pub cpu_seconds: f64,
-    pub losses: BTreeMap<Loss, u64>,
+    pub(crate) run: Run,
+    pub(crate) windows: BTreeMap<&'static str, u64>,
+    pub(crate) samples: u64,
+    pub(crate) resolved: u64,
+    pub(crate) recipe_failures: u64,
+    pub(crate) cpu_seconds: f64,
+    pub(crate) losses: BTreeMap<Loss, u64>,
 }
 
 impl History {
     /// Every counter starts at zero, so that Prometheus sees its first increase.
-    pub fn new(run: Run, max_series: usize, series_lifetime: Duration) -> Self {
+    pub(crate) fn new(run: Run, max_series: usize, series_lifetime: Duration) -> Self {
         let statuses = [Status::Contended, Status::Clean, Status::Inconclusive];
         Self {
             series: Series::new(max_series, series_lifetime),
@@ -41,7 +41,7 @@ impl History {
         }
     }
 
-    pub fn add(&mut self, report: &Report) {
+    pub(crate) fn add(&mut self, report: &Report) {
         let (run, totals) = (&report.profile.run, &report.profile.totals);
         self.run = run.clone();
         let cpu_seconds = report.profile.cpu_seconds().unwrap_or(0.0);
@@ -57,7 +57,7 @@ impl History {
         }
     }
 
-    pub fn charge(
+    pub(crate) fn charge(
         &mut self,
         charges: BTreeMap<MetricLabels, CostShares>,
         length: Duration,
@@ -68,7 +68,7 @@ impl History {
     }
 
     /// A hardware source weighs its samples by load latency instead.
-    pub fn knows_cpu_time(&self) -> bool {
+    pub(crate) fn knows_cpu_time(&self) -> bool {
         !self.run.source.is_hardware()
     }
 }

@@ -31,18 +31,18 @@ const TIME_TO_LEAVE: Duration = Duration::from_mins(1);
 const TIME_WHEN_CROWDED: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 
-pub struct Route {
-    pub status: StatusCode,
-    pub content_type: &'static str,
-    pub body: Bytes,
+pub(crate) struct Route {
+    pub(crate) status: StatusCode,
+    pub(crate) content_type: &'static str,
+    pub(crate) body: Bytes,
 }
 
 impl Route {
-    pub fn of(content_type: &'static str, body: Bytes) -> Self {
+    pub(crate) fn of(content_type: &'static str, body: Bytes) -> Self {
         Self { status: StatusCode::OK, content_type, body }
     }
 
-    pub fn text(status: StatusCode, text: &str) -> Self {
+    pub(crate) fn text(status: StatusCode, text: &str) -> Self {
         Self { status, content_type: "text/plain; charset=utf-8", body: format!("{text}\n").into() }
     }
 
@@ -88,12 +88,12 @@ impl Endpoint {
     }
 }
 
-pub fn is_on_network(listener: net::SocketAddr) -> bool {
+pub(crate) fn is_on_network(listener: net::SocketAddr) -> bool {
     !listener.ip().to_canonical().is_loopback()
 }
 
 /// Answers each request with its page, until the process ends.
-pub fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
+pub(crate) fn spawn(listener: net::TcpListener, pages: Box<Pages>) -> Result<()> {
     let runtime = crate::runtime::new()?;
     let address = listener.local_addr()?;
     let site = Endpoint {

@@ -13,19 +13,19 @@ const MAX_LABEL_BYTES: usize = 200;
 
 /// What is unknown is empty, which to Prometheus is the same as absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MetricLabels {
-    pub verdict: &'static str,
-    pub type_name: String,
-    pub field: String,
-    pub symbol: String,
-    pub program: String,
-    pub container: String,
-    pub pod: String,
-    pub namespace: String,
+pub(crate) struct MetricLabels {
+    pub(crate) verdict: &'static str,
+    pub(crate) type_name: String,
+    pub(crate) field: String,
+    pub(crate) symbol: String,
+    pub(crate) program: String,
+    pub(crate) container: String,
+    pub(crate) pod: String,
+    pub(crate) namespace: String,
 }
 
 impl MetricLabels {
-    pub const NAMES: [&str; 8] =
+    pub(crate) const NAMES: [&str; 8] =
         ["verdict", "type", "field", "symbol", "program", "container", "pod", "namespace"];
 
     fn new(profile: &Profile, verdict: Verdict, access: &Access) -> Self {
@@ -44,26 +44,26 @@ impl MetricLabels {
     }
 
     /// In the order of [`Self::NAMES`].
-    pub fn values(&self) -> [&str; 8] {
+    pub(crate) fn values(&self) -> [&str; 8] {
         let Self { verdict, type_name, field, symbol, program, container, pod, namespace } = self;
         [verdict, type_name, field, symbol, program, container, pod, namespace]
     }
 
     /// The label set that stands in for this one when there is no room for it.
-    pub fn lumped(&self) -> Self {
+    pub(crate) fn lumped(&self) -> Self {
         Self { verdict: self.verdict, program: "(other)".into(), ..Self::default() }
     }
 }
 
 /// Shares of one window's sampled time or latency.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CostShares {
-    pub cost: f64,
-    pub saving: f64,
+pub(crate) struct CostShares {
+    pub(crate) cost: f64,
+    pub(crate) saving: f64,
 }
 
 /// Each access takes the part of its finding that its samples weigh.
-pub fn charges(report: &Report) -> BTreeMap<MetricLabels, CostShares> {
+pub(crate) fn charges(report: &Report) -> BTreeMap<MetricLabels, CostShares> {
     let mut charges = BTreeMap::<MetricLabels, CostShares>::new();
     for finding in &report.findings {
         // A finding that only watchpoints have seen has no weight of its own.
@@ -82,7 +82,7 @@ pub fn charges(report: &Report) -> BTreeMap<MetricLabels, CostShares> {
 }
 
 /// Adds the charges up by verdict.
-pub fn without_names(
+pub(crate) fn without_names(
     charges: &BTreeMap<MetricLabels, CostShares>,
 ) -> BTreeMap<MetricLabels, CostShares> {
     let mut sums = BTreeMap::<MetricLabels, CostShares>::new();

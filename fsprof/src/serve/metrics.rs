@@ -12,9 +12,9 @@ use super::labels::MetricLabels;
 use super::readers::Clearance;
 use super::series::SeriesTotals;
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn page(history: &History, clearance: Clearance, is_sampling: bool) -> Result<String> {
+pub(crate) fn page(history: &History, clearance: Clearance, is_sampling: bool) -> Result<String> {
     let mut page = MetricsPage::default();
     add_contention(&mut page, history, clearance);
     add_samples(&mut page, history);

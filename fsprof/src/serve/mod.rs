@@ -21,7 +21,7 @@ use hyper::StatusCode;
 use self::history::History;
 use self::http::Route;
 use self::readers::Clearance;
-pub use self::readers::{Reader, Readers};
+pub(crate) use self::readers::{Reader, Readers};
 
 /// Many times the interval between two drains.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
@@ -32,14 +32,14 @@ const REPORT_REFUSED: &str = "the report holds addresses and layouts of other us
     --report-for USER";
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub window: Duration,
-    pub max_series: usize,
-    pub series_lifetime: Duration,
-    pub serves_report: bool,
+pub(crate) struct Options {
+    pub(crate) window: Duration,
+    pub(crate) max_series: usize,
+    pub(crate) series_lifetime: Duration,
+    pub(crate) serves_report: bool,
 }
 
-pub struct Publisher {
+pub(crate) struct Publisher {
     options: Options,
     state: Mutex<PublishedState>,
 }
@@ -54,7 +54,7 @@ struct PublishedState {
 }
 
 impl Publisher {
-    pub fn new(options: Options, run: Run) -> Arc<Self> {
+    pub(crate) fn new(options: Options, run: Run) -> Arc<Self> {
         let history = History::new(run, options.max_series, options.series_lifetime);
         let now = Instant::now();
         let state =
@@ -62,7 +62,7 @@ impl Publisher {
         Arc::new(Self { options, state: Mutex::new(state) })
     }
 
-    pub fn serve(self: &Arc<Self>, listener: TcpListener, granted: Readers) -> Result<()> {
+    pub(crate) fn serve(self: &Arc<Self>, listener: TcpListener, granted: Readers) -> Result<()> {
         let readers = granted.with_defaults(http::is_on_network(listener.local_addr()?));
         let (publisher, warning) = (Arc::clone(self), Once::new());
         let page = move |path: &str, user| {
@@ -82,13 +82,13 @@ impl Publisher {
     }
 
     /// Notes that the kernel was just drained, and why it is not sampling, if it is not.
-    pub fn beat(&self, stoppage: Option<String>) {
+    pub(crate) fn beat(&self, stoppage: Option<String>) {
         let mut state = self.state();
         (state.drained, state.stoppage) = (Instant::now(), stoppage);
     }
 
     /// Adds a finished window.
-    pub fn publish(&self, profile: &Profile) -> Result<()> {
+    pub(crate) fn publish(&self, profile: &Profile) -> Result<()> {
         let report = Report::new(profile, &Filter::default());
         let json = self.options.serves_report.then(|| render::json::report(&report)).transpose()?;
         let mut state = self.state();

@@ -15,14 +15,14 @@ const AF_INET6: u8 = 10;
 const ANY_COOKIE: [u32; 2] = [u32::MAX; 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Connection {
+pub(crate) struct Connection {
     client: SocketAddr,
     server: SocketAddr,
 }
 
 impl Connection {
     /// A listener on `[::]` shows IPv4 addresses as IPv6 ones.
-    pub fn new(client: SocketAddr, server: SocketAddr) -> Self {
+    pub(crate) fn new(client: SocketAddr, server: SocketAddr) -> Self {
         let [client, server] =
             [client, server].map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
         Self { client, server }
@@ -35,7 +35,7 @@ impl Connection {
 }
 
 /// The kernel's list of sockets.
-pub enum SocketTable {
+pub(crate) enum SocketTable {
     /// `sock_diag` finds one socket by its addresses. It stays open, so it needs no spare descriptor.
     Netlink(Mutex<Socket>),
     /// This takes a walk over all sockets, but neither a kernel module nor `AF_NETLINK`.
@@ -44,7 +44,7 @@ pub enum SocketTable {
 
 impl SocketTable {
     /// Takes netlink if that finds the socket that listens on `listener`.
-    pub fn open(listener: SocketAddr) -> Self {
+    pub(crate) fn open(listener: SocketAddr) -> Self {
         let netlink = || {
             let protocol = Some(libc::NETLINK_SOCK_DIAG.into());
             let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, protocol)?;
@@ -59,7 +59,7 @@ impl SocketTable {
     }
 
     /// `None` for a client on another machine or network namespace, and for one that has left.
-    pub fn user_of(&self, connection: Connection) -> Option<u32> {
+    pub(crate) fn user_of(&self, connection: Connection) -> Option<u32> {
         if !connection.is_local() {
             return None;
         }

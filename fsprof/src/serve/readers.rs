@@ -9,7 +9,7 @@ const SCRAPER: &str = "prometheus";
 
 /// The most that a client may see. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Clearance {
+pub(crate) enum Clearance {
     /// Metrics that are added up over all programs.
     Totals,
     /// The names of programs, types, fields and containers.
@@ -19,7 +19,7 @@ pub enum Clearance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
+pub(crate) enum Reader {
     /// Remote clients too.
     Everyone,
     User(u32),
@@ -38,15 +38,15 @@ impl FromStr for Reader {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Readers {
-    pub of_names: Vec<Reader>,
-    pub of_report: Vec<Reader>,
+pub(crate) struct Readers {
+    pub(crate) of_names: Vec<Reader>,
+    pub(crate) of_report: Vec<Reader>,
 }
 
 impl Readers {
     /// Adds those who need no option: root, whoever runs the agent, and Prometheus. To listen on the
     /// network is to ask for scrapes from there, whose users nobody can tell.
-    pub fn with_defaults(mut self, is_on_network: bool) -> Self {
+    pub(crate) fn with_defaults(mut self, is_on_network: bool) -> Self {
         let own = rustix::process::geteuid().as_raw();
         let sudo_caller = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
         let operators = [0, own].into_iter().chain(sudo_caller.filter(|_| own == 0));
@@ -57,7 +57,7 @@ impl Readers {
     }
 
     /// `user` is `None` if it is unknown.
-    pub fn clearance(&self, user: Option<u32>) -> Clearance {
+    pub(crate) fn clearance(&self, user: Option<u32>) -> Clearance {
         let is_meant = |reader: &Reader| match *reader {
             Reader::Everyone => true,
             Reader::User(uid) => user == Some(uid),

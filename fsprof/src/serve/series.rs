@@ -10,16 +10,16 @@ use super::labels::{CostShares, MetricLabels};
 const DISPLACEMENT_FACTOR: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct SeriesTotals {
+pub(crate) struct SeriesTotals {
     /// Of the latest window.
-    pub cost: f64,
-    pub cpu_seconds: f64,
-    pub recoverable_cpu_seconds: f64,
+    pub(crate) cost: f64,
+    pub(crate) cpu_seconds: f64,
+    pub(crate) recoverable_cpu_seconds: f64,
     unseen_for: Duration,
 }
 
 #[derive(Debug)]
-pub struct Series {
+pub(crate) struct Series {
     capacity: usize,
     lifetime: Duration,
     named: BTreeMap<MetricLabels, SeriesTotals>,
@@ -28,16 +28,16 @@ pub struct Series {
 }
 
 impl Series {
-    pub fn new(capacity: usize, lifetime: Duration) -> Self {
+    pub(crate) fn new(capacity: usize, lifetime: Duration) -> Self {
         Self { capacity, lifetime, named: BTreeMap::new(), others: BTreeMap::new() }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&MetricLabels, &SeriesTotals)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&MetricLabels, &SeriesTotals)> {
         self.named.iter().chain(&self.others)
     }
 
     /// Adds a window that lasted `length`, and in which `cpu_seconds` were sampled.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         charges: BTreeMap<MetricLabels, CostShares>,
         length: Duration,

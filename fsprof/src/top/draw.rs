@@ -16,7 +16,7 @@ use super::row::{FindingRow, TREND_WIDTH};
 use super::state::{ViewMode, ViewState};
 
 /// `report` is `None` until the first profile has come.
-pub fn screen(
+pub(crate) fn screen(
     frame: &mut Frame,
     report: Option<&Report>,
     rows: &[FindingRow],

@@ -10,14 +10,14 @@ use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScr
 use ratatui::crossterm::{cursor, execute};
 use ratatui::{DefaultTerminal, Terminal};
 
-pub struct Fullscreen {
+pub(crate) struct Fullscreen {
     /// Its own clean-up would panic on a terminal that has hung up.
-    pub terminal: ManuallyDrop<DefaultTerminal>,
+    pub(crate) terminal: ManuallyDrop<DefaultTerminal>,
     log_level: LevelFilter,
 }
 
 impl Fullscreen {
-    pub fn enter() -> io::Result<Self> {
+    pub(crate) fn enter() -> io::Result<Self> {
         let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
         let screen = Self { terminal, log_level: log::max_level() };
         // A panic's message must come after the restoring, or it would vanish with the screen.

@@ -24,10 +24,10 @@ use self::row::FindingRow;
 use self::state::{Action, ViewState};
 
 /// Saves a profile, and returns the name of the file.
-pub type Save = Box<dyn Fn(&Profile) -> Result<String> + Send>;
+pub(crate) type Save = Box<dyn Fn(&Profile) -> Result<String> + Send>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+pub(crate) enum Request {
     /// Forget the samples so far.
     Restart,
     Quit,
@@ -41,14 +41,14 @@ enum UiEvent {
 }
 
 /// Has the terminal until it is closed or dropped.
-pub struct View {
+pub(crate) struct View {
     events: Sender<UiEvent>,
     requests: UnboundedReceiver<Request>,
     painter: Option<JoinHandle<Result<()>>>,
 }
 
 impl View {
-    pub fn open(save: Save) -> Result<Self> {
+    pub(crate) fn open(save: Save) -> Result<Self> {
         let screen = Fullscreen::enter().context("cannot take over the terminal")?;
         let ((events, inbox), (outbox, requests)) = (mpsc::channel(), unbounded_channel());
         let keys = events.clone();
@@ -61,28 +61,28 @@ impl View {
         Ok(Self { events, requests, painter: Some(thread::spawn(|| painter.run())) })
     }
 
-    pub fn show(&self, profile: Profile) {
+    pub(crate) fn show(&self, profile: Profile) {
         self.send(UiEvent::Profile(profile.into()));
     }
 
     /// Shows the profile of a target that has ended.
-    pub fn show_last(&self, profile: Profile) {
+    pub(crate) fn show_last(&self, profile: Profile) {
         self.show(profile);
         self.send(UiEvent::Ended);
     }
 
     /// Waits for the user to ask for something. It can be cancelled and called again.
-    pub async fn request(&mut self) -> Request {
+    pub(crate) async fn request(&mut self) -> Request {
         self.requests.recv().await.unwrap_or(Request::Quit)
     }
 
     /// Waits for the user to quit.
-    pub async fn quit(&mut self) {
+    pub(crate) async fn quit(&mut self) {
         while self.request().await != Request::Quit {}
     }
 
     /// Gives the terminal back.
-    pub fn close(&mut self) -> Result<()> {
+    pub(crate) fn close(&mut self) -> Result<()> {
         self.send(UiEvent::Close);
         let Some(painter) = self.painter.take() else { return Ok(()) };
         painter.join().unwrap_or_else(|_| Err(anyhow!("the view crashed; please report this")))

@@ -7,25 +7,25 @@ use fsprof_report::render::terminal::safe;
 use fsprof_report::render::words::{percent, processes, subject};
 use fsprof_report::{Finding, Report};
 
-pub const TREND_WIDTH: usize = 16;
+pub(crate) const TREND_WIDTH: usize = 16;
 
-pub struct FindingRow {
+pub(crate) struct FindingRow {
     /// Into the report's findings.
-    pub index: usize,
+    pub(crate) index: usize,
     /// They tell which finding of the next profile is this one.
-    pub lines: Vec<Address>,
-    pub verdict: Verdict,
-    pub cost: String,
-    pub saving: String,
-    pub trend: String,
-    pub data: String,
-    pub processes: String,
+    pub(crate) lines: Vec<Address>,
+    pub(crate) verdict: Verdict,
+    pub(crate) cost: String,
+    pub(crate) saving: String,
+    pub(crate) trend: String,
+    pub(crate) data: String,
+    pub(crate) processes: String,
     /// All its names, in lower case.
     searchable: String,
 }
 
 impl FindingRow {
-    pub fn all(report: &Report) -> Vec<Self> {
+    pub(crate) fn all(report: &Report) -> Vec<Self> {
         let findings = report.findings.iter().enumerate();
         findings.map(|(index, finding)| Self::new(report.profile, finding, index)).collect()
     }
@@ -59,7 +59,7 @@ impl FindingRow {
     }
 
     /// Whether each word of `filter` is part of some name.
-    pub fn matches(&self, filter: &str) -> bool {
+    pub(crate) fn matches(&self, filter: &str) -> bool {
         filter.to_lowercase().split_whitespace().all(|word| self.searchable.contains(word))
     }
 }

@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::row::FindingRow;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ViewMode {
+pub(crate) enum ViewMode {
     #[default]
     List,
     /// The list, while keys edit the filter.
@@ -15,41 +15,41 @@ pub enum ViewMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub(crate) enum Action {
     Save,
     Restart,
     Quit,
 }
 
 #[derive(Debug, Default)]
-pub struct ViewState {
-    pub mode: ViewMode,
+pub(crate) struct ViewState {
+    pub(crate) mode: ViewMode,
     /// A line of the chosen finding, which keeps the choice as ranks change. `None` is the first.
-    pub chosen: Option<Address>,
-    pub filter: String,
-    pub paused: bool,
+    pub(crate) chosen: Option<Address>,
+    pub(crate) filter: String,
+    pub(crate) paused: bool,
     /// Whether the target has.
-    pub ended: bool,
+    pub(crate) ended: bool,
     /// Shown until the next key.
-    pub message: Option<String>,
+    pub(crate) message: Option<String>,
     /// How many lines of a text lie above the screen.
-    pub scroll: usize,
+    pub(crate) scroll: usize,
     /// The height of the list or text when it was last drawn.
-    pub page: u16,
-    pub color: bool,
+    pub(crate) page: u16,
+    pub(crate) color: bool,
 }
 
 impl ViewState {
-    pub fn visible<'a>(&self, rows: &'a [FindingRow]) -> Vec<&'a FindingRow> {
+    pub(crate) fn visible<'a>(&self, rows: &'a [FindingRow]) -> Vec<&'a FindingRow> {
         rows.iter().filter(|row| row.matches(&self.filter)).collect()
     }
 
     /// Of the chosen finding, if it is still among `rows`.
-    pub fn position(&self, rows: &[&FindingRow]) -> Option<usize> {
+    pub(crate) fn position(&self, rows: &[&FindingRow]) -> Option<usize> {
         rows.iter().position(|row| self.chosen.is_none_or(|line| row.lines.contains(&line)))
     }
 
-    pub fn press(&mut self, key: KeyEvent, rows: &[FindingRow]) -> Option<Action> {
+    pub(crate) fn press(&mut self, key: KeyEvent, rows: &[FindingRow]) -> Option<Action> {
         self.message = None;
         if key.modifiers.contains(KeyModifiers::CONTROL) {
             return (key.code == KeyCode::Char('c')).then_some(Action::Quit);

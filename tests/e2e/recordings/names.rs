@@ -23,11 +23,11 @@ fn build(flags: &[&str]) -> Result<PathBuf> {
     Workload::new("connection.c").flags(["-O2", "-no-pie", "-fno-pic"]).flags(flags).build()
 }
 
-pub fn hex(digits: &str) -> Result<u64> {
+pub(crate) fn hex(digits: &str) -> Result<u64> {
     Ok(u64::from_str_radix(digits.trim().trim_start_matches("0x"), 16)?)
 }
 
-pub fn map_segments(recording: &mut Recording, program: &Path, path: &str) -> Result<()> {
+pub(crate) fn map_segments(recording: &mut Recording, program: &Path, path: &str) -> Result<()> {
     let headers = Command::new("readelf").arg("-lW").arg(program).read()?;
     for row in headers.lines().filter(|row| row.trim_start().starts_with("LOAD")) {
         let cells: Vec<_> = row.split_whitespace().collect();

@@ -59,7 +59,7 @@ const LEVELS: [&str; 12] = [
 
 /// Which transfers perf lists lines by.
 #[derive(Clone, Copy)]
-pub enum Display {
+pub(crate) enum Display {
     Hitm,
     Peer,
 }
@@ -93,13 +93,13 @@ struct Access {
     cpus: usize,
 }
 
-pub struct Oracle {
+pub(crate) struct Oracle {
     pub text: String,
     pub display: Display,
 }
 
 impl Oracle {
-    pub fn ask(perf: &Path, recording: &Path, display: Display) -> Result<Self> {
+    pub(crate) fn ask(perf: &Path, recording: &Path, display: Display) -> Result<Self> {
         let mut command = Command::new(perf);
         command.args(["c2c", "report", "--stdio", "--force", "--show-all", "--no-source", "-d"]);
         command.arg(if matches!(display, Display::Hitm) { "tot" } else { "peer" });
@@ -108,7 +108,7 @@ impl Oracle {
     }
 
     /// Returns how many lines were compared. `report` must list all lines.
-    pub fn assert_agrees(&self, report: &Report) -> Result<usize> {
+    pub(crate) fn assert_agrees(&self, report: &Report) -> Result<usize> {
         assert_eq!(report.totals.samples, self.total("Total records")?);
         for (label, names) in TOTALS {
             let ours = sum(&[&report.json["totals"]], names.split(" + "));
@@ -126,7 +126,7 @@ impl Oracle {
         Ok(ours.len())
     }
 
-    pub fn total(&self, label: &str) -> Result<u64> {
+    pub(crate) fn total(&self, label: &str) -> Result<u64> {
         let mut rows = self.text.lines().filter_map(|row| row.split_once(':'));
         let (_, value) = rows.find(|(name, _)| name.trim() == label).context(label.to_owned())?;
         Ok(value.trim().parse()?)

@@ -18,7 +18,7 @@ use super::types::WORD;
 /// Of pointers, typedefs and qualifiers.
 const LONGEST_CHAIN: usize = 16;
 
-pub struct BtfSource<'i> {
+pub(crate) struct BtfSource<'i> {
     image: &'i dyn Image,
     /// The kernel's and its modules', as they are met. An id holds an index here in its upper half.
     tables: RefCell<Vec<Arc<Btf>>>,
@@ -33,7 +33,7 @@ struct BtfTable {
 }
 
 impl<'i> BtfSource<'i> {
-    pub fn new(image: &'i dyn Image) -> Self {
+    pub(crate) fn new(image: &'i dyn Image) -> Self {
         Self { image, tables: RefCell::default(), variables: RefCell::default() }
     }
 

@@ -7,7 +7,7 @@ use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::{Base, Effect, Expr, Flow, Instruction, Sum};
 
 /// Enough for any instruction, and for a stub of the procedure linkage table.
-pub const LOOKAHEAD_BYTES: usize = 24;
+pub(crate) const LOOKAHEAD_BYTES: usize = 24;
 
 /// Functions that only report a failure are short.
 const LONGEST_NORETURN: u64 = 2048;
@@ -26,7 +26,7 @@ const NORETURN_FUNCTIONS: [&str; 9] = [
 ];
 
 /// Where the stub at `address` jumps to.
-pub fn plt_target(image: &dyn Image, address: u64) -> Option<GotEntry> {
+pub(crate) fn plt_target(image: &dyn Image, address: u64) -> Option<GotEntry> {
     let architecture = image.architecture()?;
     let code = architecture.decode(&image.bytes_at(address, LOOKAHEAD_BYTES)?, address);
     let jump = code.iter().position(|it| it.flow != Flow::Next)?;
@@ -39,7 +39,7 @@ pub fn plt_target(image: &dyn Image, address: u64) -> Option<GotEntry> {
 }
 
 /// The slot of the global offset table that `code` reads. A64 takes the slot's page first.
-pub fn got_entry_read_by(image: &dyn Image, code: &[Instruction]) -> Option<GotEntry> {
+pub(crate) fn got_entry_read_by(image: &dyn Image, code: &[Instruction]) -> Option<GotEntry> {
     let slot = |(at, instruction): (usize, &Instruction)| {
         let mut addresses = instruction.operands.iter().filter_map(|operand| operand.address);
         addresses.find_map(|sum| match sum.base {
@@ -57,7 +57,11 @@ pub fn got_entry_read_by(image: &dyn Image, code: &[Instruction]) -> Option<GotE
 }
 
 /// What the call at `position` calls.
-pub fn callee(image: &dyn Image, function: &DecodedFunction, position: usize) -> Option<GotEntry> {
+pub(crate) fn callee(
+    image: &dyn Image,
+    function: &DecodedFunction,
+    position: usize,
+) -> Option<GotEntry> {
     let call = &function.instructions[position];
     // Unoptimized code fetches the address just before, into a register that is no argument.
     let fetched = || {
@@ -75,7 +79,7 @@ pub fn callee(image: &dyn Image, function: &DecodedFunction, position: usize) ->
 }
 
 /// Whether a function is known never to come back.
-pub fn is_noreturn(image: &dyn Code, callee: &GotEntry) -> bool {
+pub(crate) fn is_noreturn(image: &dyn Code, callee: &GotEntry) -> bool {
     let has_no_way_out = || {
         let entry = callee.target?;
         let code = image.function_at(entry).filter(|it| it.start == entry)?;

@@ -3,7 +3,7 @@
 use cpp_demangle::DemangleOptions;
 
 /// The qualified name, without parameters, hash, or the suffix of a clone such as `.isra.0`.
-pub fn demangle(symbol: &str) -> String {
+pub(crate) fn demangle(symbol: &str) -> String {
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
         return format!("{name:#}");
     }

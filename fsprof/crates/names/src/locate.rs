@@ -28,13 +28,13 @@ type CodeAddress = (usize, u64);
 
 /// What is known of one access.
 #[derive(Clone, Default)]
-pub struct LocatedAccess {
+pub(crate) struct LocatedAccess {
     pub field: Option<Rc<FieldMatch>>,
     /// Whether the place is certain, so that other accesses have nothing to add.
-    pub is_final: bool,
+    pub(crate) is_final: bool,
 }
 
-pub struct Locator<'a> {
+pub(crate) struct Locator<'a> {
     pub profile: &'a Profile,
     pub modules: &'a [Option<ModuleNames<'a>>],
     /// By site.
@@ -43,7 +43,7 @@ pub struct Locator<'a> {
 
 impl Locator<'_> {
     /// For each line, for each access.
-    pub fn locate_all(&self) -> Vec<Vec<LocatedAccess>> {
+    pub(crate) fn locate_all(&self) -> Vec<Vec<LocatedAccess>> {
         let accesses = self.profile.lines.iter().flat_map(|line| &line.accesses);
         let mut answers: BTreeMap<_, _> =
             accesses.filter_map(|it| Some((self.query(it)?, None))).collect();
@@ -169,7 +169,7 @@ fn overrules(caller: &FieldMatch, own: &FieldMatch, size: u64) -> bool {
         && !own.encloses(&caller.level)
 }
 
-pub fn size_of(access: &Access) -> u64 {
+pub(crate) fn size_of(access: &Access) -> u64 {
     access.size.unwrap_or(1).into()
 }
 

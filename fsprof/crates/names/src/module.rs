@@ -18,32 +18,32 @@ use super::types::Types;
 /// Libraries implement these under other names, and pass their arguments on unchanged.
 const FORWARDING_FAMILIES: [&str; 5] = ["mem", "str", "pthread_", "sem_", "atomic_"];
 
-pub struct ModuleNames<'i> {
+pub(crate) struct ModuleNames<'i> {
     pub typed: TypedImage<'i>,
     /// An analysis is large, and questions come in order of address.
     latest: RefCell<(Range<u64>, Option<Rc<FunctionFlow>>)>,
 }
 
 /// A memory operand, and what the code says of it.
-pub struct NamedOperand {
+pub(crate) struct NamedOperand {
     pub operand: MemoryOperand,
-    pub pointees: Vec<Pointee>,
-    pub on_stack: bool,
+    pub(crate) pointees: Vec<Pointee>,
+    pub(crate) on_stack: bool,
 }
 
 /// A call, and what a register points into when it is made.
-pub struct Argument {
-    pub pointees: Vec<Pointee>,
+pub(crate) struct Argument {
+    pub(crate) pointees: Vec<Pointee>,
     /// Whether the call is known to go to the callee with no tail call in between.
-    pub certain: bool,
+    pub(crate) certain: bool,
 }
 
 impl<'i> ModuleNames<'i> {
-    pub fn new(image: &'i dyn Image) -> Self {
+    pub(crate) fn new(image: &'i dyn Image) -> Self {
         Self { typed: TypedImage::new(image), latest: RefCell::default() }
     }
 
-    pub fn frames(&self, address: u64) -> Vec<Frame> {
+    pub(crate) fn frames(&self, address: u64) -> Vec<Frame> {
         let types = self.typed.types.as_ref();
         let mut frames = types.map(|types| types.source.frames(address)).unwrap_or_default();
         if frames.last().is_none_or(|outermost| outermost.function.is_none())
@@ -55,13 +55,13 @@ impl<'i> ModuleNames<'i> {
         frames
     }
 
-    pub fn instruction(&self, address: u64) -> Option<String> {
+    pub(crate) fn instruction(&self, address: u64) -> Option<String> {
         let image = self.typed.image;
         image.architecture()?.disassemble(&image.bytes_at(address, LOOKAHEAD_BYTES)?, address)
     }
 
     /// The memory operands of the instruction at `address`.
-    pub fn operands(&self, address: u64) -> Option<Vec<NamedOperand>> {
+    pub(crate) fn operands(&self, address: u64) -> Option<Vec<NamedOperand>> {
         let flow = self.flow_at(address)?;
         let position = flow.function.position(address)?;
         let describe = |(index, &operand)| {
@@ -81,7 +81,13 @@ impl<'i> ModuleNames<'i> {
 
     /// What the call whose last byte is at `call` passes in `reg` to the function of `callee` that
     /// holds `inside`. `None` if the call goes elsewhere first.
-    pub fn argument(&self, call: u64, reg: Reg, callee: &Self, inside: u64) -> Option<Argument> {
+    pub(crate) fn argument(
+        &self,
+        call: u64,
+        reg: Reg,
+        callee: &Self,
+        inside: u64,
+    ) -> Option<Argument> {
         let flow = self.flow_at(call)?;
         let instructions = &flow.function.instructions;
         let position =
@@ -103,7 +109,7 @@ impl<'i> ModuleNames<'i> {
     }
 
     /// Why names are missing, each with its cure.
-    pub fn notes(&self) -> Vec<String> {
+    pub(crate) fn notes(&self) -> Vec<String> {
         let image = self.typed.image;
         let mut notes = Vec::from_iter(image.warning());
         if notes.is_empty() {

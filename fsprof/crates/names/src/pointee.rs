@@ -10,15 +10,15 @@ use crate::types::field_path::{FieldPath, PathLevel, Selector, field_paths};
 use crate::types::object::{Extent, TypedObject};
 
 #[derive(Clone, Debug)]
-pub struct Pointee {
+pub(crate) struct Pointee {
     pub target: PointerTarget,
     /// From the start of the target.
     pub at: StridedOffset,
-    pub evidence: TypeEvidence,
+    pub(crate) evidence: TypeEvidence,
 }
 
 #[derive(Clone, Debug)]
-pub enum PointerTarget {
+pub(crate) enum PointerTarget {
     Object(TypedObject),
     Image,
     /// The thread's own storage.
@@ -28,21 +28,21 @@ pub enum PointerTarget {
 }
 
 impl Pointee {
-    pub fn derived(target: PointerTarget) -> Self {
+    pub(crate) fn derived(target: PointerTarget) -> Self {
         Self { target, at: StridedOffset::default(), evidence: TypeEvidence::Derived }
     }
 
-    pub fn plus(&self, offset: StridedOffset) -> Self {
+    pub(crate) fn plus(&self, offset: StridedOffset) -> Self {
         Self { at: self.at.plus(offset), ..self.clone() }
     }
 
-    pub fn is_in_record(&self) -> bool {
+    pub(crate) fn is_in_record(&self) -> bool {
         matches!(&self.target, PointerTarget::Object(object) if object.ty.is_record())
     }
 
     /// Every variable of a frame is some distance from any pointer into that frame. This tells
     /// the ones that the pointer is in, or just past.
-    pub fn is_near(&self) -> bool {
+    pub(crate) fn is_near(&self) -> bool {
         match &self.target {
             PointerTarget::Object(TypedObject { extent: Extent::Variable(_, bytes), .. }) => {
                 (bytes.start..=bytes.end).contains(&self.at.offset.cast_unsigned())
@@ -55,7 +55,7 @@ impl Pointee {
     }
 
     /// Adds it to `list`, or improves the evidence of its like that is there.
-    pub fn join(self, list: &mut Vec<Self>) {
+    pub(crate) fn join(self, list: &mut Vec<Self>) {
         let alike = |other: &&mut Self| {
             other.at == self.at
                 && matches!((&other.target, &self.target), (PointerTarget::Object(a), PointerTarget::Object(b)) if a.is(b))
@@ -67,7 +67,11 @@ impl Pointee {
     }
 
     /// What is true of a value that is either of the two. `resolve` finds the object of each.
-    pub fn or(&self, other: &Self, resolve: impl Fn(&Self) -> Option<TypedPlace>) -> Option<Self> {
+    pub(crate) fn or(
+        &self,
+        other: &Self,
+        resolve: impl Fn(&Self) -> Option<TypedPlace>,
+    ) -> Option<Self> {
         let same_base = match (&self.target, &other.target) {
             (PointerTarget::Argument(a), PointerTarget::Argument(b)) => a == b,
             (PointerTarget::Object(_), _) => false,
@@ -83,7 +87,7 @@ impl Pointee {
 }
 
 /// An object, and an offset in it.
-pub type TypedPlace = (TypedObject, StridedOffset);
+pub(crate) type TypedPlace = (TypedObject, StridedOffset);
 
 /// The same field, though perhaps of different elements.
 fn in_same_type((a, a_at): &TypedPlace, (b, b_at): &TypedPlace) -> Option<TypedPlace> {

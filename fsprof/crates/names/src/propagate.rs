@@ -39,7 +39,7 @@ struct PlacedAccess<'a> {
 }
 
 /// `located` has an entry for each access of each line.
-pub fn share_types(profile: &Profile, located: &mut [Vec<LocatedAccess>]) {
+pub(crate) fn share_types(profile: &Profile, located: &mut [Vec<LocatedAccess>]) {
     let allocators: Vec<_> = profile.sites.iter().map(is_allocator).collect();
     let allocates = |access: &Access| allocators.get(access.site) == Some(&true);
     let known = known_objects(profile, located, allocates);

@@ -4,38 +4,38 @@ use fsprof_profile::number::gcd;
 
 /// `offset`, plus an unknown multiple of `stride`. With a stride of 0 it is exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StridedOffset {
+pub(crate) struct StridedOffset {
     pub offset: i64,
-    pub stride: u64,
+    pub(crate) stride: u64,
 }
 
 impl StridedOffset {
-    pub const ANY: Self = Self { offset: 0, stride: 1 };
+    pub(crate) const ANY: Self = Self { offset: 0, stride: 1 };
 
-    pub const fn exactly(offset: i64) -> Self {
+    pub(crate) const fn exactly(offset: i64) -> Self {
         Self { offset, stride: 0 }
     }
 
-    pub const fn is_exact(self) -> bool {
+    pub(crate) const fn is_exact(self) -> bool {
         self.stride == 0
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self { offset: self.offset.wrapping_add(other.offset), ..self.stepping(other.stride) }
     }
 
-    pub fn times(self, factor: i64) -> Self {
+    pub(crate) fn times(self, factor: i64) -> Self {
         let stride = self.stride.checked_mul(factor.unsigned_abs()).unwrap_or(1);
         Self { offset: self.offset.wrapping_mul(factor), stride }
     }
 
     /// The narrowest that covers both.
-    pub fn or(self, other: Self) -> Self {
+    pub(crate) fn or(self, other: Self) -> Self {
         self.stepping(other.stride).stepping(self.offset.abs_diff(other.offset))
     }
 
     /// After `step` has been added any number of times.
-    pub fn stepping(self, step: u64) -> Self {
+    pub(crate) fn stepping(self, step: u64) -> Self {
         Self { stride: gcd(self.stride, step), ..self }
     }
 }

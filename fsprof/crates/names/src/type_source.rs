@@ -7,14 +7,14 @@ use fsprof_profile::{Bits, Declaration, Frame, Language};
 
 /// Means something only to the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TypeId(pub u64);
+pub(crate) struct TypeId(pub u64);
 
 /// Means something only to the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct VariableId(pub u64);
+pub(crate) struct VariableId(pub u64);
 
 /// Every answer is `None` or empty if the source does not know.
-pub trait TypeSource {
+pub(crate) trait TypeSource {
     fn describe(&self, id: TypeId) -> Option<TypeDescription>;
 
     fn variable(&self, id: VariableId) -> Option<DeclaredVariable>;
@@ -66,21 +66,21 @@ pub trait TypeSource {
 
 /// One type, with the types that it is made of left to be asked for.
 #[derive(Clone, Debug, Default)]
-pub struct TypeDescription {
+pub(crate) struct TypeDescription {
     /// As the language writes it: `struct conn`, `char *`. `None` if it has none of its own.
     pub name: Option<String>,
     /// The name with its qualifiers, if it has any: `const char *volatile`.
-    pub qualified: Option<String>,
+    pub(crate) qualified: Option<String>,
     pub size: Option<u64>,
     /// Only if declared.
-    pub alignment: Option<u64>,
-    pub language: Language,
-    pub declaration: Option<Declaration>,
-    pub form: TypeForm,
+    pub(crate) alignment: Option<u64>,
+    pub(crate) language: Language,
+    pub(crate) declaration: Option<Declaration>,
+    pub(crate) form: TypeForm,
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum TypeForm {
+pub(crate) enum TypeForm {
     /// A number, or anything else that has no parts. Without a size, an incomplete type.
     #[default]
     Scalar,
@@ -97,60 +97,60 @@ pub enum TypeForm {
 }
 
 #[derive(Clone, Debug)]
-pub struct RecordType<Type> {
+pub(crate) struct RecordType<Type> {
     /// A union or a Rust enum.
-    pub overlapping: bool,
-    pub fields: Vec<Field<Type>>,
+    pub(crate) overlapping: bool,
+    pub(crate) fields: Vec<Field<Type>>,
     /// Its first generic argument.
-    pub argument: Option<TypeId>,
+    pub(crate) argument: Option<TypeId>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Field<Type> {
+pub(crate) struct Field<Type> {
     /// `None` for a base class, and for an anonymous struct or union.
     pub name: Option<String>,
-    pub ty: Type,
+    pub(crate) ty: Type,
     pub offset: u64,
     /// Only if declared.
-    pub alignment: Option<u64>,
-    pub bits: Option<Bits>,
-    pub base_class: bool,
-    pub declaration: Option<Declaration>,
+    pub(crate) alignment: Option<u64>,
+    pub(crate) bits: Option<Bits>,
+    pub(crate) base_class: bool,
+    pub(crate) declaration: Option<Declaration>,
 }
 
 /// The name of the field that tells a Rust enum's variant.
-pub const DISCRIMINANT: &str = "(discriminant)";
+pub(crate) const DISCRIMINANT: &str = "(discriminant)";
 
 /// A variable, as its declaration has it.
 #[derive(Clone, Debug)]
-pub struct DeclaredVariable {
+pub(crate) struct DeclaredVariable {
     pub name: Option<String>,
-    pub ty: TypeId,
-    pub language: Language,
-    pub declaration: Option<Declaration>,
+    pub(crate) ty: TypeId,
+    pub(crate) language: Language,
+    pub(crate) declaration: Option<Declaration>,
 }
 
-pub struct Signature {
+pub(crate) struct Signature {
     pub result: Option<TypeId>,
-    pub parameters: Vec<VariableId>,
+    pub(crate) parameters: Vec<VariableId>,
 }
 
-pub struct UnlocatedVariable {
+pub(crate) struct UnlocatedVariable {
     pub variable: VariableId,
     pub scope: Vec<Range<u64>>,
 }
 
 /// Where some bytes of a local variable are while some code runs.
 #[derive(Clone, Debug)]
-pub struct Local {
+pub(crate) struct Local {
     pub variable: VariableId,
     pub code: Range<u64>,
     pub bytes: Range<u64>,
-    pub location: VariableLocation,
+    pub(crate) location: VariableLocation,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum VariableLocation {
+pub(crate) enum VariableLocation {
     /// The formula gives the bytes themselves.
     Value(Formula),
     /// The formula gives their address.
@@ -159,13 +159,13 @@ pub enum VariableLocation {
 
 /// A constant plus multiples of what the machine holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Formula {
-    pub multiples: Vec<(Quantity, i64)>,
-    pub constant: i64,
+pub(crate) struct Formula {
+    pub(crate) multiples: Vec<(Quantity, i64)>,
+    pub(crate) constant: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Quantity {
+pub(crate) enum Quantity {
     Register(Reg),
     /// What the register held when the function was entered.
     AtEntry(Reg),

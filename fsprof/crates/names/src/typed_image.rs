@@ -15,7 +15,7 @@ use super::types::field_match::FieldMatch;
 use super::types::object::TypedObject;
 use super::types::{Types, WORD};
 
-pub struct TypedImage<'i> {
+pub(crate) struct TypedImage<'i> {
     pub image: &'i dyn Image,
     /// `None` without debug info.
     pub types: Option<Types<'i>>,
@@ -23,7 +23,7 @@ pub struct TypedImage<'i> {
 }
 
 impl<'i> TypedImage<'i> {
-    pub fn new(image: &'i dyn Image) -> Self {
+    pub(crate) fn new(image: &'i dyn Image) -> Self {
         let source: Option<Box<dyn TypeSource>> = match image.dwarf() {
             Ok(dwarf) => Some(Box::new(DwarfSource::new(image, dwarf))),
             Err(_) if image.is_kernel() => Some(Box::new(BtfSource::new(image))),
@@ -33,7 +33,7 @@ impl<'i> TypedImage<'i> {
     }
 
     /// The global that holds `address`, and the offset in it.
-    pub fn global_at(&self, address: u64) -> Option<(TypedObject, u64)> {
+    pub(crate) fn global_at(&self, address: u64) -> Option<(TypedObject, u64)> {
         let types = self.types.as_ref()?;
         let symbol = self.image.symbol_at(address).filter(|it| it.kind == SymbolKind::Data)?;
         let start = symbol.addresses.start;
@@ -56,7 +56,7 @@ impl<'i> TypedImage<'i> {
     }
 
     /// The object that `pointee` lies in, and where in that.
-    pub fn resolve(&self, pointee: &Pointee) -> Option<TypedPlace> {
+    pub(crate) fn resolve(&self, pointee: &Pointee) -> Option<TypedPlace> {
         let at = pointee.at;
         let (object, offset) = match &pointee.target {
             PointerTarget::Object(object) => return Some((object.clone(), at)),
@@ -68,7 +68,7 @@ impl<'i> TypedImage<'i> {
     }
 
     /// Every description of the `size` bytes at an address that has these pointees.
-    pub fn match_fields(&self, pointees: &[Pointee], size: u64) -> Vec<FieldMatch> {
+    pub(crate) fn match_fields(&self, pointees: &[Pointee], size: u64) -> Vec<FieldMatch> {
         let matched = |pointee: &Pointee| {
             let (object, at) = self.resolve(pointee)?;
             self.types.as_ref()?.match_field(&object, at, size, pointee.evidence)
@@ -77,7 +77,7 @@ impl<'i> TypedImage<'i> {
     }
 
     /// The best description, if even conjectures count.
-    pub fn guess_field(&self, pointees: &[Pointee], size: u64) -> Option<FieldMatch> {
+    pub(crate) fn guess_field(&self, pointees: &[Pointee], size: u64) -> Option<FieldMatch> {
         let guess = |pointee: &Pointee| {
             let (object, at) = self.resolve(pointee)?;
             self.types.as_ref()?.guess_field(&object, at, size, pointee.evidence)
@@ -87,7 +87,7 @@ impl<'i> TypedImage<'i> {
 
     /// What the word at an address that has these pointees points to. Readings of the address
     /// that the best one contradicts are left out.
-    pub fn targets(&self, holders: &[Pointee]) -> Vec<TypedObject> {
+    pub(crate) fn targets(&self, holders: &[Pointee]) -> Vec<TypedObject> {
         let Some(types) = &self.types else { return Vec::new() };
         let read = |holder: &Pointee| {
             let (object, at) = self.resolve(holder)?;

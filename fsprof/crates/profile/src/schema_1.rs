@@ -25,7 +25,7 @@ pub type Adopt = fn(&mut Profile, &[Schema1Line]);
 
 /// The members that later schemas lack.
 #[derive(Deserialize)]
-pub struct Document {
+pub(crate) struct Document {
     profile: Extras,
 }
 
@@ -49,7 +49,7 @@ struct Sweep {
     weight: u64,
 }
 
-pub fn migrate(
+pub(crate) fn migrate(
     profile: &mut Profile,
     Document { profile: extras }: &Document,
     adopt: Adopt,

@@ -9,7 +9,7 @@ const LINE_SIZES: std::ops::RangeInclusive<u16> = 8..=4096;
 /// All the counts of a profile add up to less, so that any sum of them fits in 64 bits.
 const MAX_TOTAL: u128 = 1 << 63;
 
-pub fn profile(profile: &Profile) -> Result<()> {
+pub(crate) fn profile(profile: &Profile) -> Result<()> {
     let (line_size, duration) = (profile.run.line_size, profile.run.duration_s);
     ensure!(
         line_size.is_power_of_two() && LINE_SIZES.contains(&line_size),
@@ -43,7 +43,7 @@ fn problem(profile: &Profile, problem: &Problem) -> Result<()> {
     problem.lines.iter().try_for_each(|&line| index(line, &profile.lines, "line"))
 }
 
-pub fn share(share: f64) -> Result<()> {
+pub(crate) fn share(share: f64) -> Result<()> {
     ensure!((0.0..=1.0).contains(&share), "{share:e} is not a share");
     Ok(())
 }

@@ -31,7 +31,7 @@ pub struct AccessTotals<'a> {
 
 impl<'a> AccessTotals<'a> {
     /// In order of offset.
-    pub fn of(profile: &'a Profile, line: &'a Line) -> Vec<Self> {
+    pub(crate) fn of(profile: &'a Profile, line: &'a Line) -> Vec<Self> {
         let (thread_labels, labels) =
             (ThreadLabels::new(profile, &line.accesses), FieldLabels::new(line));
         let crowded = thread_labels.size() > FEW_THREADS;
@@ -60,7 +60,7 @@ impl<'a> AccessTotals<'a> {
         rows
     }
 
-    pub fn sum(&self, count: impl Fn(&Access) -> u64) -> u64 {
+    pub(crate) fn sum(&self, count: impl Fn(&Access) -> u64) -> u64 {
         self.accesses.iter().map(|access| count(access)).sum()
     }
 }

@@ -6,26 +6,26 @@ use fsprof_profile::{Access, Line, Variable};
 
 use super::spelling::unqualified;
 
-pub struct FieldLabels<'a> {
+pub(crate) struct FieldLabels<'a> {
     line: &'a Line,
     /// An access to each typed object or variable, by where that starts.
     objects: BTreeMap<u64, &'a Access>,
 }
 
 impl<'a> FieldLabels<'a> {
-    pub fn new(line: &'a Line) -> Self {
+    pub(crate) fn new(line: &'a Line) -> Self {
         let objects =
             line.accesses.iter().filter_map(|access| Some((line.object(access)?, access)));
         Self { line, objects: objects.collect() }
     }
 
     /// Each object's address, and an access to it.
-    pub fn objects(&self) -> impl ExactSizeIterator<Item = (u64, &'a Access)> {
+    pub(crate) fn objects(&self) -> impl ExactSizeIterator<Item = (u64, &'a Access)> {
         self.objects.iter().map(|(&address, &access)| (address, access))
     }
 
     /// `bytes_rx`, `stats[1].bytes`, `Session#2.frames`, `table+0x10`.
-    pub fn of(&self, access: &Access) -> Option<String> {
+    pub(crate) fn of(&self, access: &Access) -> Option<String> {
         let name = &access.name;
         let field = name.folded_field.as_deref();
         if self.objects.len() == 1 && name.index.is_none() && field.is_some() {
@@ -43,7 +43,7 @@ impl<'a> FieldLabels<'a> {
     }
 
     /// A variable's name, or else a type's, numbered if the line holds several of that name.
-    pub fn object(&self, access: &Access) -> Option<String> {
+    pub(crate) fn object(&self, access: &Access) -> Option<String> {
         if let Some(symbol) = access.symbol() {
             let alike = || self.objects().filter(|(_, it)| it.symbol().as_ref() == Some(&symbol));
             let starts: BTreeSet<_> = alike().map(|(_, it)| self.line.variable(it)).collect();

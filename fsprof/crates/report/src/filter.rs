@@ -18,7 +18,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn keeps(&self, lines: &[&Line], cost: f64) -> bool {
+    pub(crate) fn keeps(&self, lines: &[&Line], cost: f64) -> bool {
         let mentions = |wanted: &[String], name_of: fn(&Access) -> Option<String>| {
             let mut names = lines.iter().flat_map(|line| &line.accesses).filter_map(name_of);
             wanted.is_empty() || names.any(|name| wanted.iter().any(|text| name.contains(text)))

@@ -10,7 +10,7 @@ use super::{Advice, advice};
 
 #[derive(Debug)]
 pub struct Finding<'a> {
-    pub problem: &'a Problem,
+    pub(crate) problem: &'a Problem,
     pub verdict: Verdict,
     pub subject: Subject<'a>,
     /// At least one, the worst first. The profile may hold only some.
@@ -18,10 +18,10 @@ pub struct Finding<'a> {
     pub samples: u64,
     /// A fraction of 1; `None` if the source cannot measure it.
     pub cost: Option<f64>,
-    pub basis: BTreeSet<Basis>,
+    pub(crate) basis: BTreeSet<Basis>,
     /// `None` unless some of it is false sharing, with a measured cost.
     pub saving: Option<Interval>,
-    pub advice: Option<Advice>,
+    pub(crate) advice: Option<Advice>,
 }
 
 impl<'a> Finding<'a> {
@@ -55,7 +55,7 @@ impl<'a> Finding<'a> {
     }
 
     /// Whether every conflict is between threads of one core.
-    pub fn siblings_only(&self) -> bool {
+    pub(crate) fn siblings_only(&self) -> bool {
         self.lines.iter().all(|line| line.siblings_only)
     }
 }

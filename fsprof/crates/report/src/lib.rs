@@ -20,7 +20,7 @@ mod instructions;
 pub mod render;
 #[cfg(test)]
 mod round_trip;
-pub mod spelling;
+pub(crate) mod spelling;
 mod status;
 mod subject;
 #[cfg(test)]
@@ -31,16 +31,17 @@ use std::cmp::Reverse;
 
 use fsprof_profile::{Line, Profile};
 
-pub use self::access_totals::AccessTotals;
-pub use self::advice::{Advice, Member, Remedy, Shape};
-pub use self::field_labels::FieldLabels;
+pub(crate) use self::access_totals::AccessTotals;
+pub(crate) use self::advice::{Advice, Member, Remedy, Shape};
+pub(crate) use self::field_labels::FieldLabels;
 pub use self::filter::Filter;
 pub use self::finding::Finding;
 pub use self::finding_total::{FindingTotal, LEAST_UNJUDGED};
-pub use self::instructions::{HotFunction, HotInstruction};
-pub use self::status::{Doubt, MIN_SAMPLES, Status};
-pub use self::subject::Subject;
-pub use self::thread_labels::{ThreadGroup, ThreadLabels};
+pub use self::instructions::HotFunction;
+pub(crate) use self::instructions::HotInstruction;
+pub use self::status::{Doubt, Status};
+pub(crate) use self::subject::Subject;
+pub(crate) use self::thread_labels::{ThreadGroup, ThreadLabels};
 
 #[derive(Debug)]
 pub struct Report<'a> {
@@ -56,7 +57,7 @@ pub struct Report<'a> {
     /// How many findings the reader asked for.
     pub top: Option<usize>,
     /// The lines that are not contended, if the filter asks for them; the costliest first.
-    pub other_lines: Vec<&'a Line>,
+    pub(crate) other_lines: Vec<&'a Line>,
     /// What fixing all false sharing would save.
     pub saving: FindingTotal,
     /// What contention of any kind costs.

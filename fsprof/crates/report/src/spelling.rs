@@ -4,13 +4,13 @@
 const RUST_DEFAULTS: [&str; 2] = [", alloc::alloc::Global", ", std::hash::random::RandomState"];
 
 /// Without paths, since those lead through private modules.
-pub fn rust(type_name: &str) -> String {
+pub(crate) fn rust(type_name: &str) -> String {
     let name = RUST_DEFAULTS.iter().fold(type_name.to_owned(), |name, it| name.replace(it, ""));
     each_path(&name, |path| path.rsplit("::").next().unwrap_or(path))
 }
 
 /// A package goes by the last part of its import path, and `main` cannot be imported.
-pub fn go(type_name: &str) -> String {
+pub(crate) fn go(type_name: &str) -> String {
     each_path(type_name, |path| {
         let name = path.rsplit('/').next().unwrap_or(path);
         name.strip_prefix("main.").unwrap_or(name)
@@ -18,12 +18,12 @@ pub fn go(type_name: &str) -> String {
 }
 
 /// What has no name needs none within its own file.
-pub fn cpp(type_name: &str) -> String {
+pub(crate) fn cpp(type_name: &str) -> String {
     type_name.replace("(anonymous namespace)::", "")
 }
 
 /// A name as its declaration has it: without keyword, scope, package or arguments.
-pub fn unqualified(name: &str) -> &str {
+pub(crate) fn unqualified(name: &str) -> &str {
     let head = name.split(['<', '[']).next().unwrap_or(name);
     head.rsplit([':', ' ', '.'])
         .next()

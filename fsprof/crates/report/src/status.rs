@@ -6,7 +6,7 @@ use fsprof_profile::{Loss, Profile, Unjudged};
 use serde::Serialize;
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
-pub const MIN_SAMPLES: u64 = 100;
+const MIN_SAMPLES: u64 = 100;
 /// The share of a run that may go unseen, for any one reason, in a run that is called clean.
 const MAX_UNSEEN: f64 = 0.25;
 

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use fsprof_profile::{Access, CodeLocation, Line, Problem, Profile, Verdict, When};
 
 /// A problem, with its lines looked up.
-pub struct ProblemView<'a> {
-    pub problem: &'a Problem,
+pub(crate) struct ProblemView<'a> {
+    pub(crate) problem: &'a Problem,
     pub verdict: Verdict,
     pub subject: Subject<'a>,
     pub lines: Vec<&'a Line>,
 }
 
 impl<'a> ProblemView<'a> {
-    pub fn new(profile: &'a Profile, problem: &'a Problem) -> Self {
+    pub(crate) fn new(profile: &'a Profile, problem: &'a Problem) -> Self {
         let lines: Vec<_> = problem.lines.iter().map(|&line| &profile.lines[line]).collect();
         Self { problem, verdict: problem.verdict, subject: Subject::of(profile, &lines), lines }
     }
 
-    pub fn accesses(&self) -> impl Iterator<Item = &'a Access> {
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = &'a Access> {
         self.lines.iter().flat_map(|line| &line.accesses)
     }
 }
@@ -39,7 +39,7 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// Names the object that takes most of the lines' samples, preferring one that has a name.
     /// What is used only while the line is quiet has no part in the problem.
-    pub fn of(profile: &'a Profile, lines: &[&'a Line]) -> Self {
+    pub(crate) fn of(profile: &'a Profile, lines: &[&'a Line]) -> Self {
         let involved: Vec<_> = lines.iter().flat_map(|line| involved(line)).collect();
         let accesses = || involved.iter().copied();
         let object = |access: &'a Access| {

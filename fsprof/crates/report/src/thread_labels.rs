@@ -5,16 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use fsprof_profile::{Access, Profile};
 
 /// Indexes into [`Profile::threads`].
-pub type ThreadGroup = BTreeSet<usize>;
+pub(crate) type ThreadGroup = BTreeSet<usize>;
 
-pub struct ThreadLabels<'a> {
+pub(crate) struct ThreadLabels<'a> {
     profile: &'a Profile,
     /// The threads that go by each name.
     namesakes: BTreeMap<&'a str, ThreadGroup>,
 }
 
 impl<'a> ThreadLabels<'a> {
-    pub fn new<'b>(profile: &'a Profile, accesses: impl IntoIterator<Item = &'b Access>) -> Self {
+    pub(crate) fn new<'b>(
+        profile: &'a Profile,
+        accesses: impl IntoIterator<Item = &'b Access>,
+    ) -> Self {
         let mut thread_labels = Self { profile, namesakes: BTreeMap::new() };
         for access in accesses {
             thread_labels
@@ -26,17 +29,17 @@ impl<'a> ThreadLabels<'a> {
         thread_labels
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.namesakes.values().map(ThreadGroup::len).sum()
     }
 
     /// A thread's name without the number that tells it from the rest of its pool.
-    pub fn family(&self, thread: usize) -> &'a str {
+    pub(crate) fn family(&self, thread: usize) -> &'a str {
         self.name(thread).trim_end_matches(|character: char| character.is_ascii_digit())
     }
 
     /// `lookup`; `server[4113]` if another has that name; `worker-* ×12`; `7 threads`.
-    pub fn label(&self, threads: &ThreadGroup) -> String {
+    pub(crate) fn label(&self, threads: &ThreadGroup) -> String {
         let Some(&first) = threads.first() else { return "no thread".into() };
         let (name, family, count) = (self.name(first), self.family(first), threads.len());
         if count == 1 {
@@ -53,7 +56,7 @@ impl<'a> ThreadLabels<'a> {
     }
 
     /// As the subject of a sentence: `"lookup"`, `"a" and "b"`, `12 "worker-*" threads`.
-    pub fn phrase(&self, threads: &ThreadGroup) -> String {
+    pub(crate) fn phrase(&self, threads: &ThreadGroup) -> String {
         let families: BTreeSet<_> = threads.iter().map(|&thread| self.family(thread)).collect();
         match (threads.len(), families.first()) {
             (..=2, _) => {

@@ -16,14 +16,14 @@ const REACH: u64 = 16 << 10;
 const MOST_BLOCKS: usize = 256;
 
 #[derive(Default)]
-pub struct FarEntries {
+pub(crate) struct FarEntries {
     /// By module and block.
     jumps: FxHashMap<(u64, u64), Box<[Jump]>>,
 }
 
 impl FarEntries {
     /// Tells `window`, which was decoded around `address`, where else it is entered.
-    pub fn mark(
+    pub(crate) fn mark(
         &mut self,
         window: &mut DecodedFunction,
         module: u64,

@@ -32,7 +32,7 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 type Compiler = fn(&SampleContext<'_>) -> Recipe;
 
 #[derive(Default)]
-pub struct Recipes {
+pub(crate) struct Recipes {
     /// By module and address in it, so that forked workers cost no second decoding.
     compiled: FxHashMap<(u64, u64), Box<Recipe>>,
     functions: FxHashMap<(u64, u64), Arc<DecodedFunction>>,
@@ -45,7 +45,7 @@ pub struct Recipes {
 
 impl Recipes {
     /// The recipe for a timer sample. The kernel gets it too, for the next such sample.
-    pub fn for_timer(
+    pub(crate) fn for_timer(
         &mut self,
         snapshot: &Snapshot,
         spaces: &AddressSpaces,
@@ -69,7 +69,11 @@ impl Recipes {
         recipe
     }
 
-    pub fn for_trap(&mut self, snapshot: &Snapshot, spaces: &AddressSpaces) -> Option<Recipe> {
+    pub(crate) fn for_trap(
+        &mut self,
+        snapshot: &Snapshot,
+        spaces: &AddressSpaces,
+    ) -> Option<Recipe> {
         let area = spaces.area(snapshot.task.pid, snapshot.ip());
         let area = area.filter(|_| !runs_32_bit_code(snapshot, spaces))?;
         let from_file =
@@ -77,18 +81,18 @@ impl Recipes {
         from_file.or_else(|| compile_from_memory(area, snapshot, recipe::for_trap))
     }
 
-    pub fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+    pub(crate) fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
         self.take_back(pid, &addresses, bpf);
     }
 
     /// The same for code that has made way for something else, which has run for a while by now.
-    pub fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+    pub(crate) fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
         let recipes = self.take_back(pid, &addresses, bpf);
         self.replaced_code.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
     }
 
     /// Whether the kernel may have made `entry` with a recipe for the code that was there before.
-    pub fn may_have_misled(&mut self, entry: &Entry, spaces: &AddressSpaces) -> bool {
+    pub(crate) fn may_have_misled(&mut self, entry: &Entry, spaces: &AddressSpaces) -> bool {
         let sources: Vec<_> = self.replaced_code.possible_sources(entry).cloned().collect();
         sources.iter().any(|(ip, old)| {
             let code = spaces.code(entry.sighting.task.pid, *ip);
@@ -98,12 +102,12 @@ impl Recipes {
     }
 
     /// All that was sampled before this time has been counted.
-    pub fn forget_before(&mut self, time_ns: u64) {
+    pub(crate) fn forget_before(&mut self, time_ns: u64) {
         self.replaced_code.forget_before(time_ns);
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
-    pub fn prune(&mut self, spaces: &AddressSpaces, bpf: &mut Bpf) {
+    pub(crate) fn prune(&mut self, spaces: &AddressSpaces, bpf: &mut Bpf) {
         let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
         for ((pid, ip), Installed { generation, .. }) in orphans {
             bpf.withdraw(RecipeKey { pid, generation, ip });

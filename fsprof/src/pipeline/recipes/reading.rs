@@ -16,10 +16,14 @@ use fsprof_common::snapshot::Snapshot;
 use super::Compiler;
 
 /// How much is decoded on either side of a sample whose function has no known start.
-pub const WINDOW: u64 = 512;
+pub(crate) const WINDOW: u64 = 512;
 
 /// For generated code, and for files that could not be opened.
-pub fn compile_from_memory(area: &Area, snapshot: &Snapshot, compile: Compiler) -> Option<Recipe> {
+pub(crate) fn compile_from_memory(
+    area: &Area,
+    snapshot: &Snapshot,
+    compile: Compiler,
+) -> Option<Recipe> {
     let ip = Some(snapshot.ip()).filter(|&ip| !is_kernel(ip))?;
     let memory = File::open(format!("/proc/{}/mem", snapshot.task.pid)).ok()?;
     let read = |address, length| {
@@ -36,7 +40,7 @@ pub fn compile_from_memory(area: &Area, snapshot: &Snapshot, compile: Compiler) 
 /// Decodes up to `reach` bytes on either side of `address`, from the earliest byte that leads to it
 /// and is not below `lowest`. Instruction streams that start at different bytes soon agree.
 /// `read_data` finds jump tables.
-pub fn decode_around(
+pub(crate) fn decode_around(
     architecture: Architecture,
     lowest: u64,
     address: u64,
@@ -54,7 +58,7 @@ pub fn decode_around(
     })
 }
 
-pub fn context(
+pub(crate) fn context(
     function: &DecodedFunction,
     address: u64,
     frame: Option<FrameRule>,
@@ -73,7 +77,7 @@ pub fn context(
 }
 
 /// The bytes around `address` that lie in its page, which is sure to be present when it runs.
-pub fn fingerprint(
+pub(crate) fn fingerprint(
     address: u64,
     read: impl Fn(u64, usize) -> Option<Vec<u8>>,
 ) -> Option<Fingerprint> {

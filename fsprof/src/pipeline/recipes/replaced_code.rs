@@ -16,9 +16,9 @@ const PAUSE_NS: u64 = 2_000_000_000;
 
 /// What is kept of a recipe that the kernel has.
 #[derive(Clone, Debug)]
-pub struct Installed {
-    pub generation: u32,
-    pub since_ns: u64,
+pub(crate) struct Installed {
+    pub(crate) generation: u32,
+    pub(crate) since_ns: u64,
     fingerprint: Fingerprint,
     digest: u64,
     /// From the sampled instruction to those of its sightings.
@@ -26,7 +26,7 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub fn new(recipe: &Recipe, generation: u32, since_ns: u64) -> Self {
+    pub(crate) fn new(recipe: &Recipe, generation: u32, since_ns: u64) -> Self {
         let distances = recipe.operands().iter().map(|operand| operand.distance);
         let distances = distances.clone().min().unwrap_or(0)..=distances.max().unwrap_or(0);
         Self {
@@ -39,7 +39,7 @@ impl Installed {
     }
 
     /// Whether the kernel would take it for the code that `right` was made from, and be wrong.
-    pub fn passes_for(&self, right: &Recipe) -> bool {
+    pub(crate) fn passes_for(&self, right: &Recipe) -> bool {
         let matches = self.fingerprint.checked == 0 || self.fingerprint == right.fingerprint;
         matches && self.digest != digest(right)
     }
@@ -57,13 +57,13 @@ struct Vacated {
 }
 
 #[derive(Default)]
-pub struct ReplacedCode {
+pub(crate) struct ReplacedCode {
     by_pid: FxHashMap<u32, Vec<Vacated>>,
 }
 
 impl ReplacedCode {
     /// Notes that the code at these addresses has gone, and that its recipes have been withdrawn.
-    pub fn vacate(
+    pub(crate) fn vacate(
         &mut self,
         pid: u32,
         addresses: Range<u64>,
@@ -83,12 +83,15 @@ impl ReplacedCode {
         }
     }
 
-    pub fn is_recent_at(&self, pid: u32, ip: u64) -> bool {
+    pub(crate) fn is_recent_at(&self, pid: u32, ip: u64) -> bool {
         self.at(pid, ip).next().is_some()
     }
 
     /// The withdrawn recipes from which the kernel may have made `entry`.
-    pub fn possible_sources(&self, entry: &Entry) -> impl Iterator<Item = &(u64, Installed)> {
+    pub(crate) fn possible_sources(
+        &self,
+        entry: &Entry,
+    ) -> impl Iterator<Item = &(u64, Installed)> {
         let (task, ip) = (entry.sighting.task, entry.sighting.ip);
         self.at(task.pid, ip).flat_map(|it| &it.recipes).filter(move |(sampled, recipe)| {
             let distance = i32::try_from(ip.wrapping_sub(*sampled).cast_signed());
@@ -98,7 +101,7 @@ impl ReplacedCode {
     }
 
     /// All that was sampled before this time has been counted.
-    pub fn forget_before(&mut self, time_ns: u64) {
+    pub(crate) fn forget_before(&mut self, time_ns: u64) {
         self.by_pid.retain(|_, all| {
             all.retain(|it| time_ns < it.at_ns + PAUSE_NS);
             all.iter_mut().filter(|it| it.at_ns < time_ns).for_each(|it| it.recipes = Vec::new());

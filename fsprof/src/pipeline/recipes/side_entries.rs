@@ -20,7 +20,7 @@ const LONGEST_PARTNER: u64 = 1 << 16;
 const STEP: u64 = 16;
 
 /// Tells `function`, which lies at `code` in `image`, where else it is entered.
-pub fn mark(function: &mut DecodedFunction, code: &Range<u64>, image: &dyn Code) {
+pub(crate) fn mark(function: &mut DecodedFunction, code: &Range<u64>, image: &dyn Code) {
     if image.is_duff_device(code.start) {
         mark_rounds(function);
     }

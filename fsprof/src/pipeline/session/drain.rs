@@ -18,16 +18,16 @@ use super::{Session, remaps};
 use crate::pipeline::watch::Watcher;
 
 /// Drains come quickly at first, while every sample still lacks its recipe.
-pub const FIRST_INTERVAL: Duration = Duration::from_millis(1);
+pub(crate) const FIRST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 /// A record of a new process brings a drain forward, but no further than this.
 const SHORTEST_SIDEBAND_INTERVAL: Duration = Duration::from_millis(20);
 
-pub const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+pub(crate) const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
 impl Session {
     /// Waits until a drain is due. It can be cancelled and called again.
-    pub async fn due(&mut self) {
+    pub(crate) async fn due(&mut self) {
         if let Some(round_ends) = self.watcher.as_ref().and_then(Watcher::round_ends) {
             return tokio::time::sleep_until(round_ends.into()).await;
         }
@@ -40,7 +40,7 @@ impl Session {
     }
 
     /// Moves all that the kernel has gathered into the tally.
-    pub fn drain(&mut self) {
+    pub(crate) fn drain(&mut self) {
         self.merge_events();
         self.reopen_if_stale();
         self.measure_waits_and_caches();
@@ -50,7 +50,7 @@ impl Session {
     }
 
     /// Whether the target was given by pids, and those processes and all below them have ended.
-    pub fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         while self.ends_with_members && !self.members.any_runs() {
             // The last may have forked since the last drain.
             self.merge_events();

@@ -9,7 +9,7 @@ use fsprof_capture::live::{ProcessTree, procfs};
 use rustc_hash::FxHashSet;
 
 /// Passes on to the tally the changes of targets, and looks each target up when first met.
-pub struct TargetProcesses {
+pub(crate) struct TargetProcesses {
     /// `None` if all are.
     targets: Option<FxHashSet<u32>>,
     /// Those that are not known to have ended. Empty if all processes are targets.
@@ -26,7 +26,7 @@ pub struct TargetProcesses {
 }
 
 impl TargetProcesses {
-    pub fn new(listed: Option<&[u32]>) -> Self {
+    pub(crate) fn new(listed: Option<&[u32]>) -> Self {
         Self {
             targets: listed.map(|pids| pids.iter().copied().collect()),
             running: listed.into_iter().flatten().copied().collect(),
@@ -38,19 +38,19 @@ impl TargetProcesses {
         }
     }
 
-    pub fn add(&mut self, pid: u32) {
+    pub(crate) fn add(&mut self, pid: u32) {
         if let Some(targets) = &mut self.targets {
             targets.insert(pid);
             self.running.insert(pid);
         }
     }
 
-    pub fn running(&self) -> &BTreeSet<u32> {
+    pub(crate) fn running(&self) -> &BTreeSet<u32> {
         &self.running
     }
 
     /// Asks the kernel, since the record of an exit can be lost.
-    pub fn any_runs(&mut self) -> bool {
+    pub(crate) fn any_runs(&mut self) -> bool {
         while self.running.first().is_some_and(|&pid| !procfs::is_running(pid)) {
             self.running.pop_first();
         }
@@ -58,7 +58,7 @@ impl TargetProcesses {
     }
 
     /// Finds the targets whose births or ends went unannounced. A command's orphans are fsprof's.
-    pub fn recount(&mut self) {
+    pub(crate) fn recount(&mut self) {
         if self.targets.is_none() {
             return;
         }
@@ -70,7 +70,7 @@ impl TargetProcesses {
     }
 
     /// Whether the process is a target. If so, the tally now knows it.
-    pub fn meet(&mut self, pid: u32, tally: &mut Tally) -> bool {
+    pub(crate) fn meet(&mut self, pid: u32, tally: &mut Tally) -> bool {
         let is_target = self.includes(pid);
         if is_target && self.described.insert(pid) {
             for change in procfs::describe(pid) {
@@ -80,7 +80,7 @@ impl TargetProcesses {
         is_target
     }
 
-    pub fn apply(&mut self, change: Change, tally: &mut Tally) {
+    pub(crate) fn apply(&mut self, change: Change, tally: &mut Tally) {
         let is_followed = match change {
             Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
                 self.fork(pid, parent_pid, tally)
@@ -107,12 +107,12 @@ impl TargetProcesses {
     }
 
     /// After sideband records were lost, every process is looked up anew.
-    pub fn doubt_all(&mut self) {
+    pub(crate) fn doubt_all(&mut self) {
         self.doubted.extend(self.described.drain());
     }
 
     /// Lets go of the processes that ended long ago.
-    pub fn prune(&mut self, spaces: &AddressSpaces) {
+    pub(crate) fn prune(&mut self, spaces: &AddressSpaces) {
         let is_gone = |&pid: &u32| !spaces.knows(pid);
         for pid in self.described.extract_if(is_gone).chain(self.doubted.extract_if(is_gone)) {
             self.targets.iter_mut().for_each(|targets| _ = targets.remove(&pid));

@@ -44,18 +44,18 @@ const EMULATED: &str =
     "The CPUs are emulated and have no caches, so costs and savings say nothing of a real machine.";
 
 #[derive(Clone, Debug)]
-pub struct Options {
-    pub target: Target,
+pub(crate) struct Options {
+    pub(crate) target: Target,
     /// `None` takes the best that opens.
-    pub source: Option<Source>,
-    pub rate: Rate,
-    pub watch: bool,
+    pub(crate) source: Option<Source>,
+    pub(crate) rate: Rate,
+    pub(crate) watch: bool,
     /// Whether aligned pairs of lines are judged as one.
-    pub in_pairs: bool,
+    pub(crate) in_pairs: bool,
 }
 
 /// Everything that it has put into the kernel goes when it is dropped, or when fsprof dies.
-pub struct Session {
+pub(crate) struct Session {
     /// `None` once sampling has stopped.
     sampler: Option<Box<dyn Sampler>>,
     is_paused: bool,
@@ -93,7 +93,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(options: &Options) -> Result<Self> {
+    pub(crate) fn start(options: &Options) -> Result<Self> {
         let note_on_hidden = options.target.check_visible()?;
         let (scope_monitor, scope, sideband) = listen(&options.target)?;
         let (mut sampler, fallback_reason) = source::open(options.source, &scope, options.rate)?;
@@ -161,39 +161,39 @@ impl Session {
     }
 
     /// Makes a target of the command that fsprof has just started.
-    pub fn follow(&mut self, child: u32) {
+    pub(crate) fn follow(&mut self, child: u32) {
         self.members.add(child);
     }
 
     /// Stops sampling, but goes on following the target.
-    pub fn pause(&mut self) {
+    pub(crate) fn pause(&mut self) {
         self.stop_sampling();
         self.is_paused = true;
     }
 
-    pub fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         self.is_paused
     }
 
     /// Samples again, in a new window.
-    pub fn resume(&mut self) -> Result<()> {
+    pub(crate) fn resume(&mut self) -> Result<()> {
         drop(self.roll());
         (self.is_paused, self.interval) = (false, FIRST_INTERVAL);
         self.restart_sampling()
     }
 
     /// The source, the rate and the CPUs.
-    pub fn run(&self) -> &Run {
+    pub(crate) fn run(&self) -> &Run {
         &self.run
     }
 
     /// The samples of this window so far.
-    pub fn samples(&self) -> u64 {
+    pub(crate) fn samples(&self) -> u64 {
         self.tally.counts.classes.samples()
     }
 
     /// The profile of this window so far.
-    pub fn snapshot(&mut self) -> MeasuredProfile {
+    pub(crate) fn snapshot(&mut self) -> MeasuredProfile {
         let caches = self.cache_timer.as_ref().and_then(CacheTimer::caches);
         let duration_s = self.window_start.elapsed().as_secs_f64();
         let crowded = self.wait_sampler.are_crowded();
@@ -217,7 +217,7 @@ impl Session {
     }
 
     /// Ends this window and starts the next.
-    pub fn roll(&mut self) -> MeasuredProfile {
+    pub(crate) fn roll(&mut self) -> MeasuredProfile {
         let next_start = Instant::now();
         let profile = self.snapshot();
         self.watcher.iter_mut().for_each(Watcher::start_window);
@@ -232,7 +232,7 @@ impl Session {
         profile
     }
 
-    pub fn finish(mut self) -> MeasuredProfile {
+    pub(crate) fn finish(mut self) -> MeasuredProfile {
         self.stop_sampling();
         self.snapshot()
     }

@@ -4,7 +4,7 @@ use fsprof_capture::event::Change;
 use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
-pub enum PendingEvent {
+pub(crate) enum PendingEvent {
     Change(Change),
     Entry(Entry),
     /// The part of an entry that shares its time slot with a mapping of its addresses.

@@ -15,19 +15,19 @@ use super::pending::PendingEvent;
 
 use super::KERNEL_START;
 
-pub struct Remaps {
+pub(crate) struct Remaps {
     slot_ns: u64,
     /// The latest mappings that replaced something else: time, pid and addresses, in order.
     replacements: Vec<(u64, u32, Range<u64>)>,
 }
 
 impl Remaps {
-    pub fn new(slot_ns: u64) -> Self {
+    pub(crate) fn new(slot_ns: u64) -> Self {
         Self { slot_ns, replacements: Vec::new() }
     }
 
     /// Cuts each entry whose code or data is mapped anew while it lasts.
-    pub fn cut(&self, events: &mut Vec<(u64, PendingEvent)>) {
+    pub(crate) fn cut(&self, events: &mut Vec<(u64, PendingEvent)>) {
         let mappings = events.iter().filter_map(|(time_ns, event)| match event {
             PendingEvent::Change(Change::Map { pid, mapping }) => Some((*time_ns, *pid, mapping)),
             _ => None,
@@ -58,12 +58,12 @@ impl Remaps {
     }
 
     /// Takes the mappings that replace something else, in order of time.
-    pub fn note(&mut self, time_ns: u64, pid: u32, addresses: Range<u64>) {
+    pub(crate) fn note(&mut self, time_ns: u64, pid: u32, addresses: Range<u64>) {
         self.replacements.push((time_ns, pid, addresses));
     }
 
     /// What can be said of an [`PendingEvent::Straddling`], once the mappings of its slot are noted.
-    pub fn resolve(&self, mut entry: Entry) -> Option<Entry> {
+    pub(crate) fn resolve(&self, mut entry: Entry) -> Option<Entry> {
         let slot = entry.first_ns / self.slot_ns;
         let first = self.replacements.partition_point(|it| it.0 / self.slot_ns < slot);
         let Sighting { task, ip, address, caller, role, .. } = entry.sighting;
@@ -85,7 +85,7 @@ impl Remaps {
     }
 
     /// All that came before this time has been counted.
-    pub fn forget_before(&mut self, time_ns: u64) {
+    pub(crate) fn forget_before(&mut self, time_ns: u64) {
         self.replacements.retain(|it| it.0 / self.slot_ns >= time_ns / self.slot_ns);
     }
 
@@ -126,14 +126,14 @@ impl Remaps {
 }
 
 /// What is left of an entry whose address cannot be trusted: its samples.
-pub fn without_address(mut entry: Entry) -> Option<Entry> {
+pub(crate) fn without_address(mut entry: Entry) -> Option<Entry> {
     let role = &mut entry.sighting.role;
     *role = if *role == Role::Blamed { Role::NoAddress } else { *role };
     role.is_sample().then_some(entry)
 }
 
 /// What is left of an entry if it is unknown which kernel module lay at `addresses`.
-pub fn unnamed_within(addresses: &Range<u64>, mut entry: Entry) -> Option<Entry> {
+pub(crate) fn unnamed_within(addresses: &Range<u64>, mut entry: Entry) -> Option<Entry> {
     let sighting = &mut entry.sighting;
     if addresses.contains(&sighting.caller) {
         sighting.caller = 0;

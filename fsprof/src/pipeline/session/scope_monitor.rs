@@ -37,7 +37,7 @@ impl ScopeInodes {
     }
 }
 
-pub struct ScopeMonitor {
+pub(crate) struct ScopeMonitor {
     cgroup: Option<Cgroup>,
     /// Set if the cgroup was chosen only because the targets were in it.
     moves: Option<CgroupMoves>,
@@ -54,7 +54,7 @@ pub struct ScopeMonitor {
 
 impl ScopeMonitor {
     /// Call this before opening the events, so that no change can slip in between.
-    pub fn new(cgroup: Option<Cgroup>, follows_processes: bool) -> Self {
+    pub(crate) fn new(cgroup: Option<Cgroup>, follows_processes: bool) -> Self {
         Self {
             inodes: ScopeInodes::under(cgroup.as_ref()).unwrap_or_default(),
             cgroup,
@@ -68,17 +68,17 @@ impl ScopeMonitor {
         }
     }
 
-    pub fn cgroup(&self) -> Option<&Cgroup> {
+    pub(crate) fn cgroup(&self) -> Option<&Cgroup> {
         self.cgroup.as_ref()
     }
 
     /// Why nothing is being sampled.
-    pub fn stoppage(&self) -> Option<&str> {
+    pub(crate) fn stoppage(&self) -> Option<&str> {
         self.stoppage.as_deref()
     }
 
     /// Whether the events must be opened anew. If so, [`Self::reopened`] is told how that went.
-    pub fn is_stale(&mut self, targets: &BTreeSet<u32>) -> bool {
+    pub(crate) fn is_stale(&mut self, targets: &BTreeSet<u32>) -> bool {
         let looks = u32::try_from(self.threads / THREADS_PER_LOOK + 1).unwrap_or(u32::MAX);
         if self.looked.elapsed() < LOOK_EVERY * looks {
             return false;
@@ -102,7 +102,7 @@ impl ScopeMonitor {
         self.blind_since.is_some()
     }
 
-    pub fn reopened(&mut self, outcome: anyhow::Result<()>) {
+    pub(crate) fn reopened(&mut self, outcome: anyhow::Result<()>) {
         self.stoppage = outcome.err().map(|error| format!("cannot resume sampling: {error:#}"));
         if let Some(since) = self.blind_since.take_if(|_| self.stoppage.is_none()) {
             self.gaps += 1;
@@ -111,7 +111,7 @@ impl ScopeMonitor {
     }
 
     /// What a reader must know of this window.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
         let gaps = (self.gaps > 0).then(|| {
             format!(
                 "Gaps in sampling: {}, of at most {:.1} s in all. A CPU went offline or came \
@@ -127,7 +127,7 @@ impl ScopeMonitor {
         gaps.into_iter().chain(stop)
     }
 
-    pub fn start_window(&mut self) {
+    pub(crate) fn start_window(&mut self) {
         (self.gaps, self.blind) = (0, Duration::ZERO);
     }
 }

@@ -14,7 +14,7 @@ use super::wakeup::SidebandWakeup;
 
 impl Session {
     /// Why nothing is being sampled at the moment.
-    pub fn stoppage(&self) -> Option<&str> {
+    pub(crate) fn stoppage(&self) -> Option<&str> {
         self.scope_monitor.stoppage()
     }
 

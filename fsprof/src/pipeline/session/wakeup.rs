@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 
 /// It keeps the sideband's events open, so it must be replaced when they are reopened.
 #[derive(Default)]
-pub struct SidebandWakeup {
+pub(crate) struct SidebandWakeup {
     /// Made on first use, as they need a runtime.
     registered: Vec<AsyncFd<OwnedFd>>,
     /// Their descriptors, during a flood.
@@ -19,7 +19,7 @@ pub struct SidebandWakeup {
 
 impl SidebandWakeup {
     /// Waits until a ring has filled a little.
-    pub async fn wait(&mut self, sideband: &Sideband) {
+    pub(crate) async fn wait(&mut self, sideband: &Sideband) {
         if self.registered.is_empty() && self.muted.is_empty() {
             self.muted.extend(sideband.descriptors().filter_map(|fd| fd.try_clone_to_owned().ok()));
         }

@@ -10,12 +10,12 @@ use super::tracee::Tracee;
 
 const NT_ARM_TLS: libc::c_int = 0x401;
 
-pub fn ip(raw: &user_regs_struct) -> u64 {
+pub(crate) fn ip(raw: &user_regs_struct) -> u64 {
     raw.pc
 }
 
 /// As a sample would hold them.
-pub fn registers(raw: &user_regs_struct, tracee: &Tracee) -> Result<Registers> {
+pub(crate) fn registers(raw: &user_regs_struct, tracee: &Tracee) -> Result<Registers> {
     let mut registers = [0; _];
     registers[..32].copy_from_slice(&integers(raw));
     // SAFETY: it is an integer.
@@ -25,7 +25,7 @@ pub fn registers(raw: &user_regs_struct, tracee: &Tracee) -> Result<Registers> {
 }
 
 /// The instruction at the start of `code`, as it runs with these registers.
-pub fn execute(code: &[u8; 16], raw: &user_regs_struct) -> Executed {
+pub(crate) fn execute(code: &[u8; 16], raw: &user_regs_struct) -> Executed {
     let oracle = Oracle::new(u32::from_le_bytes(code.as_chunks().0[0]));
     let mnemonic = oracle.as_ref().map_or("", Oracle::mnemonic);
     let address = oracle.as_ref().and_then(|oracle| oracle.address(&integers(raw), raw.pc));

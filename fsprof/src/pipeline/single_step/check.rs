@@ -12,35 +12,35 @@ use smallvec::SmallVec;
 const HORIZON: usize = 64;
 
 /// One instruction, as it ran.
-pub struct Executed {
-    pub ip: u64,
-    pub addresses: SmallVec<[u64; 2]>,
+pub(crate) struct Executed {
+    pub(crate) ip: u64,
+    pub(crate) addresses: SmallVec<[u64; 2]>,
     /// The stack pointer before it.
-    pub stack: u64,
+    pub(crate) stack: u64,
     /// Set for a call.
-    pub returns_to: Option<u64>,
-    pub always_jumps: bool,
+    pub(crate) returns_to: Option<u64>,
+    pub(crate) always_jumps: bool,
     /// A string instruction with a count of zero, which its registers do not show afterwards.
-    pub repeats_nothing: bool,
-    pub stores_exclusively: bool,
+    pub(crate) repeats_nothing: bool,
+    pub(crate) stores_exclusively: bool,
 }
 
 /// What a recipe makes of one operand.
-pub struct Claim {
-    pub sighting: Sighting,
-    pub reads_memory: bool,
+pub(crate) struct Claim {
+    pub(crate) sighting: Sighting,
+    pub(crate) reads_memory: bool,
 }
 
 /// A sample taken just before an instruction, and then that instruction.
-pub struct SteppedSample {
+pub(crate) struct SteppedSample {
     /// The module, and the address in it.
-    pub place: String,
-    pub claims: Vec<Claim>,
-    pub executed: Executed,
+    pub(crate) place: String,
+    pub(crate) claims: Vec<Claim>,
+    pub(crate) executed: Executed,
 }
 
 /// Whether the value in `slot` depends on a load.
-pub fn reads_memory(recipe: &Recipe, slot: u8) -> bool {
+pub(crate) fn reads_memory(recipe: &Recipe, slot: u8) -> bool {
     let step =
         slot.checked_sub(slot::FIRST_RESULT).and_then(|at| recipe.steps.get(usize::from(at)));
     step.is_some_and(|step| {
@@ -49,10 +49,10 @@ pub fn reads_memory(recipe: &Recipe, slot: u8) -> bool {
 }
 
 #[derive(Default)]
-pub struct ErrorRate {
-    pub checked: u64,
+pub(crate) struct ErrorRate {
+    pub(crate) checked: u64,
     /// How often each claim was wrong.
-    pub wrong: BTreeMap<String, u64>,
+    pub(crate) wrong: BTreeMap<String, u64>,
 }
 
 impl ErrorRate {
@@ -69,7 +69,7 @@ impl ErrorRate {
         self.wrong.values().sum()
     }
 
-    pub fn right(&self) -> f64 {
+    pub(crate) fn right(&self) -> f64 {
         1.0 - ratio(self.errors(), self.checked)
     }
 }
@@ -87,18 +87,18 @@ impl fmt::Display for ErrorRate {
 }
 
 #[derive(Default)]
-pub struct Score {
-    pub steps: usize,
-    pub from_registers: ErrorRate,
-    pub from_memory: ErrorRate,
-    pub callers: ErrorRate,
+pub(crate) struct Score {
+    pub(crate) steps: usize,
+    pub(crate) from_registers: ErrorRate,
+    pub(crate) from_memory: ErrorRate,
+    pub(crate) callers: ErrorRate,
     /// Accesses that were blamed although they had not run, in the two ways that are known.
-    pub known_errors: u64,
+    pub(crate) known_errors: u64,
 }
 
 impl Score {
     /// Adds a run of consecutive steps.
-    pub fn add(&mut self, run: &[SteppedSample]) {
+    pub(crate) fn add(&mut self, run: &[SteppedSample]) {
         self.steps += run.len();
         for window in run.windows(2 * HORIZON) {
             let (past, future) = window.split_at(HORIZON);

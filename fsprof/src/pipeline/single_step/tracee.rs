@@ -12,14 +12,14 @@ use anyhow::Result;
 use fsprof_common::recipe::TargetMemory;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
-pub struct Tracee {
+pub(crate) struct Tracee {
     child: Child,
     memory: File,
 }
 
 impl Tracee {
     /// Starts the program, stopped before its first instruction.
-    pub fn start(command: &mut Command) -> Result<Self> {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
         // SAFETY: the closure makes one system call, which takes no pointer.
         unsafe { command.pre_exec(|| control(libc::PTRACE_TRACEME, 0)) };
         let child =
@@ -28,18 +28,18 @@ impl Tracee {
         Ok(Self { memory: File::open(format!("/proc/{}/mem", child.id()))?, child })
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
     /// Runs one instruction. Returns whether the program is still there.
-    pub fn step(&self) -> Result<bool> {
+    pub(crate) fn step(&self) -> Result<bool> {
         control(libc::PTRACE_SINGLESTEP, self.pid())?;
         self.wait_for(Signal::TRAP, libc::PTRACE_SINGLESTEP)
     }
 
     /// Runs at full speed for a while. Returns whether the program is still there.
-    pub fn skip(&self, time: Duration) -> Result<bool> {
+    pub(crate) fn skip(&self, time: Duration) -> Result<bool> {
         control(libc::PTRACE_CONT, self.pid())?;
         thread::sleep(time);
         // Sent to the process, the signal could reach another thread, and stop that for good.
@@ -48,14 +48,14 @@ impl Tracee {
         self.wait_for(Signal::STOP, libc::PTRACE_CONT)
     }
 
-    pub fn registers(&self) -> Result<libc::user_regs_struct> {
+    pub(crate) fn registers(&self) -> Result<libc::user_regs_struct> {
         // SAFETY: it is made of integers.
         unsafe { self.register_set(libc::NT_PRSTATUS) }
     }
 
     /// # Safety
     /// Any bits must be valid as a `T`.
-    pub unsafe fn register_set<T>(&self, set: libc::c_int) -> Result<T> {
+    pub(crate) unsafe fn register_set<T>(&self, set: libc::c_int) -> Result<T> {
         let mut registers = MaybeUninit::<T>::zeroed();
         let iov_len = size_of_val(&registers);
         let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len };
@@ -68,7 +68,7 @@ impl Tracee {
     }
 
     /// Zeros stand for what is not mapped.
-    pub fn code_at(&self, address: u64) -> Result<[u8; 16]> {
+    pub(crate) fn code_at(&self, address: u64) -> Result<[u8; 16]> {
         let mut code = [0; 16];
         self.memory.read_at(&mut code, address)?;
         Ok(code)
@@ -105,7 +105,7 @@ impl Drop for Tracee {
     }
 }
 
-pub fn is_gone(error: &anyhow::Error) -> bool {
+pub(crate) fn is_gone(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) == Some(libc::ESRCH)
 }
 

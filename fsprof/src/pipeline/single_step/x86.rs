@@ -8,13 +8,13 @@ use libc::user_regs_struct;
 use super::check::Executed;
 use super::tracee::Tracee;
 
-pub fn ip(raw: &user_regs_struct) -> u64 {
+pub(crate) fn ip(raw: &user_regs_struct) -> u64 {
     raw.rip
 }
 
 /// As a sample would hold them.
 #[expect(clippy::unnecessary_wraps, reason = "other architectures ask the tracee for more")]
-pub fn registers(raw: &user_regs_struct, _: &Tracee) -> Result<Registers> {
+pub(crate) fn registers(raw: &user_regs_struct, _: &Tracee) -> Result<Registers> {
     let user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, .. } = *raw;
     let user_regs_struct { r8, r9, r10, r11, r12, r13, r14, r15, .. } = *raw;
     let mut registers = [0; _];
@@ -26,7 +26,7 @@ pub fn registers(raw: &user_regs_struct, _: &Tracee) -> Result<Registers> {
 }
 
 /// The instruction at the start of `code`, as it runs with these registers.
-pub fn execute(code: &[u8], raw: &user_regs_struct) -> Executed {
+pub(crate) fn execute(code: &[u8], raw: &user_regs_struct) -> Executed {
     let instruction = Decoder::with_ip(64, code, raw.rip, DecoderOptions::NONE).decode();
     let mut factory = InstructionInfoFactory::new();
     let used = factory.info(&instruction).used_memory().iter();

@@ -19,8 +19,8 @@ use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
 use self::round::ArmedRound;
-pub use self::round::watchpoint;
-pub use self::self_test::{WatchpointDefect, try_watchpoint};
+pub(crate) use self::round::watchpoint;
+pub(crate) use self::self_test::{WatchpointDefect, try_watchpoint};
 use super::recipes::Recipes;
 
 /// Before there are so many, a draw would be of what a program does while it starts.
@@ -32,9 +32,9 @@ const MUCH_STALL: f64 = 0.1;
 const SNAPSHOTS_PER_CPU: u64 = 4;
 const HINT_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
 
-pub struct Watcher {
+pub(crate) struct Watcher {
     /// Why watchpoints could not be set, if that ever happened.
-    pub trouble: Option<String>,
+    pub(crate) trouble: Option<String>,
     planner: Planner,
     hints: Hints,
     budget: Budget,
@@ -48,7 +48,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(overhead: f64) -> Self {
+    pub(crate) fn new(overhead: f64) -> Self {
         Self {
             trouble: None,
             planner: Planner::new(fastrand::Rng::new()),
@@ -61,28 +61,28 @@ impl Watcher {
         }
     }
 
-    pub fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
+    pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
         self.budget.earn(entry);
         self.planner.observe(entry, code, tally);
     }
 
-    pub fn observe_whole(&mut self, snapshot: &Snapshot, tally: &Tally) {
+    pub(crate) fn observe_whole(&mut self, snapshot: &Snapshot, tally: &Tally) {
         self.hints.observe(snapshot, tally);
     }
 
     /// Each window needs rounds of its own.
-    pub fn start_window(&mut self) {
+    pub(crate) fn start_window(&mut self) {
         (self.trouble, self.armed) = (None, None);
         self.planner = Planner::new(fastrand::Rng::new());
         self.next_hints = (Instant::now(), HINT_PAUSES[0]);
     }
 
-    pub fn round_ends(&self) -> Option<Instant> {
+    pub(crate) fn round_ends(&self) -> Option<Instant> {
         self.armed.as_ref().map(|armed| armed.ends)
     }
 
     /// Ends the round if its time is up, so that all its traps are in the ring.
-    pub fn disarm_if_due(&mut self) {
+    pub(crate) fn disarm_if_due(&mut self) {
         let start = thread_cpu_time();
         if let Some(armed) = self.armed.as_mut().filter(|armed| armed.ends <= Instant::now()) {
             armed.disarm();
@@ -90,19 +90,19 @@ impl Watcher {
         }
     }
 
-    pub fn trapped(&mut self, trap: &Snapshot) {
+    pub(crate) fn trapped(&mut self, trap: &Snapshot) {
         self.armed.iter_mut().for_each(|armed| armed.traps.push(*trap));
     }
 
     /// Takes addresses that have come to refer to other memory.
-    pub fn replaced(&mut self, addresses: &Range<u64>) {
+    pub(crate) fn replaced(&mut self, addresses: &Range<u64>) {
         if let Some(armed) = &mut self.armed {
             armed.is_void |= armed.plan.cpus.iter().any(|(_, line)| addresses.contains(line));
         }
     }
 
     /// Counts the traps of a round that has ended.
-    pub fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
+    pub(crate) fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
         let (start, traps) = (thread_cpu_time(), armed.traps.len() as u64);
         let watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
@@ -115,7 +115,7 @@ impl Watcher {
     }
 
     /// Starts the next round, if there is something to learn and time for it.
-    pub fn proceed(&mut self, scope: &EventScope, bpf: &mut Bpf, tally: &Tally) {
+    pub(crate) fn proceed(&mut self, scope: &EventScope, bpf: &mut Bpf, tally: &Tally) {
         if self.armed.is_some() || tally.counts.classes.samples() < FIRST_SAMPLES {
             return;
         }

@@ -10,7 +10,7 @@ use fsprof_common::snapshot::Snapshot;
 const AT_ONCE_NS: u64 = 50_000;
 
 /// Whether some of the traps of one word and CPU, in order of time, may be the same store.
-pub fn is_among(accesses: &[(&Snapshot, Sighting)]) -> bool {
+pub(crate) fn is_among(accesses: &[(&Snapshot, Sighting)]) -> bool {
     let stores: Vec<_> = accesses.iter().filter(|(_, access)| access.usage.writes()).collect();
     stores.array_windows().any(|[(first, _), (next, store)]| {
         // A loop may count its attempts, so an atomic's registers prove no progress.

@@ -16,24 +16,24 @@ use perf_event_open_sys::bindings as abi;
 /// its traps sooner, and the rest of the time costs nothing.
 const LENGTH: Duration = Duration::from_millis(20);
 
-pub struct ArmedRound {
-    pub plan: Plan,
+pub(crate) struct ArmedRound {
+    pub(crate) plan: Plan,
     /// Those of the plan for which there were slots.
-    pub words: Words,
-    pub own_cpu: u32,
-    pub since_ns: u64,
+    pub(crate) words: Words,
+    pub(crate) own_cpu: u32,
+    pub(crate) since_ns: u64,
     /// `None` while it is armed.
-    pub until_ns: Option<u64>,
-    pub ends: Instant,
-    pub traps: Vec<Snapshot>,
+    pub(crate) until_ns: Option<u64>,
+    pub(crate) ends: Instant,
+    pub(crate) traps: Vec<Snapshot>,
     /// Whether something else was mapped in the place of the line meanwhile.
-    pub is_void: bool,
+    pub(crate) is_void: bool,
     events: Vec<Event>,
 }
 
 impl ArmedRound {
     /// Arms as many of the first words as there are free slots, and fails if there is none.
-    pub fn new(plan: Plan, scope: &EventScope, program: BorrowedFd<'_>) -> io::Result<Self> {
+    pub(crate) fn new(plan: Plan, scope: &EventScope, program: BorrowedFd<'_>) -> io::Result<Self> {
         let (mut events, mut words) = (Vec::new(), 0);
         for &word in &plan.words {
             let open = |&(cpu, start): &(u32, u64)| {
@@ -67,13 +67,13 @@ impl ArmedRound {
         })
     }
 
-    pub fn disarm(&mut self) {
+    pub(crate) fn disarm(&mut self) {
         self.until_ns.get_or_insert_with(perf::now_ns);
         self.events.clear();
     }
 }
 
-pub fn watchpoint(address: u64) -> perf::Attributes {
+pub(crate) fn watchpoint(address: u64) -> perf::Attributes {
     let mut attributes = perf::attributes(abi::PERF_TYPE_BREAKPOINT, 0);
     attributes.bp_type = abi::HW_BREAKPOINT_RW;
     attributes.__bindgen_anon_1.sample_period = 1;

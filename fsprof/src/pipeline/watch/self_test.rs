@@ -13,7 +13,7 @@ use super::round::watchpoint;
 const MOST_TRAPS: u16 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WatchpointDefect {
+pub(crate) enum WatchpointDefect {
     /// A round would take every line for one that nobody touches.
     NeverFires,
     /// On arm64 the trap comes before the access, and the kernel has to step over it. Some do so
@@ -29,7 +29,7 @@ impl WatchpointDefect {
         }
     }
 
-    pub fn cure(self) -> &'static str {
+    pub(crate) fn cure(self) -> &'static str {
         match self {
             Self::NeverFires => "have the hypervisor pass the debug registers through",
             Self::Repeats => "update the kernel, to Linux 6.6 or a current 6.1",
@@ -49,7 +49,7 @@ impl fmt::Display for WatchpointDefect {
 impl std::error::Error for WatchpointDefect {}
 
 /// Stores once to a word of this thread that `program` watches.
-pub fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<WatchpointDefect>> {
+pub(crate) fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<WatchpointDefect>> {
     // No other access may come near it: arm64 blames the nearest watchpoint for a wide one.
     #[repr(align(128))]
     struct Alone(AtomicU64);

@@ -10,7 +10,7 @@ use super::retry;
 use super::round::ArmedRound;
 use crate::pipeline::recipes::Recipes;
 
-pub fn decode(mut armed: ArmedRound, recipes: &mut Recipes, tally: &Tally) -> Watch {
+pub(crate) fn decode(mut armed: ArmedRound, recipes: &mut Recipes, tally: &Tally) -> Watch {
     let word = |trap: &Snapshot| -> Words {
         1 << (trap.watched % u64::from(tally.line_size) / u64::from(WORD_BYTES))
     };

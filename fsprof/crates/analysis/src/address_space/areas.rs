@@ -14,7 +14,7 @@ const NEIGHBOURS: usize = 8;
 
 /// Memory with offsets of its own: the kernel's, a shared object's, or some of one address space's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MemoryObject(u64);
+pub(crate) struct MemoryObject(u64);
 
 impl MemoryObject {
     const SHARED: u64 = 1 << 63;
@@ -42,7 +42,7 @@ impl MemoryObject {
         Self(hasher.hash_one((file, path, namespace)) | Self::SHARED)
     }
 
-    pub fn is_shared(self) -> bool {
+    pub(crate) fn is_shared(self) -> bool {
         self.0 & Self::SHARED != 0
     }
 }
@@ -99,39 +99,39 @@ impl Area {
     }
 }
 
-pub type AreaPool = ChunkPool<Arc<Area>>;
+pub(crate) type AreaPool = ChunkPool<Arc<Area>>;
 
 /// The kernel does not announce `munmap`, so a mapping stays until another covers it.
 #[derive(Clone, Debug, Default)]
-pub struct Areas(IntervalMap<Arc<Area>>);
+pub(crate) struct Areas(IntervalMap<Arc<Area>>);
 
 impl Areas {
-    pub fn insert(&mut self, area: Area, pool: &mut AreaPool) {
+    pub(crate) fn insert(&mut self, area: Area, pool: &mut AreaPool) {
         let Mapping { start, end, .. } = area.mapping;
         self.0.insert(MappedRange { start, end, value: Arc::new(area) }, pool);
     }
 
-    pub fn at(&self, address: u64) -> Option<&Arc<Area>> {
+    pub(crate) fn at(&self, address: u64) -> Option<&Arc<Area>> {
         Some(&self.0.at(address)?.value)
     }
 
     /// Where the highest mapping ends.
-    pub fn end(&self) -> Option<u64> {
+    pub(crate) fn end(&self) -> Option<u64> {
         self.0.end()
     }
 
-    pub fn has_other_contents_at(&self, mapping: &Mapping) -> bool {
+    pub(crate) fn has_other_contents_at(&self, mapping: &Mapping) -> bool {
         let mut covered = self.0.overlapping(mapping.start..mapping.end);
         covered.any(|it| it.value.mapping.contents() != mapping.contents())
     }
 
     /// The code of the module in whose pages `address` lies.
-    pub fn module_around(&self, address: u64) -> Option<&Arc<Area>> {
+    pub(crate) fn module_around(&self, address: u64) -> Option<&Arc<Area>> {
         self.module_of(self.at(address), address)
     }
 
     /// `serial` is that of the address space.
-    pub fn locate(&self, serial: u64, address: u64) -> (MemoryObject, u64) {
+    pub(crate) fn locate(&self, serial: u64, address: u64) -> (MemoryObject, u64) {
         let here = self.at(address);
         here.and_then(|area| area.shared_location(address)).unwrap_or_else(|| {
             let code = self.module_of(here, address).and_then(|text| text.code.as_ref());
@@ -146,7 +146,7 @@ impl Areas {
         })
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = &Chunk<Arc<Area>>> {
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &Chunk<Arc<Area>>> {
         self.0.chunks()
     }
 
@@ -161,7 +161,11 @@ impl Areas {
 }
 
 /// Where an offset of a shared object lies in `part` of an area, if it does.
-pub fn address_in(part: &MappedRange<Arc<Area>>, object: MemoryObject, offset: u64) -> Option<u64> {
+pub(crate) fn address_in(
+    part: &MappedRange<Arc<Area>>,
+    object: MemoryObject,
+    offset: u64,
+) -> Option<u64> {
     let (found, first) = part.value.shared_location(part.start)?;
     let address = part.start.checked_add(offset.checked_sub(first)?)?;
     (found == object && address < part.end).then_some(address)

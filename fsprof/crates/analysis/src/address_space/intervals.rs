@@ -15,24 +15,24 @@ const MEAN_CHUNK: u64 = 64;
 
 /// What later insertions have left of a range.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MappedRange<T> {
+pub(crate) struct MappedRange<T> {
     pub start: u64,
     pub end: u64,
     pub value: T,
 }
 
 /// In order of address, and never empty.
-pub type Chunk<T> = Arc<Vec<MappedRange<T>>>;
+pub(crate) type Chunk<T> = Arc<Vec<MappedRange<T>>>;
 
 #[derive(Clone, Debug)]
-pub struct IntervalMap<T> {
+pub(crate) struct IntervalMap<T> {
     /// Each with the start of its first interval.
     chunks: Vec<(u64, Chunk<T>)>,
 }
 
 /// Lets maps that were filled apart share their equal chunks. That is how workers come to be known
 /// which were forked before the run began: each with a list of all its mappings, in order.
-pub struct ChunkPool<T>(FxHashMap<u64, Weak<Vec<MappedRange<T>>>>);
+pub(crate) struct ChunkPool<T>(FxHashMap<u64, Weak<Vec<MappedRange<T>>>>);
 
 impl<T> Default for IntervalMap<T> {
     fn default() -> Self {
@@ -48,7 +48,7 @@ impl<T> Default for ChunkPool<T> {
 
 impl<T: Clone + Eq> IntervalMap<T> {
     /// Replaces whatever the map had in the range of `new`.
-    pub fn insert(&mut self, new: MappedRange<T>, pool: &mut ChunkPool<T>) {
+    pub(crate) fn insert(&mut self, new: MappedRange<T>, pool: &mut ChunkPool<T>) {
         if new.start >= new.end || self.at(new.start) == Some(&new) {
             return;
         }
@@ -72,18 +72,18 @@ impl<T: Clone + Eq> IntervalMap<T> {
         }
     }
 
-    pub fn at(&self, address: u64) -> Option<&MappedRange<T>> {
+    pub(crate) fn at(&self, address: u64) -> Option<&MappedRange<T>> {
         let (_, chunk) = self.chunks.get(self.chunk_at(address))?;
         chunk.get(chunk.partition_point(|it| it.end <= address)).filter(|it| it.start <= address)
     }
 
     /// Where the highest interval ends.
-    pub fn end(&self) -> Option<u64> {
+    pub(crate) fn end(&self) -> Option<u64> {
         Some(self.chunks.last()?.1.last()?.end)
     }
 
     /// Those that start at or below `address`, and those that start above it, each nearest first.
-    pub fn around(
+    pub(crate) fn around(
         &self,
         address: u64,
     ) -> (impl Iterator<Item = &MappedRange<T>>, impl Iterator<Item = &MappedRange<T>>) {
@@ -96,13 +96,13 @@ impl<T: Clone + Eq> IntervalMap<T> {
         )
     }
 
-    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &MappedRange<T>> {
+    pub(crate) fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &MappedRange<T>> {
         let (below, above) = self.around(range.start);
         let first = below.take(1).filter(move |it| it.end > range.start);
         first.chain(above).take_while(move |it| it.start < range.end)
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = &Chunk<T>> {
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &Chunk<T>> {
         self.chunks.iter().map(|(_, chunk)| chunk)
     }
 

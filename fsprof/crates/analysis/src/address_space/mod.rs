@@ -13,10 +13,12 @@ use fsprof_capture::event::{Binaries, Change, KERNEL_PID, Mapping};
 use fsprof_common::is_kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::areas::{Area, MemoryObject};
+pub use self::areas::Area;
+pub(crate) use self::areas::MemoryObject;
 use self::areas::{AreaPool, Areas};
+pub(crate) use self::module::LoadedModule;
+pub use self::module::MappedCode;
 use self::module::Modules;
-pub use self::module::{LoadedModule, MappedCode};
 
 /// A task is still sampled while it exits, so the latest ones that ended are remembered.
 pub const REMEMBERED_EXITS: usize = 512;
@@ -99,7 +101,7 @@ impl AddressSpaces {
     }
 
     /// The code of the module among whose loaded segments `address` lies.
-    pub fn module_of_data(&self, pid: u32, address: u64) -> Option<&Arc<Area>> {
+    pub(crate) fn module_of_data(&self, pid: u32, address: u64) -> Option<&Arc<Area>> {
         let text = self.owner(pid, address)?.areas.module_around(address)?;
         text.code.as_ref()?.spans(address).then_some(text)
     }
@@ -111,7 +113,7 @@ impl AddressSpaces {
 
     /// The memory that `address` refers to, and the offset into it. Two accesses meet if and only
     /// if both are equal.
-    pub fn locate(&self, pid: u32, address: u64) -> (MemoryObject, u64) {
+    pub(crate) fn locate(&self, pid: u32, address: u64) -> (MemoryObject, u64) {
         if is_kernel(address) {
             // A kernel module can take the pages of another that has gone.
             let code = self.code(pid, address & !0xfff);
@@ -124,7 +126,11 @@ impl AddressSpaces {
     }
 
     /// The distinct addresses at which running processes have mapped an offset of a shared object.
-    pub fn addresses_of(&self, object: MemoryObject, offset: u64) -> impl Iterator<Item = u64> {
+    pub(crate) fn addresses_of(
+        &self,
+        object: MemoryObject,
+        offset: u64,
+    ) -> impl Iterator<Item = u64> {
         let (mut searched, mut seen) = (FxHashSet::default(), FxHashSet::default());
         let all = object.is_shared().then(|| self.processes.values()).into_iter().flatten();
         let running = all.filter(|process| !process.threads.is_empty());

@@ -16,7 +16,7 @@ pub struct LoadedModule {
     /// Differs between any two modules.
     pub serial: u64,
     pub path: PathBuf,
-    pub build_id: Option<Vec<u8>>,
+    pub(crate) build_id: Option<Vec<u8>>,
     pub image: Result<Arc<dyn Image>, String>,
 }
 
@@ -65,18 +65,18 @@ enum ModuleIdentity {
     Unreadable(PathBuf),
 }
 
-pub struct Modules {
+pub(crate) struct Modules {
     binaries: Box<dyn Binaries>,
     known: FxHashMap<ModuleIdentity, Weak<LoadedModule>>,
     last_serial: u64,
 }
 
 impl Modules {
-    pub fn new(binaries: Box<dyn Binaries>) -> Self {
+    pub(crate) fn new(binaries: Box<dyn Binaries>) -> Self {
         Self { binaries, known: FxHashMap::default(), last_serial: 0 }
     }
 
-    pub fn load(&mut self, pid: u32, mapping: &Mapping) -> MappedCode {
+    pub(crate) fn load(&mut self, pid: u32, mapping: &Mapping) -> MappedCode {
         let image = self.binaries.open(pid, mapping).map_err(|error| format!("{error:#}"));
         let own_start = image.as_ref().ok().and_then(|image| image.address_of(mapping.file_offset));
         let bias = own_start.map_or(0, |own_start| mapping.start.wrapping_sub(own_start));
@@ -97,12 +97,12 @@ impl Modules {
         }
     }
 
-    pub fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
+    pub(crate) fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
         self.binaries.identify(pid, mapping)
     }
 
     /// Those that something still refers to.
-    pub fn in_use(&self) -> impl Iterator<Item = Arc<LoadedModule>> {
+    pub(crate) fn in_use(&self) -> impl Iterator<Item = Arc<LoadedModule>> {
         self.known.values().filter_map(Weak::upgrade)
     }
 

@@ -20,7 +20,7 @@ const MOST_ACCESSES_OF_A_LINE: usize = 1024;
 const MOST_UNEXPLAINED_SITES: usize = 10;
 const MOST_HOT_SITES: usize = 200;
 
-pub struct ProfileBuilder<'a> {
+pub(crate) struct ProfileBuilder<'a> {
     tally: &'a Tally,
     profile: Profile,
     images: Images,
@@ -30,12 +30,17 @@ pub struct ProfileBuilder<'a> {
 }
 
 impl<'a> ProfileBuilder<'a> {
-    pub fn new(tally: &'a Tally, profile: Profile) -> Self {
+    pub(crate) fn new(tally: &'a Tally, profile: Profile) -> Self {
         let (images, threads, sites, modules) = Default::default();
         Self { tally, profile, images, threads, sites, modules }
     }
 
-    pub fn add_line(&mut self, seen: &ObservedLine<'_>, verdict: Verdict, basis: Option<Basis>) {
+    pub(crate) fn add_line(
+        &mut self,
+        seen: &ObservedLine<'_>,
+        verdict: Verdict,
+        basis: Option<Basis>,
+    ) {
         let count = seen.count;
         let accesses = self.accesses(seen.accesses);
         let start = |access: &Access| access.address.0.wrapping_sub(access.offset.into());
@@ -58,7 +63,7 @@ impl<'a> ProfileBuilder<'a> {
         self.profile.lines.push(line);
     }
 
-    pub fn finish(mut self) -> (Profile, Images) {
+    pub(crate) fn finish(mut self) -> (Profile, Images) {
         self.profile.unexplained = self.hottest(MOST_UNEXPLAINED_SITES, |site| site.unexplained);
         self.profile.hot = self.hottest(MOST_HOT_SITES, |site| site.blamed);
         (self.profile, self.images)

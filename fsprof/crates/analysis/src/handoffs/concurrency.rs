@@ -14,13 +14,13 @@ const ENOUGH_SHARE: [f64; 3] = [0.5, 0.6, 0.8];
 const STANDARD_DEVIATIONS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Concurrency {
+pub(crate) enum Concurrency {
     Simultaneous,
     InTurns,
     Unknown,
 }
 
-pub fn judge(overlap: &Overlap) -> Concurrency {
+pub(crate) fn judge(overlap: &Overlap) -> Concurrency {
     let density = |scale: usize| {
         f64::from(overlap.pairs[scale]) / fsprof_profile::number::real(SCALES[scale])
     };
@@ -41,7 +41,7 @@ pub fn judge(overlap: &Overlap) -> Concurrency {
 
 /// Whether each byte has one user at a time, whoever else uses it over the run. That is what a task
 /// looks like when its runtime moves it between threads.
-pub fn has_one_owner_at_a_time(overlap: &Overlap) -> bool {
+pub(crate) fn has_one_owner_at_a_time(overlap: &Overlap) -> bool {
     const LEAST_PREDICTED: f64 = 16.0;
     const STRAY_SHARE: f64 = 0.05;
     // Threads that use the same bytes clash with each other as often as each does with itself.

@@ -8,7 +8,7 @@ use super::{Accesses, ObservedLine};
 use crate::tally::{Amounts, Round, Tally, ThreadId, User, Watched};
 
 #[derive(Clone, Debug)]
-pub enum LineEvidence<'a> {
+pub(crate) enum LineEvidence<'a> {
     Transfers,
     /// The rounds that speak for the line. In some, two users conflict.
     Rounds(Vec<&'a Round>),
@@ -26,12 +26,12 @@ pub enum LineEvidence<'a> {
 }
 
 impl LineEvidence<'_> {
-    pub fn is_watched(&self) -> bool {
+    pub(crate) fn is_watched(&self) -> bool {
         matches!(self, Self::Rounds(_) | Self::Cleared(_))
     }
 }
 
-pub fn of<'a>(line: &ObservedLine<'a>, tally: &Tally, run: &Run) -> LineEvidence<'a> {
+pub(crate) fn of<'a>(line: &ObservedLine<'a>, tally: &Tally, run: &Run) -> LineEvidence<'a> {
     let by_samples = by_samples(line, tally, run);
     let Some(watched) = line.watched.filter(|it| !it.rounds.is_empty()) else { return by_samples };
     // An emulator's CPUs may not even run at once.

@@ -55,7 +55,10 @@ impl<'a> Owner<'a> {
 }
 
 /// The lines of each problem. Lines with the same `given` number stay together.
-pub fn problems(profile: &Profile, given: impl Fn(usize) -> Option<usize>) -> Vec<Vec<usize>> {
+pub(crate) fn problems(
+    profile: &Profile,
+    given: impl Fn(usize) -> Option<usize>,
+) -> Vec<Vec<usize>> {
     let contended: Vec<_> = (profile.lines.iter().enumerate())
         .filter(|(_, line)| line.verdict.is_contended())
         .map(|(index, line)| (index, owners(line, index, given(index))))

@@ -13,18 +13,18 @@ const SLOWEST_TRAP: f64 = 2.0;
 /// A CPU with so many traps was using the line steadily, and its longest gaps are interruptions.
 const STEADY: usize = 8;
 
-pub struct HandoffRate {
+pub(crate) struct HandoffRate {
     /// In a nanosecond, at least and at most. The latter is infinite if both sides trap as fast as
     /// traps allow.
     pub handoffs: [f64; 2],
     /// How many CPUs the visits to the line would keep busy without any handoff, at least.
-    pub busy: f64,
+    pub(crate) busy: f64,
     /// Whether all the writes are atomic.
-    pub is_set_by_atomics: bool,
+    pub(crate) is_set_by_atomics: bool,
 }
 
 impl HandoffRate {
-    pub fn of(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Self {
+    pub(crate) fn of(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Self {
         let mut by_cpu = FxHashMap::<u32, Vec<&Step>>::default();
         for step in round.steps.iter().filter(|step| step.words != 0) {
             by_cpu.entry(step.user.cpu).or_default().push(step);

@@ -16,12 +16,12 @@ const REAL_PART: f64 = 0.1;
 const MOST_FIELDS: usize = 10;
 
 /// One line on trial.
-pub struct ReplayedLine<'a> {
-    pub contended_line: &'a ContendedLine,
-    pub traces: &'a [AccessTrace],
+pub(crate) struct ReplayedLine<'a> {
+    pub(crate) contended_line: &'a ContendedLine,
+    pub(crate) traces: &'a [AccessTrace],
 }
 
-pub struct LayoutSearch<'a> {
+pub(crate) struct LayoutSearch<'a> {
     replayed_lines: &'a [ReplayedLine<'a>],
     atoms: &'a Atoms,
     caches: Caches,
@@ -30,22 +30,22 @@ pub struct LayoutSearch<'a> {
 
 /// What a layout does to some lines.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct LayoutEffect {
+pub(crate) struct LayoutEffect {
     /// The handoffs that were replayed.
-    pub evidence: f64,
+    pub(crate) evidence: f64,
     /// The part of them that goes away.
-    pub removed: f64,
+    pub(crate) removed: f64,
     /// The same, less what the larger data costs in misses.
-    pub gain: f64,
+    pub(crate) gain: f64,
 }
 
 impl LayoutEffect {
     /// By how much luck can change those parts.
-    pub fn noise(self) -> f64 {
+    pub(crate) fn noise(self) -> f64 {
         CONFIDENCE * ((1.0 - self.removed).max(0.0) / self.evidence).sqrt()
     }
 
-    pub fn verdict(self) -> Verdict {
+    pub(crate) fn verdict(self) -> Verdict {
         match self.removed {
             _ if self.evidence < 1.0 => Verdict::Unclear,
             part if part >= 1.0 - REAL_PART => Verdict::FalseSharing,
@@ -55,7 +55,7 @@ impl LayoutEffect {
         }
     }
 
-    pub fn is_worthwhile(self) -> bool {
+    pub(crate) fn is_worthwhile(self) -> bool {
         self.gain >= REAL_PART
     }
 }
@@ -70,13 +70,17 @@ struct FieldUsage {
 }
 
 impl<'a> LayoutSearch<'a> {
-    pub fn new(replayed_lines: &'a [ReplayedLine<'a>], atoms: &'a Atoms, caches: Caches) -> Self {
+    pub(crate) fn new(
+        replayed_lines: &'a [ReplayedLine<'a>],
+        atoms: &'a Atoms,
+        caches: Caches,
+    ) -> Self {
         let today = replayed_lines.iter().map(|it| it.traces.iter().map(|it| it.play(&[])).sum());
         Self { replayed_lines, atoms, caches, today: today.collect() }
     }
 
     /// Of those that come near the best, the one that is the least trouble.
-    pub fn winner(&self) -> Candidate {
+    pub(crate) fn winner(&self) -> Candidate {
         let field_usages = self.field_usages();
         let whole = vec![0; self.atoms.fields];
         let pad = Candidate { fix: Fix::PartObjects, groups: whole, parts_elements: true };
@@ -97,7 +101,7 @@ impl<'a> LayoutSearch<'a> {
     }
 
     /// Over all lines, each by its loss.
-    pub fn effect(&self, layout: &Candidate) -> LayoutEffect {
+    pub(crate) fn effect(&self, layout: &Candidate) -> LayoutEffect {
         let (mut sum, mut weight) = (LayoutEffect::default(), 0.0);
         for (effect, replayed) in self.effects(layout).into_iter().zip(self.replayed_lines) {
             // Stores alone have no loss that the hardware could measure.
@@ -112,7 +116,7 @@ impl<'a> LayoutSearch<'a> {
     }
 
     /// For each line.
-    pub fn effects(&self, layout: &Candidate) -> Vec<LayoutEffect> {
+    pub(crate) fn effects(&self, layout: &Candidate) -> Vec<LayoutEffect> {
         let replay = |(replayed, bytes): (&ReplayedLine, &Vec<Atom>)| {
             let parts = layout.parts(bytes);
             replayed.traces.iter().map(|trace| trace.play(&parts)).sum()

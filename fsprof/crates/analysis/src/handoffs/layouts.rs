@@ -20,30 +20,30 @@ enum FieldKey<'a> {
 
 /// Bytes that no layout parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Atom {
+pub(crate) struct Atom {
     /// The outermost object, and the innermost element. Both are numbered within the line.
-    pub object: usize,
+    pub(crate) object: usize,
     pub element: usize,
     /// Numbered within the problem.
     pub field: usize,
 }
 
 /// The atom of each byte of each line.
-pub struct Atoms {
+pub(crate) struct Atoms {
     pub lines: Vec<Vec<Atom>>,
-    pub fields: usize,
+    pub(crate) fields: usize,
     /// Whether nothing says that the elements are separate variables or allocations.
-    pub may_be_array: bool,
+    pub(crate) may_be_array: bool,
 }
 
 /// A candidate for the fix.
 #[derive(Clone, Debug)]
-pub struct Candidate {
-    pub fix: Fix,
+pub(crate) struct Candidate {
+    pub(crate) fix: Fix,
     /// The group of each field.
     pub groups: Vec<usize>,
     /// Whether the elements of an array within an object are parted too.
-    pub parts_elements: bool,
+    pub(crate) parts_elements: bool,
 }
 
 impl Candidate {
@@ -57,21 +57,21 @@ impl Candidate {
     }
 
     /// The new line of each of these bytes.
-    pub fn parts(&self, bytes: &[Atom]) -> Vec<u16> {
+    pub(crate) fn parts(&self, bytes: &[Atom]) -> Vec<u16> {
         let mut places = Vec::new();
         let part = |&atom| number(&mut places, self.place(atom)).try_into().unwrap_or(0);
         bytes.iter().map(part).collect()
     }
 
     /// What the advice goes by. A field has the same part in every line.
-    pub fn part(&self, atom: Atom) -> u16 {
+    pub(crate) fn part(&self, atom: Atom) -> u16 {
         let by_field = matches!(self.fix, Fix::PartFields | Fix::MoveOut);
         (if by_field { self.groups[atom.field] } else { atom.element }).try_into().unwrap_or(0)
     }
 }
 
 impl Atoms {
-    pub fn new(profile: &Profile, lines: &[&Line]) -> Self {
+    pub(crate) fn new(profile: &Profile, lines: &[&Line]) -> Self {
         let mut fields = BTreeMap::new();
         let atoms = lines.iter().map(|line| atoms(profile, line, &mut fields)).collect();
         let names = || lines.iter().flat_map(|line| &line.accesses).map(|access| &access.name);

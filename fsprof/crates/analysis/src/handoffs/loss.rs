@@ -12,13 +12,13 @@ use super::replay::AccessTrace;
 use crate::tally::{Classes, Round, User};
 
 /// The chance that an uncontended line is still in a core's own cache when it comes back to it.
-pub fn residence(crowding: f64) -> f64 {
+pub(crate) fn residence(crowding: f64) -> f64 {
     crowding.max(1.0).recip()
 }
 
 /// By what the watchpoints saw. There are two bounds: the part of the time that handoffs take if
 /// every access waits its turn, and what so many handoffs a second can cost at all.
-pub fn watched(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Interval {
+pub(crate) fn watched(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Interval {
     let LineSamples { caches, crowding, waiting, balance, .. } = *setting;
     let (played, pace) = (trace.play(&[]), HandoffRate::of(round, trace, setting));
     let miss_ns = caches.miss_ns * (1.0 - residence(crowding));
@@ -50,7 +50,7 @@ pub fn watched(round: &Round, trace: &AccessTrace, setting: &LineSamples) -> Int
 
 /// By samples alone, which show no order. A handoff costs both sides, so the side that is sampled
 /// less limits the estimate. Only the time itself is a bound.
-pub fn sampled(conflicting: f64, usage: Usage, caches: &Caches, crowding: f64) -> Interval {
+pub(crate) fn sampled(conflicting: f64, usage: Usage, caches: &Caches, crowding: f64) -> Interval {
     let own_ns = own_ns(caches, usage);
     let waiting = caches.transfer_ns.map(|it| it / (it + own_ns) * residence(crowding));
     let paced = Interval { low: conflicting, estimate: (2.0 * conflicting).min(1.0), high: 1.0 };
@@ -59,7 +59,7 @@ pub fn sampled(conflicting: f64, usage: Usage, caches: &Caches, crowding: f64) -
 
 /// The chance that two sightings are of different users, one of whom writes. Each item is a user,
 /// how often it was seen, and whether it wrote.
-pub fn conflicting(sightings: &[(User, u64, bool)]) -> f64 {
+pub(crate) fn conflicting(sightings: &[(User, u64, bool)]) -> f64 {
     let pairs_apart = |key: fn(User) -> u32, with_writes: bool| {
         let mut counts = FxHashMap::<u32, f64>::default();
         for &(user, count, _) in sightings.iter().filter(|it| with_writes || !it.2) {
@@ -73,7 +73,7 @@ pub fn conflicting(sightings: &[(User, u64, bool)]) -> f64 {
 }
 
 /// In weight, by what the hardware reported: the transfers, and the loads that waited behind them.
-pub fn transferred(classes: &Classes) -> Interval {
+pub(crate) fn transferred(classes: &Classes) -> Interval {
     let behind = |class: Class| class.has(Counter::LoadFillBuffer) && !class.is_transfer();
 
     let [transfers, behind, misses] = [Class::is_transfer, behind, is_miss]

@@ -8,16 +8,16 @@ use super::ObservedLine;
 use crate::tally::{CallSite, Tally};
 
 #[derive(Default)]
-pub struct Pool {
+pub(crate) struct Pool {
     /// In the order of the lines.
-    pub uses: Vec<LineUse>,
+    pub(crate) uses: Vec<LineUse>,
     /// The weight of its samples whose line is unknown.
-    pub loose: f64,
+    pub(crate) loose: f64,
     /// The part of that which got no address at all.
-    pub unexplained: f64,
+    pub(crate) unexplained: f64,
     pub cpus: usize,
     /// About how many lines it reaches, sampled or not. 0 if none was.
-    pub spread: f64,
+    pub(crate) spread: f64,
     sightings: f64,
     seen_once: f64,
     weight: f64,
@@ -25,20 +25,20 @@ pub struct Pool {
 
 /// What one piece of code does on one line. If it only trapped there, all is 0.
 #[derive(Clone, Copy, Default)]
-pub struct LineUse {
+pub(crate) struct LineUse {
     pub line: usize,
-    pub sightings: f64,
+    pub(crate) sightings: f64,
     pub weight: f64,
 }
 
-pub struct Pools {
+pub(crate) struct Pools {
     pub all: Vec<Pool>,
     /// For each line: its pools, the one that spends most time there first.
-    pub of_line: Vec<Vec<(usize, LineUse)>>,
+    pub(crate) of_line: Vec<Vec<(usize, LineUse)>>,
 }
 
 impl Pools {
-    pub fn new(tally: &Tally, lines: &[ObservedLine<'_>]) -> Self {
+    pub(crate) fn new(tally: &Tally, lines: &[ObservedLine<'_>]) -> Self {
         let (mut ids, mut all) = (FxHashMap::<CallSite, usize>::default(), Vec::<Pool>::new());
         let mut cpus = FxHashSet::default();
         let mean_weight = tally.counts.classes.mean_weight();
@@ -91,7 +91,7 @@ impl Pools {
     }
 
     /// The best known of a line's pools, among those that were sampled on it or on its like.
-    pub fn typical(&self, line: usize) -> Option<&Pool> {
+    pub(crate) fn typical(&self, line: usize) -> Option<&Pool> {
         Some(self.typical_use(line)?.0)
     }
 
@@ -102,13 +102,13 @@ impl Pools {
 
     /// How many lines its code reaches between two visits to a line. A hot line among cold ones has
     /// its turn sooner than they do.
-    pub fn reuse_distance(&self, line: usize) -> f64 {
+    pub(crate) fn reuse_distance(&self, line: usize) -> f64 {
         let typical = self.typical_use(line);
         typical.map_or(1.0, |(pool, used)| pool.spread.min(pool.chance(used.sightings).recip()))
     }
 
     /// The weight that a line has in truth. One that was sampled once may be one of a million.
-    pub fn expected_weight(&self, line: usize) -> f64 {
+    pub(crate) fn expected_weight(&self, line: usize) -> f64 {
         let spread = self.typical(line).map_or(1.0, |pool| pool.spread.max(1.0));
         let part = |&(id, used): &(usize, LineUse)| {
             let pool = &self.all[id];

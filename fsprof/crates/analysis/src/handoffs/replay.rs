@@ -9,25 +9,25 @@ use crate::tally::{Round, Step, User};
 
 /// The accesses to one line, in order.
 #[derive(Clone, Debug, Default)]
-pub struct AccessTrace {
+pub(crate) struct AccessTrace {
     /// Each with what its handoff would cost, relative to the others'.
     pub steps: Vec<(Step, f64)>,
     /// `None` if the order is made up from samples.
-    pub timing: Option<ReplayTiming>,
+    pub(crate) timing: Option<ReplayTiming>,
 }
 
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_field_names, reason = "the suffix is the unit")]
-pub struct ReplayTiming {
-    pub length_ns: f64,
+pub(crate) struct ReplayTiming {
+    pub(crate) length_ns: f64,
     /// Accesses that are no further apart are one visit to the line.
-    pub visit_ns: f64,
+    pub(crate) visit_ns: f64,
     /// How long the line stays in a core's own cache.
-    pub lifetime_ns: f64,
+    pub(crate) lifetime_ns: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AccessOutcome {
+pub(crate) enum AccessOutcome {
     /// Nothing is known of who had the line before.
     First,
     /// The user has just had it.
@@ -41,15 +41,15 @@ pub enum AccessOutcome {
 
 /// Counts of outcomes, and their sums by worth.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct ReplayCounts {
+pub(crate) struct ReplayCounts {
     pub handoffs: f64,
-    pub firsts: f64,
+    pub(crate) firsts: f64,
     pub others: f64,
-    pub handoff_worth: f64,
-    pub first_worth: f64,
-    pub return_worth: f64,
+    pub(crate) handoff_worth: f64,
+    pub(crate) first_worth: f64,
+    pub(crate) return_worth: f64,
     /// The lines that each user needs, summed over the users.
-    pub lines_used: f64,
+    pub(crate) lines_used: f64,
     /// The lines that all need together.
     pub lines: f64,
 }
@@ -63,7 +63,7 @@ struct Copies {
 
 impl AccessTrace {
     /// `crowding` is the size of the data, as a multiple of what a core's own cache holds.
-    pub fn watched(round: &Round, trap_ns: f64, crowding: f64) -> Self {
+    pub(crate) fn watched(round: &Round, trap_ns: f64, crowding: f64) -> Self {
         let widest = round.steps.iter().map(|step| step.words.count_ones()).max().unwrap_or(1);
         let timing = ReplayTiming {
             length_ns: real(round.length_ns),
@@ -83,13 +83,13 @@ impl AccessTrace {
         trace
     }
 
-    pub fn is_one_visit(&self, last: &Step, next: &Step) -> bool {
+    pub(crate) fn is_one_visit(&self, last: &Step, next: &Step) -> bool {
         let is_soon = |timing: ReplayTiming| real(next.at_ns - last.at_ns) <= timing.visit_ns;
         last.user == next.user && self.timing.is_some_and(is_soon)
     }
 
     /// `parts` gives the new line of each byte. If it is empty, all stay together.
-    pub fn play(&self, parts: &[u16]) -> ReplayCounts {
+    pub(crate) fn play(&self, parts: &[u16]) -> ReplayCounts {
         let (mut played, mut used) = (ReplayCounts::default(), Vec::new());
         self.visit(parts, |step, worth, part, outcome| {
             used.push((part, step.user.cpu));
@@ -107,7 +107,11 @@ impl AccessTrace {
         ReplayCounts { lines_used: real(used.len() as u64), lines, ..played }
     }
 
-    pub fn visit(&self, parts: &[u16], mut visit: impl FnMut(&Step, f64, u16, AccessOutcome)) {
+    pub(crate) fn visit(
+        &self,
+        parts: &[u16],
+        mut visit: impl FnMut(&Step, f64, u16, AccessOutcome),
+    ) {
         let count = parts.iter().max().map_or(1, |&last| usize::from(last) + 1);
         let mut lines = vec![Copies::default(); count];
         // A round is a glimpse of a steady state, so its end says who had each line at its start.

@@ -12,7 +12,12 @@ use crate::tally::{Step, User};
 
 /// Each sighting is used at most once, so that what was seen once proves nothing.
 /// `has_owners` says that whoever writes a byte at one time has it to itself.
-pub fn trace(line: &Line, atoms: &[Atom], has_owners: bool, most_steps: usize) -> AccessTrace {
+pub(crate) fn trace(
+    line: &Line,
+    atoms: &[Atom],
+    has_owners: bool,
+    most_steps: usize,
+) -> AccessTrace {
     let owners = (has_owners && has_several_writers(line)).then(|| owners(atoms));
     let mut random = fastrand::Rng::with_seed(line.accesses.len() as u64);
     let kept = ratio(most_steps as u64, line.accesses.iter().map(sightings).sum()).min(1.0);
@@ -64,6 +69,6 @@ fn owners(atoms: &[Atom]) -> Vec<u32> {
     atoms.iter().map(|atom| owner(atom).try_into().unwrap_or(0)).collect()
 }
 
-pub fn sightings(access: &Access) -> u64 {
+pub(crate) fn sightings(access: &Access) -> u64 {
     access.reads.max(access.writes) + access.all_traps()
 }

@@ -15,14 +15,14 @@ const MOST_SUPPLIES: usize = 4096;
 const MOST_CPUS_OF_A_SUPPLY: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum DrawOrigin {
+pub(crate) enum DrawOrigin {
     Code(CallSite),
     Hint(LineKey),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Draw {
-    pub origin: DrawOrigin,
+pub(crate) struct Draw {
+    pub(crate) origin: DrawOrigin,
     pub line: LineKey,
     pub pid: u32,
     pub address: u64,
@@ -30,7 +30,7 @@ pub struct Draw {
 
 /// The lines that one piece of code reaches.
 #[derive(Default)]
-pub struct LineReservoir {
+pub(crate) struct LineReservoir {
     /// The latest on which it ran.
     pub cpus: Vec<u32>,
     /// Where other users were found, in words from the drawn one. Bit 16 is that word itself.
@@ -57,11 +57,11 @@ pub struct Reservoirs {
 }
 
 impl Reservoirs {
-    pub fn new(random: fastrand::Rng) -> Self {
+    pub(crate) fn new(random: fastrand::Rng) -> Self {
         Self { all: FxHashMap::default(), weight: 0.0, stalls: 0.0, faded_ns: None, random }
     }
 
-    pub fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
+    pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
         let (sighting, weight) = (&entry.sighting, real(entry.weight));
         let (pid, address) = (sighting.task.pid, sighting.address);
         if sighting.role.is_sample() {
@@ -105,12 +105,12 @@ impl Reservoirs {
         share(self.stalls, self.weight)
     }
 
-    pub fn get_mut(&mut self, origin: DrawOrigin) -> &mut LineReservoir {
+    pub(crate) fn get_mut(&mut self, origin: DrawOrigin) -> &mut LineReservoir {
         self.all.entry(origin).or_default()
     }
 
     /// `None` if the answer is clear.
-    pub fn draw(&mut self, now_ns: u64) -> Option<Draw> {
+    pub(crate) fn draw(&mut self, now_ns: u64) -> Option<Draw> {
         self.fade(now_ns);
         let suspicion: f64 = self.all.values().map(|it| it.suspicion).sum();
         // The first line tells most, since code whose lines change hands does so with nearly all.
@@ -129,7 +129,7 @@ impl Reservoirs {
     }
 
     /// Notes that a line was watched, on which this code was seen.
-    pub fn learn(&mut self, draw: Draw, changes_hands: bool, trapped: &[CallSite]) {
+    pub(crate) fn learn(&mut self, draw: Draw, changes_hands: bool, trapped: &[CallSite]) {
         for (origin, reservoir) in &mut self.all {
             let was_there = matches!(origin, DrawOrigin::Code(code) if trapped.contains(code))
                 || reservoir.next.is_some_and(|next| next.line == draw.line);

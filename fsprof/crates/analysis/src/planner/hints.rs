@@ -19,7 +19,7 @@ pub struct Hint {
     pub pid: u32,
     pub address: u64,
     /// From 0 to 1.
-    pub strength: f64,
+    pub(crate) strength: f64,
     first_tid: u32,
     is_shared: bool,
 }
@@ -70,7 +70,7 @@ impl Hints {
 }
 
 /// Nobody writes the rest, and a watchpoint in the kernel could trap its own handler.
-pub fn is_watchable(pid: u32, address: u64, tally: &Tally) -> bool {
+pub(crate) fn is_watchable(pid: u32, address: u64, tally: &Tally) -> bool {
     let area = tally.spaces.area(pid, address).filter(|_| !is_kernel(address));
     area.is_some_and(|area| area.mapping.writable || area.mapping.shared)
 }

@@ -99,7 +99,7 @@ impl Planner {
     }
 
     /// The CPUs that were sampled lately.
-    pub fn busy_cpus(&self, now_ns: u64) -> Vec<u32> {
+    pub(crate) fn busy_cpus(&self, now_ns: u64) -> Vec<u32> {
         const LATELY_NS: u64 = 1_000_000_000;
         let busy = self.running.iter().filter(|(_, it)| now_ns.saturating_sub(it.1) < LATELY_NS);
         busy.map(|(&cpu, _)| cpu).collect()

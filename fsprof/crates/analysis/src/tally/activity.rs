@@ -2,20 +2,20 @@
 
 /// Times are in slots from the first sample.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Activity {
+pub(crate) struct Activity {
     /// A step is `1 << shift` slots long.
     shift: u32,
     steps: u32,
 }
 
 impl Activity {
-    pub fn add(&mut self, slot: u64) {
+    pub(crate) fn add(&mut self, slot: u64) {
         self.stretch(slot);
         self.steps |= 1 << (slot >> self.shift);
     }
 
     /// A bit for each step. Equal arguments give steps of equal length.
-    pub fn steps(mut self, last_slot: u64) -> u32 {
+    pub(crate) fn steps(mut self, last_slot: u64) -> u32 {
         self.stretch(last_slot);
         self.steps
     }
@@ -33,7 +33,7 @@ impl Activity {
 }
 
 /// The least shift that brings `slot` below `steps`, which is a power of two.
-pub fn shift_for(slot: u64, steps: u64) -> u32 {
+pub(crate) fn shift_for(slot: u64, steps: u64) -> u32 {
     u64::BITS - (slot / steps).leading_zeros()
 }
 

@@ -1,20 +1,20 @@
 //! How often an access was seen, and what it weighs.
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Amounts {
+pub(crate) struct Amounts {
     /// Of the access surely happening.
-    pub sightings: u32,
+    pub(crate) sightings: u32,
     pub samples: u32,
     pub traps: u32,
     /// Samples at a join that this access may have come before.
-    pub suspicions: u32,
+    pub(crate) suspicions: u32,
     pub weight: u64,
     /// The weight, if each sample stood for itself alone.
     pub latency: u64,
 }
 
 impl Amounts {
-    pub fn add(&mut self, more: &Self) {
+    pub(crate) fn add(&mut self, more: &Self) {
         self.sightings = self.sightings.saturating_add(more.sightings);
         self.samples = self.samples.saturating_add(more.samples);
         self.traps = self.traps.saturating_add(more.traps);
@@ -24,7 +24,7 @@ impl Amounts {
     }
 
     /// How often the access was seen, by any means.
-    pub fn seen(&self) -> u64 {
+    pub(crate) fn seen(&self) -> u64 {
         u64::from(self.sightings) + u64::from(self.traps)
     }
 }

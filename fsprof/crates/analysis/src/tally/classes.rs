@@ -19,7 +19,7 @@ struct Sums {
 }
 
 impl Classes {
-    pub fn add(&mut self, class: Class, amounts: &Amounts) {
+    pub(crate) fn add(&mut self, class: Class, amounts: &Amounts) {
         let index = self.0.iter().position(|known| known.class == class).unwrap_or_else(|| {
             self.0.push(Sums { class, ..Sums::default() });
             self.0.len() - 1
@@ -34,17 +34,17 @@ impl Classes {
         self.samples_of(|_| true)
     }
 
-    pub fn samples_with(&self, counter: Counter) -> u64 {
+    pub(crate) fn samples_with(&self, counter: Counter) -> u64 {
         self.samples_of(|class| class.has(counter))
     }
 
     /// How often the hardware saw an access take a line from another core.
-    pub fn transfers(&self) -> u64 {
+    pub(crate) fn transfers(&self) -> u64 {
         self.samples_of(Class::is_transfer)
     }
 
     /// The stores that may have done so unseen.
-    pub fn store_misses(&self) -> u64 {
+    pub(crate) fn store_misses(&self) -> u64 {
         Counter::STORE_MISSES.into_iter().map(|counter| self.samples_with(counter)).sum()
     }
 
@@ -52,15 +52,15 @@ impl Classes {
         self.0.iter().filter(|sums| is_wanted(sums.class)).map(|sums| sums.samples).sum()
     }
 
-    pub fn weight(&self) -> u64 {
+    pub(crate) fn weight(&self) -> u64 {
         self.weight_of(|_| true)
     }
 
-    pub fn mean_weight(&self) -> f64 {
+    pub(crate) fn mean_weight(&self) -> f64 {
         ratio(self.weight(), self.samples())
     }
 
-    pub fn weight_of(&self, is_wanted: impl Fn(Class) -> bool) -> u64 {
+    pub(crate) fn weight_of(&self, is_wanted: impl Fn(Class) -> bool) -> u64 {
         let wanted = self.0.iter().filter(|sums| is_wanted(sums.class));
         wanted.fold(0, |sum, sums| sum.saturating_add(sums.weight))
     }

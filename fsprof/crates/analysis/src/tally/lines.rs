@@ -24,7 +24,7 @@ const TRICKLE: u64 = 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey {
-    pub object: MemoryObject,
+    pub(crate) object: MemoryObject,
     /// The offset of the line's first byte in the object.
     pub start: u64,
 }
@@ -32,11 +32,11 @@ pub struct LineKey {
 #[derive(Debug, Default)]
 pub struct LineCount {
     pub classes: Classes,
-    pub overlap: Overlap,
+    pub(crate) overlap: Overlap,
     pub timeline: Timeline,
-    pub sightings: u64,
+    pub(crate) sightings: u64,
     /// How often two CPUs were sampled on it at nearly the same instant, one of them writing.
-    pub meetings: u32,
+    pub(crate) meetings: u32,
     /// Its accesses were dropped to make room.
     is_cold: bool,
 }
@@ -48,12 +48,12 @@ pub struct AccessKey {
     /// 0 if unknown.
     pub size: u16,
     /// The bytes that lie in earlier lines.
-    pub skipped: u16,
+    pub(crate) skipped: u16,
     pub thread: ThreadId,
     pub site: SiteId,
     pub caller: Option<SiteId>,
     pub usage: Usage,
-    pub class: Class,
+    pub(crate) class: Class,
     pub cpu: u32,
 }
 
@@ -67,7 +67,7 @@ pub enum AddressOwner {
 }
 
 impl AddressOwner {
-    pub fn module(&self) -> Option<&MappedCode> {
+    pub(crate) fn module(&self) -> Option<&MappedCode> {
         match self {
             Self::Module(area) => area.code.as_ref(),
             _ => None,
@@ -80,8 +80,8 @@ pub struct AccessCount {
     /// As the thread's process sees it.
     pub address: u64,
     pub owner: AddressOwner,
-    pub amounts: Amounts,
-    pub activity: Activity,
+    pub(crate) amounts: Amounts,
+    pub(crate) activity: Activity,
 }
 
 #[derive(Default)]
@@ -89,9 +89,9 @@ pub struct LineTable {
     pub totals: FxHashMap<LineKey, LineCount>,
     pub accesses: FxHashMap<AccessKey, AccessCount>,
     /// Samples whose accesses were dropped to make room.
-    pub forgotten: u64,
+    pub(crate) forgotten: u64,
     /// The latest in which an access was seen, from the first sample's.
-    pub last_slot: u64,
+    pub(crate) last_slot: u64,
     sightings: u64,
     weight: u64,
     transfers: u64,
@@ -99,7 +99,7 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         key: AccessKey,
         amounts: Amounts,
@@ -148,12 +148,12 @@ impl LineTable {
         line
     }
 
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         self.marks.settle_all(|line, more| add_overlap(&mut self.totals, line, more));
     }
 
     /// Drops the colder half of the lines.
-    pub fn shrink_lines(&mut self) {
+    pub(crate) fn shrink_lines(&mut self) {
         let mut ranked: Vec<_> = self.totals.iter().map(|(&key, line)| (heat(line), key)).collect();
         let half = ranked.len() / 2;
         ranked.select_nth_unstable(half);
@@ -167,7 +167,7 @@ impl LineTable {
     }
 
     /// Drops half of the accesses, those of the coldest lines. The lines keep their totals.
-    pub fn shrink_accesses(&mut self) {
+    pub(crate) fn shrink_accesses(&mut self) {
         let room = self.accesses.len() / 2;
         let mut by_line = FxHashMap::<LineKey, Quota>::default();
         self.accesses.keys().for_each(|key| by_line.entry(key.line).or_default().held += 1);

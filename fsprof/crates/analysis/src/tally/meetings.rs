@@ -8,18 +8,18 @@ use super::{AccessKey, LineKey, User};
 
 /// Two samples meet if they are no further apart. Objects that live shorter are undercounted, and
 /// with a shorter time a run would have too few meetings to count.
-pub const MEETING_NS: u64 = 64_000;
+pub(crate) const MEETING_NS: u64 = 64_000;
 /// A recording without times has all its samples at one instant.
 const MOST_RECENT: usize = 32;
 
 #[derive(Default)]
-pub struct Meetings {
+pub(crate) struct Meetings {
     recent: VecDeque<(u64, LineKey, User, bool)>,
 }
 
 impl Meetings {
     /// Takes samples in order of time, and gives 1 if this one meets an earlier one.
-    pub fn add(&mut self, access: &AccessKey, time_ns: u64) -> u32 {
+    pub(crate) fn add(&mut self, access: &AccessKey, time_ns: u64) -> u32 {
         let (user, writes) = (User::new(access.thread.0, access.cpu), access.usage.writes());
         let is_old = |&(then, ..): &(u64, _, _, _)| time_ns.abs_diff(then) > MEETING_NS;
         while self.recent.len() >= MOST_RECENT || self.recent.front().is_some_and(is_old) {

@@ -21,23 +21,25 @@ use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
 use fsprof_profile::Loss;
 
-pub use self::amounts::Amounts;
+pub(crate) use self::amounts::Amounts;
 use self::bytes::Footprint;
-pub use self::classes::Classes;
+pub(crate) use self::classes::Classes;
 pub use self::limits::Limits;
 use self::lines::LineTable;
-pub use self::lines::{AccessCount, AccessKey, AddressOwner, LineCount, LineKey};
-pub use self::meetings::MEETING_NS;
+pub(crate) use self::lines::{AccessCount, AccessKey, AddressOwner, LineCount, LineKey};
+pub(crate) use self::meetings::MEETING_NS;
 use self::meetings::Meetings;
 use self::overlap::{Marks, Presence};
-pub use self::overlap::{Overlap, SCALES};
+pub(crate) use self::overlap::{Overlap, SCALES};
 use self::pieces::{LinePiece, pieces};
 use self::rounds::Rounds;
-pub use self::rounds::{Round, Step, Trap, User, WORD_BYTES, Watch, Watched, Words};
+pub use self::rounds::{Round, Trap, User, WORD_BYTES, Watch, Words};
+pub(crate) use self::rounds::{Step, Watched};
+pub use self::sites::CallSite;
 use self::sites::Sites;
-pub use self::sites::{CallSite, Sampled, SiteId, SiteRecord};
+pub(crate) use self::sites::{Sampled, SiteId, SiteRecord};
+pub(crate) use self::thread_table::ThreadId;
 use self::thread_table::ThreadTable;
-pub use self::thread_table::{ThreadId, ThreadRecord};
 use self::timeline::Timeline;
 use crate::address_space::AddressSpaces;
 
@@ -50,13 +52,13 @@ pub struct Counts {
     /// Of every sample.
     pub classes: Classes,
     pub resolved: u64,
-    pub without_operand: u64,
+    pub(crate) without_operand: u64,
     pub losses: BTreeMap<Loss, u64>,
     pub timeline: Timeline,
     /// Counted from the first sample's.
-    pub last_slot: u64,
+    pub(crate) last_slot: u64,
     /// Whether threads ran side by side at all.
-    pub overlap: Overlap,
+    pub(crate) overlap: Overlap,
     first_ns: Option<u64>,
     marks: Marks<()>,
     meetings: Meetings,
@@ -144,7 +146,7 @@ impl Tally {
     }
 
     /// Brings the overlaps up to date with every entry so far.
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         let Counts { lines, marks, overlap, .. } = &mut self.counts;
         lines.settle();
         marks.settle_all(|(), more| overlap.add(more));

@@ -9,7 +9,7 @@ use super::ThreadId;
 use super::bytes::Footprint;
 
 /// The lengths, in time slots, of the spans within which pairs are counted.
-pub const SCALES: [u64; 4] = [1, 4, 16, 64];
+pub(crate) const SCALES: [u64; 4] = [1, 4, 16, 64];
 const WINDOW: u64 = SCALES[SCALES.len() - 1];
 /// A recording without times has all its samples in one slot.
 const MOST_MARKS: usize = 1 << 19;
@@ -17,21 +17,21 @@ const RECENT: usize = 8;
 
 /// By scale. A pair conflicts if its threads differ, its CPUs differ, and one of the two writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Overlap {
-    pub pairs: [u32; SCALES.len()],
+pub(crate) struct Overlap {
+    pub(crate) pairs: [u32; SCALES.len()],
     /// The spans that held at least one pair.
-    pub spans: [u32; SCALES.len()],
+    pub(crate) spans: [u32; SCALES.len()],
     /// Some of the conflicting pairs within one slot.
-    pub with_another: Clashes,
+    pub(crate) with_another: Clashes,
     /// A thread's successive sightings.
-    pub with_itself: Clashes,
+    pub(crate) with_itself: Clashes,
 }
 
 /// Pairs with a write, and those of them in which it was to bytes that both used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Clashes {
-    pub pairs: u32,
-    pub clashes: u32,
+pub(crate) struct Clashes {
+    pub(crate) pairs: u32,
+    pub(crate) clashes: u32,
 }
 
 impl Clashes {
@@ -65,7 +65,7 @@ impl<K: Copy> SlotMark<K> {
     }
 }
 
-pub struct Marks<K> {
+pub(crate) struct Marks<K> {
     marks: Vec<SlotMark<K>>,
     oldest_window: u32,
 }
@@ -78,7 +78,7 @@ impl<K> Default for Marks<K> {
 
 /// Where an entry lies in time, and whose it is.
 #[derive(Clone, Copy)]
-pub struct Presence {
+pub(crate) struct Presence {
     first_slot: u64,
     slots: u128,
     thread: ThreadId,
@@ -86,7 +86,7 @@ pub struct Presence {
 }
 
 impl Presence {
-    pub fn new(entry: &Entry, thread: ThreadId, slot_ns: u64) -> Self {
+    pub(crate) fn new(entry: &Entry, thread: ThreadId, slot_ns: u64) -> Self {
         Self {
             first_slot: entry.first_ns / slot_ns,
             slots: u128::from(entry.slots[1]) << 64 | u128::from(entry.slots[0]),
@@ -97,20 +97,20 @@ impl Presence {
     }
 
     /// Its slots, if the first that it could have is numbered `first`.
-    pub fn slots_from(&self, first: u64) -> impl Iterator<Item = u64> {
+    pub(crate) fn slots_from(&self, first: u64) -> impl Iterator<Item = u64> {
         let rest = std::iter::successors(Some(self.slots), |it| Some(it & it.checked_sub(1)?));
         let bits = rest.take_while(|&it| it != 0).map(u128::trailing_zeros);
         bits.map(move |bit| first.saturating_add(bit.into()))
     }
 
     /// The slot in the middle of its own, numbered in the same way.
-    pub fn middle_from(&self, first: u64) -> u64 {
+    pub(crate) fn middle_from(&self, first: u64) -> u64 {
         first + u64::from((self.slots | 1).ilog2() / 2)
     }
 }
 
 impl<K: Copy + Ord> Marks<K> {
-    pub fn add(&mut self, key: K, presence: &Presence, bytes: Footprint) {
+    pub(crate) fn add(&mut self, key: K, presence: &Presence, bytes: Footprint) {
         let Presence { first_slot, thread, cpu, .. } = *presence;
         for slot in presence.slots_from(first_slot) {
             let (window, slot) = (window_of(slot), (slot % WINDOW) as u8);
@@ -124,7 +124,7 @@ impl<K: Copy + Ord> Marks<K> {
     }
 
     /// Counts the windows that ended before `now`, given that entries come in order of time.
-    pub fn settle_before(&mut self, now: &Presence, found: impl FnMut(K, Overlap)) {
+    pub(crate) fn settle_before(&mut self, now: &Presence, found: impl FnMut(K, Overlap)) {
         let window = window_of(now.first_slot);
         if self.marks.len() >= MOST_MARKS {
             self.settle_all(found);
@@ -134,7 +134,7 @@ impl<K: Copy + Ord> Marks<K> {
         }
     }
 
-    pub fn settle_all(&mut self, found: impl FnMut(K, Overlap)) {
+    pub(crate) fn settle_all(&mut self, found: impl FnMut(K, Overlap)) {
         self.settle(u32::MAX, found);
     }
 
@@ -159,7 +159,7 @@ impl<K: Copy + Ord> Marks<K> {
 }
 
 impl Overlap {
-    pub fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.with_another.add(other.with_another);
         self.with_itself.add(other.with_itself);
         for scale in 0..SCALES.len() {

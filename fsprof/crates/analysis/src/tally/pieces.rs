@@ -3,15 +3,15 @@
 use smallvec::SmallVec;
 
 /// The part of an access that lies in one line.
-pub struct LinePiece {
+pub(crate) struct LinePiece {
     pub start: u64,
     pub offset: u16,
     pub size: u16,
     /// The bytes that lie in earlier lines.
-    pub skipped: u16,
+    pub(crate) skipped: u16,
 }
 
-pub fn pieces(offset: u64, size: u16, line_size: u16) -> SmallVec<[LinePiece; 2]> {
+pub(crate) fn pieces(offset: u64, size: u16, line_size: u16) -> SmallVec<[LinePiece; 2]> {
     const MOST_LINES: usize = 8;
     let piece = |skipped: u16| {
         let first = offset.wrapping_add(skipped.into());

@@ -32,7 +32,7 @@ impl User {
     }
 
     /// A thread that moves takes its lines along, and no layout changes that.
-    pub fn shares_cache_with(self, other: Self) -> bool {
+    pub(crate) fn shares_cache_with(self, other: Self) -> bool {
         self.thread == other.thread || self.cpu == other.cpu
     }
 }
@@ -54,14 +54,14 @@ pub struct Step {
 #[derive(Clone, Debug, Default)]
 pub struct Round {
     pub steps: Vec<Step>,
-    pub length_ns: u64,
+    pub(crate) length_ns: u64,
     pub words: Words,
     /// How many CPUs were watched.
     pub cpus: usize,
 }
 
 impl Round {
-    pub fn active_words(&self) -> Words {
+    pub(crate) fn active_words(&self) -> Words {
         self.steps.iter().fold(0, |words, step| words | step.words)
     }
 
@@ -77,8 +77,8 @@ pub struct Watched {
     /// An even selection, if there were many.
     pub rounds: Vec<Round>,
     /// Those that any round watched, and those that trapped.
-    pub covered: Words,
-    pub active: Words,
+    pub(crate) covered: Words,
+    pub(crate) active: Words,
     /// Whether samples led to it, and not only a hint.
     pub was_drawn: bool,
     /// All that trapped on it.
@@ -202,12 +202,12 @@ impl Rounds {
 }
 
 impl Watched {
-    pub fn all_words(line_size: u16) -> Words {
+    pub(crate) fn all_words(line_size: u16) -> Words {
         Words::MAX >> (16 - (line_size / u16::from(WORD_BYTES)).clamp(1, 16))
     }
 
     /// The least rate at which the word at `offset` is written, if that is often.
-    pub fn fast_writes(&self, offset: u16) -> Option<f64> {
+    pub(crate) fn fast_writes(&self, offset: u16) -> Option<f64> {
         const OFTEN: f32 = 10_000.0;
         let rate = self.writes_per_second.get(usize::from(offset / u16::from(WORD_BYTES)))?;
         (*rate >= OFTEN).then_some((*rate).into())

@@ -15,35 +15,35 @@ pub struct SiteId(u32);
 pub type CallSite = (SiteId, Option<SiteId>);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sampled {
+pub(crate) struct Sampled {
     pub samples: u64,
     pub weight: u64,
 }
 
 impl Sampled {
-    pub fn add(&mut self, samples: u64, weight: u64) {
+    pub(crate) fn add(&mut self, samples: u64, weight: u64) {
         self.samples += samples;
         self.weight = self.weight.saturating_add(weight);
     }
 }
 
 #[derive(Debug)]
-pub struct SiteRecord {
+pub(crate) struct SiteRecord {
     pub module: Option<Arc<LoadedModule>>,
     /// In the module's own terms.
     pub address: u64,
     pub is_kernel: bool,
     /// Samples that were blamed on it.
-    pub blamed: Sampled,
+    pub(crate) blamed: Sampled,
     /// Samples here that may have waited for memory at an unknown address.
-    pub unexplained: Sampled,
+    pub(crate) unexplained: Sampled,
     /// Its size and usage as a load and as a store, decoded when a source does not tell them.
     operands: Option<[Option<(u16, Usage)>; 2]>,
 }
 
 impl SiteRecord {
     /// The size and usage of the operand that a sampled load or store stands for.
-    pub fn operand(&mut self, is_store: bool) -> Option<(u16, Usage)> {
+    pub(crate) fn operand(&mut self, is_store: bool) -> Option<(u16, Usage)> {
         if self.operands.is_none() {
             let image = self.module.as_ref().and_then(|module| module.image.as_ref().ok());
             let operands = image.and_then(|it| it.operands_at(self.address)).unwrap_or_default();
@@ -63,7 +63,7 @@ pub struct Sites {
 }
 
 impl Sites {
-    pub fn intern(&mut self, code: Option<&address_space::MappedCode>, ip: u64) -> SiteId {
+    pub(crate) fn intern(&mut self, code: Option<&address_space::MappedCode>, ip: u64) -> SiteId {
         let address = code.map_or(ip, |code| code.own_address(ip));
         let module = code.map(|code| &code.module);
         *self.ids.entry((module.map_or(0, |module| module.serial), address)).or_insert_with(|| {
@@ -79,15 +79,15 @@ impl Sites {
         })
     }
 
-    pub fn get(&self, id: SiteId) -> &SiteRecord {
+    pub(crate) fn get(&self, id: SiteId) -> &SiteRecord {
         &self.records[id.0 as usize]
     }
 
-    pub fn get_mut(&mut self, id: SiteId) -> &mut SiteRecord {
+    pub(crate) fn get_mut(&mut self, id: SiteId) -> &mut SiteRecord {
         &mut self.records[id.0 as usize]
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SiteId, &SiteRecord)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SiteId, &SiteRecord)> {
         (0..).map(SiteId).zip(&self.records)
     }
 }

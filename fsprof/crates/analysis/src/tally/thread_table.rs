@@ -40,7 +40,7 @@ pub struct ThreadTable {
 }
 
 impl ThreadTable {
-    pub fn apply(&mut self, change: &Change) {
+    pub(crate) fn apply(&mut self, change: &Change) {
         self.clock += 1;
         match *change {
             Change::Fork { pid, tid, parent_tid, .. } => {
@@ -65,7 +65,7 @@ impl ThreadTable {
     }
 
     /// Notes that the task gave so many samples.
-    pub fn sampled(&mut self, task: Task, samples: u64) -> ThreadId {
+    pub(crate) fn sampled(&mut self, task: Task, samples: u64) -> ThreadId {
         let known = self.known.get(&task.tid).filter(|known| known.pid == task.pid);
         let id = known.and_then(|known| known.id).unwrap_or_else(|| {
             let id = ThreadId(self.next_id);
@@ -83,7 +83,7 @@ impl ThreadTable {
 
     /// Keeps the threads that have ended to about `most`, by dropping the least sampled, the oldest
     /// first. Gives those that it dropped, of which nothing can be asked any more.
-    pub fn make_room(&mut self, most: usize) -> Option<FxHashSet<ThreadId>> {
+    pub(crate) fn make_room(&mut self, most: usize) -> Option<FxHashSet<ThreadId>> {
         if ((self.next_id - self.next_id_when_roomy) as usize) < most / 2 {
             return None;
         }
@@ -98,7 +98,7 @@ impl ThreadTable {
         Some(dropped)
     }
 
-    pub fn get(&self, id: ThreadId) -> &ThreadRecord {
+    pub(crate) fn get(&self, id: ThreadId) -> &ThreadRecord {
         &self.sampled[self.position(id)]
     }
 
@@ -116,7 +116,7 @@ impl ThreadTable {
         self.known.values().filter(|it| it.life.end == u64::MAX).map(|it| (it.pid, it.tid))
     }
 
-    pub fn forget_samples(&mut self) {
+    pub(crate) fn forget_samples(&mut self) {
         self.sampled.clear();
         (self.next_id, self.next_id_when_roomy) = (0, 0);
         self.known.values_mut().for_each(|known| known.id = None);

@@ -21,7 +21,7 @@ pub enum Timeline {
 }
 
 impl Timeline {
-    pub fn add(&mut self, slot: u64, weight: u64) {
+    pub(crate) fn add(&mut self, slot: u64, weight: u64) {
         match *self {
             Self::Empty => *self = Self::Once { slot, weight },
             Self::Once { slot: first, weight: earlier } => {
@@ -45,7 +45,7 @@ impl Timeline {
     }
 
     /// The weight in each step up to `last_slot`. Equal arguments give steps of equal length.
-    pub fn steps(&self, last_slot: u64) -> Vec<u64> {
+    pub(crate) fn steps(&self, last_slot: u64) -> Vec<u64> {
         let mut stretched = self.clone();
         stretched.add(last_slot, 0);
         stretched.add(last_slot, 0);

@@ -49,7 +49,7 @@ impl Btf {
         Self::read("vmlinux", None)
     }
 
-    pub fn of_module(name: &str, kernel: Arc<Self>) -> Result<Self> {
+    pub(crate) fn of_module(name: &str, kernel: Arc<Self>) -> Result<Self> {
         Self::read(name, Some(kernel))
     }
 

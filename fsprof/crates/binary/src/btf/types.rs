@@ -5,7 +5,7 @@ use super::Btf;
 const INT: u32 = 1;
 const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
-pub const STRUCT: u32 = 4;
+pub(crate) const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
 const FORWARD: u32 = 7;
@@ -13,9 +13,9 @@ const TYPEDEF: u32 = 8;
 const VOLATILE: u32 = 9;
 const CONST: u32 = 10;
 const RESTRICT: u32 = 11;
-pub const FUNCTION: u32 = 12;
+pub(crate) const FUNCTION: u32 = 12;
 const PROTOTYPE: u32 = 13;
-pub const VARIABLE: u32 = 14;
+pub(crate) const VARIABLE: u32 = 14;
 const SECTION: u32 = 15;
 const FLOAT: u32 = 16;
 const DECLARATION_TAG: u32 = 17;
@@ -81,7 +81,7 @@ pub struct BtfMember<'a> {
 
 /// Three words that every type has, then a tail that depends on its kind.
 #[derive(Clone, Copy)]
-pub struct BtfRecord<'a> {
+pub(crate) struct BtfRecord<'a> {
     pub name: u32,
     info: u32,
     size_or_type: u32,
@@ -89,7 +89,7 @@ pub struct BtfRecord<'a> {
 }
 
 impl<'a> BtfRecord<'a> {
-    pub fn read(words: &'a [u32]) -> Option<Self> {
+    pub(crate) fn read(words: &'a [u32]) -> Option<Self> {
         let (&[name, info, size_or_type], rest) = words.split_first_chunk()?;
         let head = Self { name, info, size_or_type, tail: &[] };
         let count = (info & 0xff_ffff) as usize;
@@ -104,11 +104,11 @@ impl<'a> BtfRecord<'a> {
         Some(Self { tail: rest.get(..tail)?, ..head })
     }
 
-    pub fn words(self) -> usize {
+    pub(crate) fn words(self) -> usize {
         3 + self.tail.len()
     }
 
-    pub fn kind(self) -> u32 {
+    pub(crate) fn kind(self) -> u32 {
         self.info >> 24 & 0x7f
     }
 
@@ -116,7 +116,7 @@ impl<'a> BtfRecord<'a> {
         self.info >> 31 != 0
     }
 
-    pub fn decode(self, btf: &'a Btf) -> BtfType<'a> {
+    pub(crate) fn decode(self, btf: &'a Btf) -> BtfType<'a> {
         let name = btf.string(self.name);
         let (size, target) = (self.size_or_type, BtfTypeId(self.size_or_type));
         match self.kind() {

@@ -25,7 +25,7 @@ impl Bytes {
         Ok(Self(Arc::new(Backing::Mapped(FileMapping::new(file)?))))
     }
 
-    pub fn was_truncated(&self) -> bool {
+    pub(crate) fn was_truncated(&self) -> bool {
         matches!(&*self.0, Backing::Mapped(mapped) if mapped.was_truncated())
     }
 

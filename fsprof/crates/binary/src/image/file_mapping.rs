@@ -92,13 +92,13 @@ impl Slot {
 }
 
 #[derive(Debug)]
-pub struct FileMapping {
+pub(crate) struct FileMapping {
     map: Mmap,
     slot: &'static Slot,
 }
 
 impl FileMapping {
-    pub fn new(file: &File) -> io::Result<Self> {
+    pub(crate) fn new(file: &File) -> io::Result<Self> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(install_handler);
         // SAFETY: another process can change the file. Its bytes are only ever parsed as untrusted
@@ -109,7 +109,7 @@ impl FileMapping {
     }
 
     /// Whether some read has been answered with zeros.
-    pub fn was_truncated(&self) -> bool {
+    pub(crate) fn was_truncated(&self) -> bool {
         self.slot.truncated.load(SeqCst)
     }
 }

@@ -31,7 +31,8 @@ pub use self::file_mapping::release;
 pub use self::kernel::{KernelImage, KernelMemory};
 pub use self::perf_map::PerfMap;
 pub use self::root::{Root, WeakRoot};
+pub use self::traits::Linkage;
 pub use self::traits::{
-    CallFrames, Code, DebugInfo, Dwarf, FrameRule, GotEntry, Image, Linkage, ReturnAddress,
-    Segments, Symbol, SymbolKind, Symbols, ThreadLocalEntry,
+    CallFrames, Code, DebugInfo, Dwarf, FrameRule, GotEntry, Image, ReturnAddress, Segments,
+    Symbol, SymbolKind, Symbols, ThreadLocalEntry,
 };

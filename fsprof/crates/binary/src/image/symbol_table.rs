@@ -7,7 +7,7 @@ use super::bytes::Bytes;
 use super::traits::{Symbol, SymbolKind};
 
 #[derive(Clone, Debug)]
-pub struct TableEntry {
+pub(crate) struct TableEntry {
     pub addresses: Range<u64>,
     /// Where the name lies in the table's text.
     name: Range<usize>,
@@ -16,21 +16,26 @@ pub struct TableEntry {
 
 impl TableEntry {
     /// `name` must be a part of `text`, and not be empty.
-    pub fn new(addresses: Range<u64>, name: &[u8], text: &[u8], kind: SymbolKind) -> Option<Self> {
+    pub(crate) fn new(
+        addresses: Range<u64>,
+        name: &[u8],
+        text: &[u8],
+        kind: SymbolKind,
+    ) -> Option<Self> {
         let start = text.element_offset(name.first()?)?;
         Some(Self { addresses, name: start..start + name.len(), kind })
     }
 }
 
 #[derive(Debug, Default)]
-pub struct SymbolTable {
+pub(crate) struct SymbolTable {
     text: Bytes,
     entries: Vec<TableEntry>,
 }
 
 impl SymbolTable {
     /// Of aliases, the first that people would know is kept: `malloc`, not `__libc_malloc`.
-    pub fn new(text: Bytes, mut entries: Vec<TableEntry>) -> Self {
+    pub(crate) fn new(text: Bytes, mut entries: Vec<TableEntry>) -> Self {
         entries.retain(|entry| !entry.addresses.is_empty());
         let order = |entry: &TableEntry| (entry.addresses.start, Reverse(entry.addresses.end));
         let is_internal = |entry: &TableEntry| text[entry.name.start] == b'_';
@@ -43,7 +48,7 @@ impl SymbolTable {
     }
 
     /// The innermost symbol that holds `address`.
-    pub fn at(&self, address: u64) -> Option<Symbol> {
+    pub(crate) fn at(&self, address: u64) -> Option<Symbol> {
         let entry = self.entry_at(address)?;
         Some(Symbol {
             name: String::from_utf8_lossy(&self.text[entry.name.clone()]).into_owned(),
@@ -52,11 +57,11 @@ impl SymbolTable {
         })
     }
 
-    pub fn count(&self, name: &str) -> usize {
+    pub(crate) fn count(&self, name: &str) -> usize {
         self.entries.iter().filter(|it| &self.text[it.name.clone()] == name.as_bytes()).count()
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub(crate) fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let entry = self.entry_at(address)?;
         (entry.kind == SymbolKind::Function).then(|| entry.addresses.clone())
     }

@@ -12,7 +12,7 @@ impl Reg {
     /// The base of thread-local storage.
     pub const THREAD: Self = Self(32);
     /// Carries a value from one effect of an instruction to the next.
-    pub const SCRATCH: Self = Self(33);
+    pub(crate) const SCRATCH: Self = Self(33);
     pub const COUNT: usize = 34;
 
     pub fn index(self) -> usize {
@@ -46,11 +46,11 @@ impl Width {
         Self { bytes, signed: true }
     }
 
-    pub const fn discarded_bits(self) -> u8 {
+    pub(crate) const fn discarded_bits(self) -> u8 {
         8u8.saturating_sub(self.bytes) * 8 % 64
     }
 
-    pub const fn widen(self, value: u64) -> u64 {
+    pub(crate) const fn widen(self, value: u64) -> u64 {
         let back = if self.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
         back.apply(value << self.discarded_bits(), self.discarded_bits() as u64)
     }
@@ -80,7 +80,7 @@ impl Sum {
         Self { base: Base::Reg(reg), index: None, displacement }
     }
 
-    pub const fn in_image(address: u64) -> Self {
+    pub(crate) const fn in_image(address: u64) -> Self {
         Self { base: Base::Image, index: None, displacement: address.cast_signed() }
     }
 }
@@ -148,7 +148,7 @@ pub enum Flow {
 }
 
 impl Flow {
-    pub const fn jump_target(self) -> Option<u64> {
+    pub(crate) const fn jump_target(self) -> Option<u64> {
         match self {
             Self::Jump(target) | Self::Branch(target) => Some(target),
             _ => None,

@@ -43,7 +43,7 @@ pub struct Convention {
     /// How many high bits of a data address the CPU ignores.
     pub tag_bits: u8,
     /// How many high bits of a return address can hold its signature.
-    pub signature_bits: u8,
+    pub(crate) signature_bits: u8,
     /// Whether a watchpoint traps at the instruction that makes the access, or at the next.
     pub traps_before_access: bool,
 }

@@ -31,7 +31,7 @@ impl Cgroup {
     }
 
     /// How many processes in it and below it fsprof's pid namespace hides. cgroup v1 does not tell.
-    pub fn hidden_processes(&self) -> usize {
+    pub(crate) fn hidden_processes(&self) -> usize {
         self.subtree().iter().flat_map(Self::own_entries).filter(|&pid| pid == 0).count()
     }
 
@@ -44,7 +44,7 @@ impl Cgroup {
     }
 
     /// Itself, then all its descendants, each after its parent.
-    pub fn subtree(&self) -> Vec<Self> {
+    pub(crate) fn subtree(&self) -> Vec<Self> {
         let mut found = vec![self.clone()];
         let mut visited = 0;
         while let Some(parent) = found.get(visited) {

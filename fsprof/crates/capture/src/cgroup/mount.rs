@@ -10,19 +10,19 @@ use procfs::process::MountInfo;
 const CONTROLLER: &str = "perf_event";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
+pub(crate) enum Version {
     V1,
     V2,
 }
 
 impl Version {
     /// The kernel moves the controller out of v2 when a v1 hierarchy takes it.
-    pub fn of_controller(memberships: &str) -> Self {
+    pub(crate) fn of_controller(memberships: &str) -> Self {
         if Self::V1.path_in(memberships).is_some() { Self::V1 } else { Self::V2 }
     }
 
     /// Picks this version's path from the text of a `/proc/PID/cgroup`.
-    pub fn path_in(self, memberships: &str) -> Option<&Path> {
+    pub(crate) fn path_in(self, memberships: &str) -> Option<&Path> {
         memberships.lines().find_map(|line| {
             let (_, rest) = line.split_once(':')?;
             let (controllers, path) = rest.split_once(':')?;
@@ -43,15 +43,15 @@ impl Version {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
-    pub point: PathBuf,
+pub(crate) struct Mount {
+    pub(crate) point: PathBuf,
     /// The cgroup that appears at `point`.
     pub root: PathBuf,
 }
 
 impl Mount {
     /// The mount that shows the most of the hierarchy.
-    pub fn widest(mountinfo: &str, version: Version) -> Option<Self> {
+    pub(crate) fn widest(mountinfo: &str, version: Version) -> Option<Self> {
         mountinfo
             .lines()
             .filter_map(|line| MountInfo::from_line(line).ok())
@@ -64,7 +64,7 @@ impl Mount {
     }
 
     /// How many levels lie between the mount point and the namespace's root below it.
-    pub fn levels_above_namespace(&self) -> usize {
+    pub(crate) fn levels_above_namespace(&self) -> usize {
         let climbs_only = !self.root.components().any(|part| matches!(part, Component::Normal(_)));
         if climbs_only { depth(&self.root).unsigned_abs() } else { 0 }
     }

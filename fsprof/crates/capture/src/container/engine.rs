@@ -18,11 +18,11 @@ const MAX_ANSWER_BYTES: u64 = 32 << 20;
 
 /// The address of an engine, as `DOCKER_HOST` spells it.
 #[derive(Clone, Debug)]
-pub struct Engine(String);
+pub(crate) struct Engine(String);
 
 impl Engine {
     /// The one that `DOCKER_HOST` names, or else those whose usual socket exists.
-    pub fn all() -> Vec<Self> {
+    pub(crate) fn all() -> Vec<Self> {
         match env::var("DOCKER_HOST") {
             Ok(address) if !address.is_empty() => vec![Self(address)],
             _ => USUAL_SOCKETS
@@ -33,7 +33,7 @@ impl Engine {
         }
     }
 
-    pub fn names(&self) -> Result<Vec<(ContainerId, String)>> {
+    pub(crate) fn names(&self) -> Result<Vec<(ContainerId, String)>> {
         self.list(TIMEOUT).with_context(|| format!("cannot ask {} for container names", self.0))
     }
 

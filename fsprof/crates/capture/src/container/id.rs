@@ -4,17 +4,17 @@ use std::path::Path;
 
 /// 64 hexadecimal digits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ContainerId(String);
+pub(crate) struct ContainerId(String);
 
 impl ContainerId {
     const DIGITS: usize = 64;
 
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         (text.len() == Self::DIGITS && is_hex(text)).then(|| Self(text.to_owned()))
     }
 
     /// The container that this cgroup was made for. Every runtime ends the name with the id.
-    pub fn of_cgroup(directory: &Path) -> Option<Self> {
+    pub(crate) fn of_cgroup(directory: &Path) -> Option<Self> {
         let name = directory.file_name()?.to_str()?;
         let name = name.strip_suffix(".scope").unwrap_or(name);
         let (runtime, id) = name.rsplit_once(['-', ':']).unwrap_or(("", name));
@@ -23,29 +23,29 @@ impl ContainerId {
     }
 
     /// The innermost container that holds this cgroup.
-    pub fn around_cgroup(directory: &Path) -> Option<Self> {
+    pub(crate) fn around_cgroup(directory: &Path) -> Option<Self> {
         directory.ancestors().find_map(Self::of_cgroup)
     }
 
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }
 
 /// A UUID, or the hash that stands in for one in a static pod, without its separators.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PodUid(String);
+pub(crate) struct PodUid(String);
 
 impl PodUid {
     const DIGITS: usize = 32;
 
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let digits = text.replace(['-', '_'], "");
         (digits.len() == Self::DIGITS && is_hex(&digits)).then_some(Self(digits))
     }
 
     /// The pod that the kubelet made this cgroup for.
-    pub fn of_cgroup(directory: &Path) -> Option<Self> {
+    pub(crate) fn of_cgroup(directory: &Path) -> Option<Self> {
         let name = directory.file_name()?.to_str()?;
         let (_, uid) = name.strip_suffix(".slice").unwrap_or(name).rsplit_once("pod")?;
         Self::parse(uid)

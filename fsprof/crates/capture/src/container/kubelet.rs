@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::id::{ContainerId, PodUid};
 
-pub const LOG_FOLDER: &str = "/var/log";
+pub(crate) const LOG_FOLDER: &str = "/var/log";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodName {
@@ -38,20 +38,20 @@ impl fmt::Display for PodName {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodContainer {
+pub(crate) struct PodContainer {
     pub pod: PodName,
     pub name: String,
 }
 
 /// What the kubelet runs, or lately ran. Empty on a machine that has none.
 #[derive(Debug, Default)]
-pub struct Kubelet {
-    pub pods: FxHashMap<PodUid, PodName>,
+pub(crate) struct Kubelet {
+    pub(crate) pods: FxHashMap<PodUid, PodName>,
     pub containers: FxHashMap<ContainerId, PodContainer>,
 }
 
 impl Kubelet {
-    pub fn read(log_folder: &Path) -> Self {
+    pub(crate) fn read(log_folder: &Path) -> Self {
         let names_in = |folder: &str| {
             let entries = fs::read_dir(log_folder.join(folder)).into_iter().flatten().flatten();
             entries.filter_map(|entry| entry.file_name().into_string().ok())

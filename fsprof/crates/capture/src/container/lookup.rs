@@ -14,21 +14,21 @@ use crate::cgroup::Cgroup;
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub struct NameLookup {
+pub(crate) struct NameLookup {
     met: FxHashSet<ContainerId>,
     waiting: FxHashMap<ContainerId, Cgroup>,
     asking: Option<JoinHandle<()>>,
 }
 
 impl NameLookup {
-    pub fn add(&mut self, id: &ContainerId, cgroup: &Cgroup) {
+    pub(crate) fn add(&mut self, id: &ContainerId, cgroup: &Cgroup) {
         if self.met.insert(id.clone()) && !NameCache::shared().has_name(id.as_str()) {
             self.waiting.insert(id.clone(), cgroup.clone());
         }
     }
 
     /// Asks about those that were added, unless the last question is still open.
-    pub fn proceed(&mut self) {
+    pub(crate) fn proceed(&mut self) {
         if self.waiting.is_empty() || self.asking.as_ref().is_some_and(|it| !it.is_finished()) {
             return;
         }
@@ -44,7 +44,7 @@ impl NameLookup {
         self.asking = thread::Builder::new().spawn(ask).ok();
     }
 
-    pub fn start_window(&mut self) {
+    pub(crate) fn start_window(&mut self) {
         self.met.clear();
     }
 }

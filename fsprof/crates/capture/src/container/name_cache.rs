@@ -12,7 +12,7 @@ const GENERATION: usize = 2048;
 static CACHE: Mutex<NameCache> = Mutex::new(NameCache::new());
 
 /// By id. What is not met again within two generations is dropped.
-pub struct NameCache {
+pub(crate) struct NameCache {
     recent: BTreeMap<String, Container>,
     older: BTreeMap<String, Container>,
 }
@@ -22,16 +22,16 @@ impl NameCache {
         Self { recent: BTreeMap::new(), older: BTreeMap::new() }
     }
 
-    pub fn shared() -> MutexGuard<'static, Self> {
+    pub(crate) fn shared() -> MutexGuard<'static, Self> {
         CACHE.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn has_name(&self, id: &str) -> bool {
+    pub(crate) fn has_name(&self, id: &str) -> bool {
         self.recent.get(id).or(self.older.get(id)).is_some_and(|known| known.name.is_some())
     }
 
     /// Fills in what was known earlier, and remembers the result.
-    pub fn complete(&mut self, mut container: Container) -> Container {
+    pub(crate) fn complete(&mut self, mut container: Container) -> Container {
         let id = &container.id;
         if let Some(known) = self.recent.remove(id).or_else(|| self.older.remove(id)) {
             container.name = container.name.or(known.name);

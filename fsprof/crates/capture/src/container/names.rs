@@ -13,19 +13,19 @@ use crate::cgroup::Cgroup;
 
 /// The names that were known at one moment.
 #[derive(Debug, Default)]
-pub struct ContainerNames {
+pub(crate) struct ContainerNames {
     kubelet: Kubelet,
     engine_names: FxHashMap<ContainerId, String>,
     engine_error: Option<String>,
 }
 
 impl ContainerNames {
-    pub fn of_kubelet() -> Self {
+    pub(crate) fn of_kubelet() -> Self {
         Self { kubelet: Kubelet::read(Path::new(LOG_FOLDER)), ..Self::default() }
     }
 
     /// Also asks the engines, which can take seconds.
-    pub fn read() -> Self {
+    pub(crate) fn read() -> Self {
         let mut names = Self::of_kubelet();
         for engine in Engine::all() {
             match engine.names() {
@@ -40,13 +40,13 @@ impl ContainerNames {
     }
 
     /// Why an engine gave no names.
-    pub fn engine_error(&self) -> Option<&str> {
+    pub(crate) fn engine_error(&self) -> Option<&str> {
         self.engine_error.as_deref()
     }
 
     /// `cgroup` is the container's own, or one below it. The answer is remembered, and fills the
     /// gaps of later ones.
-    pub fn describe(&self, id: &ContainerId, cgroup: &Cgroup) -> Container {
+    pub(crate) fn describe(&self, id: &ContainerId, cgroup: &Cgroup) -> Container {
         let in_pod = self.kubelet.containers.get(id);
         let pod = in_pod.map(|container| &container.pod).or_else(|| self.pod_around(cgroup));
         NameCache::shared().complete(Container {
@@ -58,7 +58,7 @@ impl ContainerNames {
     }
 
     /// Either of the kubelet's folders is enough: a pod is also known by its containers.
-    pub fn pod_name(&self, pod: &Cgroup) -> Option<PodName> {
+    pub(crate) fn pod_name(&self, pod: &Cgroup) -> Option<PodName> {
         let by_container = || {
             let below = pod.subtree();
             let mut ids = below.iter().filter_map(|one| ContainerId::of_cgroup(one.directory()));

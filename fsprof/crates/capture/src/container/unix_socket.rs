@@ -14,7 +14,7 @@ use ureq::unversioned::transport::{
 use ureq::{Agent, Error};
 
 /// An agent that sends every request to the socket at `path`, whatever host its URL names.
-pub fn agent(config: Config, path: PathBuf) -> Agent {
+pub(crate) fn agent(config: Config, path: PathBuf) -> Agent {
     Agent::with_parts(config, UnixConnector(path), NoResolver)
 }
 

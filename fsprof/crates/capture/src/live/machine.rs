@@ -10,7 +10,7 @@ use fsprof_profile::Cpu;
 const CPUS: &str = "/sys/devices/system/cpu";
 
 /// How many CPUs there can ever be, online or not.
-pub fn possible_cpus() -> Result<u32> {
+pub(crate) fn possible_cpus() -> Result<u32> {
     let count =
         aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
     count.try_into().context("too many CPUs")
@@ -49,7 +49,7 @@ pub fn is_emulated() -> bool {
 }
 
 /// The size of the largest cache that a core has to itself: the second level, on nearly all.
-pub fn private_cache() -> Option<u64> {
+pub(crate) fn private_cache() -> Option<u64> {
     let caches = fs::read_dir(directory(0).join("cache")).ok()?.flatten().map(|it| it.path());
     let private =
         caches.filter(|cache| matches!(first_number(&cache.join("level")), Some(1_u8 | 2)));
@@ -61,7 +61,7 @@ pub fn directory(cpu: u32) -> PathBuf {
 }
 
 /// What `/proc/cpuinfo` says of the first CPU.
-pub fn cpu_info(key: &str) -> Option<String> {
+pub(crate) fn cpu_info(key: &str) -> Option<String> {
     let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
     lines.take_while(|line| !line.is_empty()).find_map(|line| {
         let (name, value) = line.split_once(':')?;

@@ -35,7 +35,7 @@ pub fn describe(pid: u32) -> Vec<Change> {
 }
 
 /// Every process, with its parent.
-pub fn parents() -> impl Iterator<Item = (u32, u32)> {
+pub(crate) fn parents() -> impl Iterator<Item = (u32, u32)> {
     let processes = procfs::process::all_processes().into_iter().flatten().flatten();
     let stats = processes.filter_map(|process| process.stat().ok());
     stats.map(|stat| (stat.pid.cast_unsigned(), stat.ppid.cast_unsigned()))
@@ -63,7 +63,7 @@ fn threads(pid: u32) -> impl Iterator<Item = u32> {
 }
 
 /// The process that a thread belongs to.
-pub fn process_of(tid: u32) -> Option<u32> {
+pub(crate) fn process_of(tid: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
     String::from_utf8_lossy(&status)
         .lines()
@@ -88,7 +88,7 @@ pub fn own_pid_namespace() -> Result<u32> {
 }
 
 /// The kernel's own link to what is mapped, which outlives the name.
-pub fn map_files_link(pid: u32, mapping: &Mapping) -> String {
+pub(crate) fn map_files_link(pid: u32, mapping: &Mapping) -> String {
     format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end)
 }
 

@@ -81,7 +81,7 @@ impl Sideband {
     }
 
     /// Has the kernel say here when it throttles `event`.
-    pub fn redirect_throttles(&self, cpu: u32, event: &Event) -> io::Result<()> {
+    pub(crate) fn redirect_throttles(&self, cpu: u32, event: &Event) -> io::Result<()> {
         let ring = self.rings.binary_search_by_key(&cpu, |&(cpu, ..)| cpu);
         ring.map_or(Ok(()), |index| event.redirect(&self.rings[index].1))
     }

@@ -26,7 +26,7 @@ pub fn thread_cpu_time() -> Duration {
 
 /// Converts the counter to the scheduler's clock, which events keep unless they choose another.
 #[derive(Clone, Copy, Debug)]
-pub struct TimeConversion {
+pub(crate) struct TimeConversion {
     shift: u32,
     multiplier: u64,
     zero_ns: u64,
@@ -36,7 +36,7 @@ pub struct TimeConversion {
 
 impl TimeConversion {
     /// From a recording's `TIME_CONV` record.
-    pub fn parse(mut body: &[u8]) -> Result<Self, TryGetError> {
+    pub(crate) fn parse(mut body: &[u8]) -> Result<Self, TryGetError> {
         let shift = (body.try_get_u64_le()? & 63) as u32;
         let (multiplier, zero_ns) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
         let wraps = body.get(17).is_some_and(|&flag| flag != 0);
@@ -45,7 +45,7 @@ impl TimeConversion {
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "the clock itself wraps at 64 bits")]
-    pub fn nanoseconds(self, ticks: u64) -> u64 {
+    pub(crate) fn nanoseconds(self, ticks: u64) -> u64 {
         let (recent, mask) = self.wrap.unwrap_or((0, u64::MAX));
         let ticks = recent.wrapping_add(ticks.wrapping_sub(recent) & mask);
         let scaled = (u128::from(ticks) * u128::from(self.multiplier)) >> self.shift;
@@ -55,20 +55,20 @@ impl TimeConversion {
 
 /// How the counter, the scheduler's clock and [`now_ns`] stand to each other for a while.
 #[derive(Clone, Copy, Debug)]
-pub struct ClockReading {
-    pub scheduler: TimeConversion,
+pub(crate) struct ClockReading {
+    pub(crate) scheduler: TimeConversion,
     /// What to add to the scheduler's time. It drifts, as only the other clock is kept true.
-    pub to_monotonic_ns: i64,
+    pub(crate) to_monotonic_ns: i64,
 }
 
 /// Asks the running kernel, through the first page of an event that never counts.
-pub struct ClockReader {
+pub(crate) struct ClockReader {
     event: Event,
     page: SharedMemory,
 }
 
 impl ClockReader {
-    pub fn open() -> io::Result<Self> {
+    pub(crate) fn open() -> io::Result<Self> {
         let mut attributes =
             event::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
         event::keep_scheduler_time(&mut attributes);
@@ -78,7 +78,7 @@ impl ClockReader {
     }
 
     /// `None` if the scheduler's clock does not run on the counter.
-    pub fn clocks(&self) -> Option<ClockReading> {
+    pub(crate) fn clocks(&self) -> Option<ClockReading> {
         // Being preempted between the two clocks can only add to their distance.
         const TRIES: usize = 3;
         (0..TRIES).filter_map(|_| self.read_once()).min_by_key(|clocks| clocks.to_monotonic_ns)

@@ -29,7 +29,7 @@ pub fn attributes(kind: u32, config: u64) -> Attributes {
 }
 
 /// The attributes of a timer that interrupts at this period.
-pub fn cpu_clock(period_ns: u64) -> Attributes {
+pub(crate) fn cpu_clock(period_ns: u64) -> Attributes {
     let mut clock =
         attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK.into());
     clock.__bindgen_anon_1.sample_period = period_ns;
@@ -37,7 +37,7 @@ pub fn cpu_clock(period_ns: u64) -> Attributes {
 }
 
 /// Has an event keep the scheduler's time instead, the only one that a trace's ticks lead to.
-pub fn keep_scheduler_time(attributes: &mut Attributes) {
+pub(crate) fn keep_scheduler_time(attributes: &mut Attributes) {
     attributes.set_use_clockid(0);
     attributes.clockid = 0;
 }
@@ -72,11 +72,11 @@ impl Event {
         self.control(ioctls::SET_BPF, program.as_raw_fd().cast_unsigned())
     }
 
-    pub fn enable(&self) -> io::Result<()> {
+    pub(crate) fn enable(&self) -> io::Result<()> {
         self.control(ioctls::ENABLE, 0)
     }
 
-    pub fn disable(&self) -> io::Result<()> {
+    pub(crate) fn disable(&self) -> io::Result<()> {
         self.control(ioctls::DISABLE, 0)
     }
 
@@ -91,7 +91,7 @@ impl Event {
     }
 
     /// Starts a new period, and discards what had passed of the old one.
-    pub fn set_period(&self, period: u64) -> io::Result<()> {
+    pub(crate) fn set_period(&self, period: u64) -> io::Result<()> {
         self.control(ioctls::PERIOD, (&raw const period).expose_provenance() as u64)
     }
 
@@ -103,7 +103,7 @@ impl Event {
     }
 
     /// Sends the event's records to the ring of another event on the same CPU.
-    pub fn redirect(&self, to: &Self) -> io::Result<()> {
+    pub(crate) fn redirect(&self, to: &Self) -> io::Result<()> {
         self.control(ioctls::SET_OUTPUT, to.raw())
     }
 

@@ -15,7 +15,7 @@ const HEADER: usize = 8;
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub kind: u32,
-    pub misc: u16,
+    pub(crate) misc: u16,
     pub body: &'a [u8],
 }
 
@@ -47,26 +47,26 @@ impl RingBuffer {
     }
 }
 
-pub struct Ring {
+pub(crate) struct Ring {
     memory: SharedMemory,
     data: RingBuffer,
 }
 
 impl Ring {
     /// `size` is a power of two, and at least a page.
-    pub fn map(event: &impl AsFd, size: usize) -> io::Result<Self> {
+    pub(crate) fn map(event: &impl AsFd, size: usize) -> io::Result<Self> {
         let (head, tail) = (offset_of!(Page, data_head), offset_of!(Page, data_tail));
         let data = RingBuffer { head, tail, start: page_size(), size, copy: Vec::new() };
         Ok(Self { memory: SharedMemory::map(event.as_fd(), 0, data.start + size)?, data })
     }
 
-    pub fn unread_bytes(&self) -> u64 {
+    pub(crate) fn unread_bytes(&self) -> u64 {
         let position = |counter| self.memory.word(counter).load(Ordering::Relaxed);
         position(self.data.head).wrapping_sub(position(self.data.tail))
     }
 
     /// Visits every record that has arrived, and gives their size in bytes.
-    pub fn read(&mut self, visit: impl FnMut(Record<'_>)) -> usize {
+    pub(crate) fn read(&mut self, visit: impl FnMut(Record<'_>)) -> usize {
         let (_, bytes) = self.data.take(&self.memory, &self.memory);
         records(bytes).for_each(visit);
         bytes.len()
@@ -74,14 +74,14 @@ impl Ring {
 }
 
 /// The buffers of an event whose hardware writes a trace.
-pub struct TraceRings {
+pub(crate) struct TraceRings {
     ring: Ring,
     memory: SharedMemory,
     trace: RingBuffer,
 }
 
 /// What such an event has published since the last look.
-pub struct AuxBatch<'a> {
+pub(crate) struct AuxBatch<'a> {
     records: &'a [u8],
     room_for_records: usize,
     pub trace: &'a [u8],
@@ -92,7 +92,7 @@ pub struct AuxBatch<'a> {
 
 impl TraceRings {
     /// Both sizes are powers of two. Each is raised to the least that the driver can work with.
-    pub fn map(event: &impl AsFd, for_records: usize, for_trace: usize) -> io::Result<Self> {
+    pub(crate) fn map(event: &impl AsFd, for_records: usize, for_trace: usize) -> io::Result<Self> {
         // The hardware stops a page short of what is unread, and half way to be restarted.
         let (for_records, size) = (for_records.max(page_size()), for_trace.max(4 * page_size()));
         let ring = Ring::map(event, for_records)?;
@@ -110,7 +110,7 @@ impl TraceRings {
     }
 
     /// Empties both buffers. The two agree only if the event is disabled meanwhile.
-    pub fn take(&mut self) -> AuxBatch<'_> {
+    pub(crate) fn take(&mut self) -> AuxBatch<'_> {
         let (page, data) = (&self.ring.memory, &mut self.ring.data);
         let (room_for_records, room_for_trace) = (data.size, self.trace.size);
         let (position, trace) = self.trace.take(page, &self.memory);
@@ -125,22 +125,22 @@ impl TraceRings {
 }
 
 impl AuxBatch<'_> {
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {
         records(self.records)
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.records.len() + self.trace.len()
     }
 
     /// Whether records may be missing at the end. The kernel tells only once there is room again.
-    pub fn may_lack_records(&self) -> bool {
+    pub(crate) fn may_lack_records(&self) -> bool {
         const LONGEST_RECORD: usize = 128;
         self.records.len() + LONGEST_RECORD > self.room_for_records
     }
 
     /// How full the fuller buffer was, from 0 to 1.
-    pub fn fullness(&self) -> f64 {
+    pub(crate) fn fullness(&self) -> f64 {
         let share =
             |bytes: &[u8], room| fsprof_profile::number::ratio(bytes.len() as u64, room as u64);
         share(self.records, self.room_for_records).max(share(self.trace, self.room_for_trace))

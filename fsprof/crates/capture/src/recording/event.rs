@@ -8,19 +8,19 @@ use rustc_hash::FxHashMap;
 use super::sample::{RecordedSample, SampleFormat};
 use crate::event::record::BuildIds;
 
-pub const MAX_EVENTS: usize = 1 << 12;
+pub(crate) const MAX_EVENTS: usize = 1 << 12;
 /// An event has one id for each CPU and thread that it was opened on.
-pub const MAX_IDS: usize = 1 << 22;
+pub(crate) const MAX_IDS: usize = 1 << 22;
 /// The event code and mask of `mem-stores` on Intel's E-cores, and on its other cores.
 const STORE_EVENTS: [u64; 3] = [0x06d0, 0x02cd, 0x82d0];
 
 /// What fsprof needs of a `perf_event_attr`.
 #[derive(Clone, Copy, Debug)]
-pub struct RecordedEvent {
-    pub pmu: u32,
-    pub config: u64,
-    pub precise: bool,
-    pub asks_for_build_ids: bool,
+pub(crate) struct RecordedEvent {
+    pub(crate) pmu: u32,
+    pub(crate) config: u64,
+    pub(crate) precise: bool,
+    pub(crate) asks_for_build_ids: bool,
     /// Set unless the event samples at a fixed period.
     pub frequency_hz: Option<u64>,
     /// What a sample stands for if it does not say. 1 if that is unknown.
@@ -30,7 +30,7 @@ pub struct RecordedEvent {
 
 impl RecordedEvent {
     /// The structure only ever grows at its end, and what an older perf left out is zero.
-    pub fn parse(attributes: &[u8]) -> Self {
+    pub(crate) fn parse(attributes: &[u8]) -> Self {
         let at = |offset: usize| attributes.get(offset..).unwrap_or_default();
         let field = |offset| at(offset).try_get_u64_le().unwrap_or(0);
         let low_half = |offset| at(offset).try_get_u32_le().unwrap_or(0);
@@ -52,13 +52,13 @@ impl RecordedEvent {
         }
     }
 
-    pub fn samples_memory(&self) -> bool {
+    pub(crate) fn samples_memory(&self) -> bool {
         self.layout.has(perf::PERF_SAMPLE_DATA_SRC)
     }
 
     /// One of its samples, with what only the event knows filled in.
     #[inline]
-    pub fn sample(&self, body: &[u8]) -> Option<RecordedSample> {
+    pub(crate) fn sample(&self, body: &[u8]) -> Option<RecordedSample> {
         let mut sample = self.layout.sample(body).ok()?;
         sample.period.get_or_insert(self.period);
         if self.counts_stores() {
@@ -79,14 +79,14 @@ impl RecordedEvent {
 }
 
 #[derive(Debug, Default)]
-pub struct RecordedEvents {
+pub(crate) struct RecordedEvents {
     all: Vec<RecordedEvent>,
     /// Only the ids of events that are unlike the first.
     exceptions: FxHashMap<u64, usize>,
 }
 
 impl RecordedEvents {
-    pub fn add(&mut self, event: RecordedEvent, ids: &[u8]) -> Result<()> {
+    pub(crate) fn add(&mut self, event: RecordedEvent, ids: &[u8]) -> Result<()> {
         let (ids, _) = ids.as_chunks();
         ensure!(self.all.len() < MAX_EVENTS, "it has more than {MAX_EVENTS} events");
         ensure!(self.exceptions.len() + ids.len() <= MAX_IDS, "it has over {MAX_IDS} event ids");
@@ -97,21 +97,21 @@ impl RecordedEvents {
         Ok(())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &RecordedEvent> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &RecordedEvent> {
         self.all.iter()
     }
 
-    pub fn build_ids(&self) -> BuildIds {
+    pub(crate) fn build_ids(&self) -> BuildIds {
         let asked = self.iter().any(|event| event.asks_for_build_ids);
         if asked { BuildIds::IfFlagged } else { BuildIds::IfNoInode }
     }
 
     #[inline]
-    pub fn of_sample(&self, body: &[u8]) -> Option<&RecordedEvent> {
+    pub(crate) fn of_sample(&self, body: &[u8]) -> Option<&RecordedEvent> {
         self.find(|first| first.id_of_sample(body))
     }
 
-    pub fn layout_of_other(&self, body: &[u8]) -> Option<&SampleFormat> {
+    pub(crate) fn layout_of_other(&self, body: &[u8]) -> Option<&SampleFormat> {
         Some(&self.find(|first| first.id_of_other(body))?.layout)
     }
 

@@ -46,7 +46,7 @@ struct Section {
 
 /// Why a recording holds less than it should.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Damage {
+pub(crate) enum Damage {
     /// perf never got to finish the header.
     Killed,
     Truncated,
@@ -55,11 +55,11 @@ pub enum Damage {
     Damaged(String),
 }
 
-pub struct OpenedRecording {
+pub(crate) struct OpenedRecording {
     pub events: RecordedEvents,
     pub host: RecordedHost,
     pub records: Box<dyn Read>,
-    pub damage: Option<Damage>,
+    pub(crate) damage: Option<Damage>,
 }
 
 /// Whether input that starts with `head` is a recording, even one that cannot be read.
@@ -68,7 +68,7 @@ pub fn is_recording(head: &[u8]) -> bool {
 }
 
 /// `head` is what has already been read from `file`.
-pub fn open(head: Vec<u8>, file: File) -> Result<OpenedRecording> {
+pub(crate) fn open(head: Vec<u8>, file: File) -> Result<OpenedRecording> {
     let mut input = io::Cursor::new(head).chain(file);
     let mut start = [0; 16];
     input.read_exact(&mut start).context(CUT_IN_HEADER)?;

@@ -20,7 +20,7 @@ const KERNEL: &str = "[kernel.kallsyms]";
 const HAS_BUILD_ID_SIZE: u16 = 1 << 15;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Feature {
+pub(crate) enum Feature {
     BuildIds,
     Architecture,
     CpuId,
@@ -31,7 +31,7 @@ pub enum Feature {
 
 impl Feature {
     /// `None` for the features that fsprof has no use for.
-    pub fn from_number(number: u64) -> Option<Self> {
+    pub(crate) fn from_number(number: u64) -> Option<Self> {
         Some(match number {
             2 => Self::BuildIds,
             6 => Self::Architecture,
@@ -45,9 +45,9 @@ impl Feature {
 }
 
 #[derive(Debug, Default)]
-pub struct RecordedHost {
+pub(crate) struct RecordedHost {
     /// `AuthenticAMD,25,17,1` on x86, and the MIDR in hexadecimal on Arm.
-    pub cpu_id: String,
+    pub(crate) cpu_id: String,
     pub line_size: Option<u32>,
     architecture: Option<String>,
     cpus: BTreeMap<u32, Cpu>,
@@ -55,7 +55,7 @@ pub struct RecordedHost {
 }
 
 impl RecordedHost {
-    pub fn read_feature(&mut self, feature: Feature, mut bytes: &[u8]) -> Result<()> {
+    pub(crate) fn read_feature(&mut self, feature: Feature, mut bytes: &[u8]) -> Result<()> {
         match feature {
             Feature::BuildIds => {
                 let mut records = RecordStream::new(bytes);
@@ -72,7 +72,7 @@ impl RecordedHost {
         Ok(())
     }
 
-    pub fn read_build_id(&mut self, misc: u16, mut body: &[u8]) -> Result<(), TryGetError> {
+    pub(crate) fn read_build_id(&mut self, misc: u16, mut body: &[u8]) -> Result<(), TryGetError> {
         let _pid = body.try_get_u32_le()?;
         let field = take(&mut body, 24)?;
         let size = if misc & HAS_BUILD_ID_SIZE == 0 { 20 } else { field[20].min(20) };
@@ -82,37 +82,37 @@ impl RecordedHost {
     }
 
     /// The build id of what a mapping calls `path`.
-    pub fn build_id(&self, path: &Path) -> Option<&[u8]> {
+    pub(crate) fn build_id(&self, path: &Path) -> Option<&[u8]> {
         let path = if is_kernel_name(path) { Path::new(KERNEL) } else { path };
         self.build_ids.get(path).map(Vec::as_slice)
     }
 
     /// Build ids come with each mapping or in a table. This gives each what the other has.
-    pub fn exchange_build_id(&mut self, mapping: &mut Mapping) {
+    pub(crate) fn exchange_build_id(&mut self, mapping: &mut Mapping) {
         match &mapping.build_id {
             Some(id) => drop(self.build_ids.insert(mapping.path.clone(), id.clone())),
             None => mapping.build_id = self.build_id(&mapping.path).map(<[u8]>::to_vec),
         }
     }
 
-    pub fn cpus(&self) -> Vec<Cpu> {
+    pub(crate) fn cpus(&self) -> Vec<Cpu> {
         self.cpus.values().copied().collect()
     }
 
     /// The architecture, if it has none of PEBS, IBS and SPE.
-    pub fn foreign_architecture(&self) -> Option<&str> {
+    pub(crate) fn foreign_architecture(&self) -> Option<&str> {
         let is_known = |name: &str| name.ends_with("86") || ["x86_64", "aarch64"].contains(&name);
         self.architecture.as_deref().filter(|name| !is_known(name))
     }
 
     /// POWER gives its own version register in the same form.
-    pub fn midr(&self) -> Option<u64> {
+    pub(crate) fn midr(&self) -> Option<u64> {
         let number = u64::from_str_radix(self.cpu_id.strip_prefix("0x")?, 16).ok();
         number.filter(|_| self.foreign_architecture().is_none())
     }
 
     /// The family and model, if the CPU is AMD's.
-    pub fn amd_model(&self) -> Option<(u32, u32)> {
+    pub(crate) fn amd_model(&self) -> Option<(u32, u32)> {
         let mut numbers = self.cpu_id.strip_prefix("AuthenticAMD,")?.split(',').map(str::parse);
         Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
@@ -147,13 +147,13 @@ impl RecordedHost {
 }
 
 /// The kernel's mapping has the name of its first symbol appended.
-pub fn is_kernel_name(path: &Path) -> bool {
+pub(crate) fn is_kernel_name(path: &Path) -> bool {
     path.as_os_str().as_bytes().starts_with(KERNEL.as_bytes())
 }
 
 /// perf writes -1 for a CPU that it does not know.
 #[inline]
-pub fn known_cpu(cpu: Option<u32>) -> u32 {
+pub(crate) fn known_cpu(cpu: Option<u32>) -> u32 {
     cpu.filter(|&cpu| cpu < MAX_CPUS).unwrap_or(Entry::UNKNOWN_CPU)
 }
 

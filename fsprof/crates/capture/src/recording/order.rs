@@ -15,7 +15,7 @@ const MAX_WAITING: usize = 1 << 19;
 const NO_TIME_NS: u64 = 1 << 63;
 
 #[derive(Debug, PartialEq)]
-pub enum OrderedEvent {
+pub(crate) enum OrderedEvent {
     Change(Change),
     Sample(Entry),
 }
@@ -31,7 +31,7 @@ struct QueuedSample {
 }
 
 #[derive(Debug, Default)]
-pub struct TimeOrder {
+pub(crate) struct TimeOrder {
     samples: Vec<QueuedSample>,
     changes: Vec<(u64, Change)>,
     latest_ns: u64,
@@ -45,7 +45,7 @@ pub struct TimeOrder {
 
 impl TimeOrder {
     #[inline]
-    pub fn push_sample(
+    pub(crate) fn push_sample(
         &mut self,
         time_ns: Option<u64>,
         sighting: Sighting,
@@ -57,33 +57,33 @@ impl TimeOrder {
         self.samples.push(QueuedSample { sighting, time_ns, period, latency, cpu });
     }
 
-    pub fn push_change(&mut self, time_ns: Option<u64>, change: Change) {
+    pub(crate) fn push_change(&mut self, time_ns: Option<u64>, change: Change) {
         let time_ns = self.stamp(time_ns);
         let late = (1..self.forced_ns).contains(&time_ns) && matches!(change, Change::Map { .. });
         self.late_mappings += u64::from(late);
         self.changes.push((time_ns, change));
     }
 
-    pub fn end_round(&mut self) {
+    pub(crate) fn end_round(&mut self) {
         self.complete_ns = Some(mem::replace(&mut self.latest_of_last_round_ns, self.latest_ns));
     }
 
-    pub fn end(&mut self) {
+    pub(crate) fn end(&mut self) {
         self.complete_ns = Some(u64::MAX);
     }
 
     #[inline]
-    pub fn is_due(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.complete_ns.is_some() || self.samples.len() + self.changes.len() >= MAX_WAITING
     }
 
     /// Mappings that came after samples which may lie in them had been released.
-    pub fn late_mappings(&self) -> u64 {
+    pub(crate) fn late_mappings(&self) -> u64 {
         self.late_mappings
     }
 
     /// Hands over what is due. At equal times, changes come first.
-    pub fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
+    pub(crate) fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
         self.samples.sort_by_key(|sample| sample.time_ns);
         self.changes.sort_by_key(|&(time_ns, _)| time_ns);
         let until_ns = self.complete_ns.take().unwrap_or_else(|| self.make_room());

@@ -28,32 +28,32 @@ const MAX_LOST: u64 = 1 << 48;
 
 /// What went missing while perf was recording, or could not be read now.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct LossCounts {
+pub(crate) struct LossCounts {
     overrun: u64,
     lost_samples: u64,
-    pub throttled: u64,
-    pub collisions: u64,
-    pub unreadable_records: u64,
-    pub impossible_latencies: u64,
-    pub from_guests: u64,
+    pub(crate) throttled: u64,
+    pub(crate) collisions: u64,
+    pub(crate) unreadable_records: u64,
+    pub(crate) impossible_latencies: u64,
+    pub(crate) from_guests: u64,
 }
 
 impl LossCounts {
     /// Since 6.1 perf repeats the kernel's count of overruns as a count of lost samples.
-    pub fn lost(&self) -> u64 {
+    pub(crate) fn lost(&self) -> u64 {
         self.overrun.max(self.lost_samples)
     }
 }
 
 #[derive(Debug, Default)]
-pub struct RecordParser {
+pub(crate) struct RecordParser {
     pub events: RecordedEvents,
     pub host: RecordedHost,
     pub order: TimeOrder,
     pub trace: Option<SpeTrace>,
     pub clock: Option<TimeConversion>,
     pub losses: LossCounts,
-    pub pauses: TracePauses,
+    pub(crate) pauses: TracePauses,
     /// Of all samples so far.
     pub weight: u64,
 }
@@ -61,7 +61,7 @@ pub struct RecordParser {
 impl RecordParser {
     /// A record that makes no sense is counted, and costs no other.
     #[inline]
-    pub fn parse(&mut self, record: Record<'_>) {
+    pub(crate) fn parse(&mut self, record: Record<'_>) {
         let understood = if record.kind == perf::PERF_RECORD_SAMPLE {
             self.parse_sample(record).is_some()
         } else {
@@ -71,7 +71,7 @@ impl RecordParser {
     }
 
     /// Hands over what is due, completed with what is known by now.
-    pub fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
+    pub(crate) fn release(&mut self, mut deliver: impl FnMut(OrderedEvent)) {
         self.order.release(|mut item| {
             if let OrderedEvent::Change(Change::Map { mapping, .. }) = &mut item {
                 self.host.exchange_build_id(mapping);

@@ -26,9 +26,9 @@ enum ReadState {
     End,
 }
 
-pub struct RecordingReader {
+pub(crate) struct RecordingReader {
     pub parser: RecordParser,
-    pub damage: Option<Damage>,
+    pub(crate) damage: Option<Damage>,
     records: RecordStream<Box<dyn Read>>,
     compressed: RecordStream<ZstdStream>,
     state: ReadState,
@@ -36,7 +36,7 @@ pub struct RecordingReader {
 
 impl RecordingReader {
     /// Reads far enough for the events and the machine to be known, in pipe mode too.
-    pub fn open(head: Vec<u8>, file: File) -> Result<Self> {
+    pub(crate) fn open(head: Vec<u8>, file: File) -> Result<Self> {
         let OpenedRecording { events, host, records, damage } = header::open(head, file)?;
         let mut reader = Self {
             parser: RecordParser { events, host, ..RecordParser::default() },
@@ -50,7 +50,7 @@ impl RecordingReader {
     }
 
     /// Delivers all samples and changes in order of time.
-    pub fn replay(&mut self, mut deliver: impl FnMut(OrderedEvent)) -> io::Result<()> {
+    pub(crate) fn replay(&mut self, mut deliver: impl FnMut(OrderedEvent)) -> io::Result<()> {
         loop {
             self.parser.release(&mut deliver);
             if matches!(self.state, ReadState::End) {

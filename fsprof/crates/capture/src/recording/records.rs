@@ -28,20 +28,20 @@ const HEADER_SIZE: usize = 8;
 const BUFFER_SIZE: usize = 1 << 17;
 
 /// The kinds of record that the perf tool adds to the kernel's.
-pub mod kind {
-    pub const ATTRIBUTES: u32 = 64;
-    pub const TRACING_DATA: u32 = 66;
-    pub const BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE_INFO: u32 = 70;
-    pub const AUXTRACE: u32 = 71;
-    pub const TIME_CONVERSION: u32 = 79;
-    pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED_ALIGNED: u32 = 83;
+pub(crate) mod kind {
+    pub(crate) const ATTRIBUTES: u32 = 64;
+    pub(crate) const TRACING_DATA: u32 = 66;
+    pub(crate) const BUILD_ID: u32 = 67;
+    pub(crate) const FINISHED_ROUND: u32 = 68;
+    pub(crate) const AUXTRACE_INFO: u32 = 70;
+    pub(crate) const AUXTRACE: u32 = 71;
+    pub(crate) const TIME_CONVERSION: u32 = 79;
+    pub(crate) const FEATURE: u32 = 80;
+    pub(crate) const COMPRESSED: u32 = 81;
+    pub(crate) const COMPRESSED_ALIGNED: u32 = 83;
 }
 
-pub struct RecordStream<R> {
+pub(crate) struct RecordStream<R> {
     pub source: R,
     buffer: Box<[u8]>,
     start: usize,
@@ -49,7 +49,7 @@ pub struct RecordStream<R> {
 }
 
 impl<R: Read> RecordStream<R> {
-    pub fn new(source: R) -> Self {
+    pub(crate) fn new(source: R) -> Self {
         Self { source, buffer: vec![0; BUFFER_SIZE].into(), start: 0, end: 0 }
     }
 
@@ -57,7 +57,7 @@ impl<R: Read> RecordStream<R> {
     ///
     /// An error of kind [`ErrorKind::InvalidData`] means that the stream is damaged here.
     #[inline]
-    pub fn next(&mut self) -> io::Result<Option<Record<'_>>> {
+    pub(crate) fn next(&mut self) -> io::Result<Option<Record<'_>>> {
         if !self.ensure_buffered(HEADER_SIZE)? {
             return Ok(None);
         }
@@ -76,14 +76,14 @@ impl<R: Read> RecordStream<R> {
     }
 
     /// Some of the next `up_to` bytes, which are not records. Empty at the end of the source.
-    pub fn raw(&mut self, up_to: u64) -> io::Result<&[u8]> {
+    pub(crate) fn raw(&mut self, up_to: u64) -> io::Result<&[u8]> {
         self.ensure_buffered(1)?;
         let start = self.start;
         self.start += (self.end - start).min(usize::try_from(up_to).unwrap_or(usize::MAX));
         Ok(&self.buffer[start..self.start])
     }
 
-    pub fn is_inside_a_record(&self) -> bool {
+    pub(crate) fn is_inside_a_record(&self) -> bool {
         self.start < self.end
     }
 

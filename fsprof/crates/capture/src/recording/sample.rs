@@ -7,28 +7,28 @@ use perf_event_open_sys::bindings as perf;
 
 /// Which fields an event's records have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SampleFormat {
+pub(crate) struct SampleFormat {
     pub fields: u32,
-    pub read_format: u32,
-    pub branch_format: u32,
-    pub user_registers: u32,
-    pub has_trailer: bool,
+    pub(crate) read_format: u32,
+    pub(crate) branch_format: u32,
+    pub(crate) user_registers: u32,
+    pub(crate) has_trailer: bool,
 }
 
 /// Who caused a record, when and where, as far as it says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SampleId {
+pub(crate) struct SampleId {
     pub task: Option<Task>,
     pub time_ns: Option<u64>,
     pub cpu: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RecordedSample {
+pub(crate) struct RecordedSample {
     pub origin: SampleId,
     pub ip: u64,
     pub address: u64,
-    pub period: Option<u64>,
+    pub(crate) period: Option<u64>,
     pub weight: u64,
     pub source: DataSource,
 }
@@ -49,12 +49,12 @@ const VARIABLE: u32 = perf::PERF_SAMPLE_READ
     | perf::PERF_SAMPLE_STACK_USER;
 
 impl SampleFormat {
-    pub fn has(&self, field: u32) -> bool {
+    pub(crate) fn has(&self, field: u32) -> bool {
         self.fields & field != 0
     }
 
     #[inline]
-    pub fn sample(&self, mut body: &[u8]) -> Result<RecordedSample, TryGetError> {
+    pub(crate) fn sample(&self, mut body: &[u8]) -> Result<RecordedSample, TryGetError> {
         let body = &mut body;
         self.word(perf::PERF_SAMPLE_IDENTIFIER, body)?;
         let ip = self.word(perf::PERF_SAMPLE_IP, body)?.unwrap_or(0);
@@ -82,7 +82,7 @@ impl SampleFormat {
     }
 
     /// The origin of a record that is not a sample.
-    pub fn trailer(&self, body: &[u8]) -> Result<SampleId, TryGetError> {
+    pub(crate) fn trailer(&self, body: &[u8]) -> Result<SampleId, TryGetError> {
         if !self.has_trailer {
             return Ok(SampleId::default());
         }
@@ -91,13 +91,13 @@ impl SampleFormat {
         Ok(SampleId { task, time_ns, cpu: self.cpu_after_ids(trailer)? })
     }
 
-    pub fn id_of_sample(&self, body: &[u8]) -> Option<u64> {
+    pub(crate) fn id_of_sample(&self, body: &[u8]) -> Option<u64> {
         let first = self.has(perf::PERF_SAMPLE_IDENTIFIER);
         let offset = if first { 0 } else { self.size_of(BEFORE_ID) };
         body.get(offset..)?.try_get_u64_le().ok()
     }
 
-    pub fn id_of_other(&self, body: &[u8]) -> Option<u64> {
+    pub(crate) fn id_of_other(&self, body: &[u8]) -> Option<u64> {
         let last = self.has(perf::PERF_SAMPLE_IDENTIFIER);
         let from_end = if last { 8 } else { self.size_of(IDS | perf::PERF_SAMPLE_CPU) };
         body.get(body.len().checked_sub(from_end)?..)?.try_get_u64_le().ok()
@@ -160,16 +160,16 @@ impl SampleFormat {
 }
 
 #[inline]
-pub fn task(body: &mut &[u8]) -> Result<Task, TryGetError> {
+pub(crate) fn task(body: &mut &[u8]) -> Result<Task, TryGetError> {
     Ok(Task { pid: body.try_get_u32_le()?, tid: body.try_get_u32_le()?, generation: 0 })
 }
 
 /// Takes `count` items of `size` bytes off the front of `body`.
-pub fn skip(body: &mut &[u8], count: u64, size: u64) -> Result<(), TryGetError> {
+pub(crate) fn skip(body: &mut &[u8], count: u64, size: u64) -> Result<(), TryGetError> {
     take(body, count.saturating_mul(size)).map(drop)
 }
 
-pub fn take<'a>(body: &mut &'a [u8], size: u64) -> Result<&'a [u8], TryGetError> {
+pub(crate) fn take<'a>(body: &mut &'a [u8], size: u64) -> Result<&'a [u8], TryGetError> {
     let (requested, available) = (usize::try_from(size).unwrap_or(usize::MAX), body.len());
     body.split_off(..requested).ok_or(TryGetError { requested, available })
 }

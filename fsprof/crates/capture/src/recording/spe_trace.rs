@@ -24,7 +24,7 @@ const FIRST_STAND_IN: u32 = UNKNOWN - 1 - MAX_CPUS;
 
 /// Announces bytes of trace, which follow its record.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct AuxChunk {
+pub(crate) struct AuxChunk {
     pub size: u64,
     /// How many bytes its buffer had taken before.
     pub offset: u64,
@@ -34,7 +34,7 @@ pub struct AuxChunk {
 }
 
 impl AuxChunk {
-    pub fn parse(mut body: &[u8]) -> Result<Self, TryGetError> {
+    pub(crate) fn parse(mut body: &[u8]) -> Result<Self, TryGetError> {
         let size = body.try_get_u64_le()?;
         let (offset, _reference) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
         let (stream, tid) = (body.try_get_u32_le()?, body.try_get_u32_le()?);
@@ -43,7 +43,7 @@ impl AuxChunk {
 }
 
 #[derive(Debug, Default)]
-pub struct SpeTrace {
+pub(crate) struct SpeTrace {
     /// That of the first CPU.
     core: CoreFamily,
     cores: FxHashMap<u32, CoreFamily>,
@@ -56,12 +56,15 @@ pub struct SpeTrace {
     /// The thread that the events were opened on, whose process has the samples that name none.
     first_tid: Option<u32>,
     pids: FxHashMap<u32, u32>,
-    pub samples_without_thread: u64,
+    pub(crate) samples_without_thread: u64,
 }
 
 impl SpeTrace {
     /// `None` if `info` announces another kind of trace. Its first version leaves out the `midr`.
-    pub fn from_info(mut info: &[u8], midr: Option<u64>) -> Result<Option<Self>, TryGetError> {
+    pub(crate) fn from_info(
+        mut info: &[u8],
+        midr: Option<u64>,
+    ) -> Result<Option<Self>, TryGetError> {
         let (kind, _padding) = (info.try_get_u32_le()?, info.try_get_u32_le()?);
         if kind != ARM_SPE {
             return Ok(None);
@@ -73,14 +76,14 @@ impl SpeTrace {
     }
 
     /// `buffer` is the CPU or thread that the trace follows. perf writes this record first.
-    pub fn expect_cut(&mut self, buffer: u32, offset: u64) {
+    pub(crate) fn expect_cut(&mut self, buffer: u32, offset: u64) {
         if self.cuts.len() < MOST_CUTS {
             self.cuts.insert((buffer, offset));
         }
     }
 
     /// Decodes `bytes`, which lie at the offset of `chunk`. Its size is what remains after them.
-    pub fn feed(
+    pub(crate) fn feed(
         &mut self,
         chunk: AuxChunk,
         bytes: &[u8],
@@ -115,7 +118,7 @@ impl SpeTrace {
     }
 
     /// The core of each CPU that gave some of the trace. perf also lists those without SPE.
-    pub fn cores(&self) -> Vec<CoreFamily> {
+    pub(crate) fn cores(&self) -> Vec<CoreFamily> {
         // A trace that follows a thread can be from any of them.
         if self.traced_cpus.contains(&Entry::UNKNOWN_CPU) && !self.cores.is_empty() {
             return self.cores.values().copied().collect();
@@ -123,17 +126,17 @@ impl SpeTrace {
         self.traced_cpus.iter().map(|&cpu| self.core_of(cpu)).collect()
     }
 
-    pub fn damaged_records(&self) -> u64 {
+    pub(crate) fn damaged_records(&self) -> u64 {
         self.decoders.values().map(SpeDecoder::damaged_records).sum()
     }
 
-    pub fn switch(&mut self, cpu: u32, time_ns: u64, next: Task) {
+    pub(crate) fn switch(&mut self, cpu: u32, time_ns: u64, next: Task) {
         if cpu < MAX_CPUS {
             self.schedules.entry(cpu).or_default().switch(time_ns, next);
         }
     }
 
-    pub fn follow(&mut self, change: &Change) {
+    pub(crate) fn follow(&mut self, change: &Change) {
         match *change {
             Change::Fork { pid, tid, .. } | Change::Name { pid, tid, .. } => {
                 self.pids.insert(tid, pid);
@@ -144,7 +147,7 @@ impl SpeTrace {
     }
 
     /// Fills in what a sample lacks of its task. Samples must come in order of time.
-    pub fn attribute(&mut self, entry: &mut Entry) {
+    pub(crate) fn attribute(&mut self, entry: &mut Entry) {
         let task = &mut entry.sighting.task;
         if task.tid == UNKNOWN {
             let running = self.schedules.get_mut(&entry.cpu).and_then(|schedule| {
@@ -173,7 +176,7 @@ impl SpeTrace {
 }
 
 /// Keeps the id of a made-up thread out of the profile.
-pub fn clear_placeholder_id(thread: &mut Thread) {
+pub(crate) fn clear_placeholder_id(thread: &mut Thread) {
     let name = match thread.tid.checked_sub(FIRST_STAND_IN) {
         Some(cpu @ ..MAX_CPUS) => format!("unknown on CPU {cpu}"),
         Some(_) => "unknown".into(),

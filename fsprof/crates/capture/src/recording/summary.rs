@@ -11,7 +11,7 @@ use super::parser::RecordParser;
 use super::spe_trace::SpeTrace;
 use crate::spe::CoreFamily;
 
-pub fn run(recording: &RecordParser, seen: &Counters) -> Run {
+pub(crate) fn run(recording: &RecordParser, seen: &Counters) -> Run {
     let source = source(recording);
     let (reports_hitm, reports_peer) = reports_transfers(recording, source, seen);
     Run {
@@ -48,11 +48,11 @@ fn reports_transfers(recording: &RecordParser, source: Source, seen: &Counters) 
 }
 
 /// Those behind its SPE trace, if it has one.
-pub fn cores(recording: &RecordParser) -> Vec<CoreFamily> {
+pub(crate) fn cores(recording: &RecordParser) -> Vec<CoreFamily> {
     recording.trace.as_ref().map(SpeTrace::cores).unwrap_or_default()
 }
 
-pub fn frequency_hz(recording: &RecordParser) -> Option<u32> {
+pub(crate) fn frequency_hz(recording: &RecordParser) -> Option<u32> {
     let event = recording.events.iter().find(|event| event.samples_memory())?;
     event.frequency_hz?.try_into().ok().filter(|&frequency| frequency > 0)
 }
@@ -75,7 +75,7 @@ fn source(recording: &RecordParser) -> Source {
 }
 
 /// What the numbers lack, each as a sentence with cause and cure.
-pub fn warnings(recording: &RecordParser, damage: Option<&Damage>) -> Vec<String> {
+pub(crate) fn warnings(recording: &RecordParser, damage: Option<&Damage>) -> Vec<String> {
     let counted = [
         (recording.losses.unreadable_records, "records are damaged and were skipped"),
         (

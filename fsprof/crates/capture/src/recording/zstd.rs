@@ -8,14 +8,14 @@ use zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 /// Reads as what has been pushed so far, decompressed.
 #[derive(Default)]
-pub struct ZstdStream {
+pub(crate) struct ZstdStream {
     context: DCtx<'static>,
     input: Vec<u8>,
     consumed: usize,
 }
 
 impl ZstdStream {
-    pub fn push(&mut self, compressed: &[u8]) {
+    pub(crate) fn push(&mut self, compressed: &[u8]) {
         self.input.drain(..self.consumed);
         self.input.extend_from_slice(compressed);
         self.consumed = 0;

@@ -2,14 +2,14 @@
 
 /// A sampled load or store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SpeAccess {
+pub(crate) struct SpeAccess {
     pub ip: u64,
     /// 0 if the record has none.
     pub address: u64,
     /// In cycles.
     pub latency: u64,
     /// In ticks of the CPU's counter.
-    pub timestamp: Option<u64>,
+    pub(crate) timestamp: Option<u64>,
     /// Only a kernel with `CONFIG_PID_IN_CONTEXTIDR` gives it, and only to a privileged user.
     pub tid: Option<u32>,
     pub(super) events: u64,

@@ -16,7 +16,7 @@ const LAST_LEVEL_MISS: u64 = 1 << 9;
 const REMOTE_ACCESS: u64 = 1 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CoreFamily {
+pub(crate) enum CoreFamily {
     /// Neoverse and Cortex.
     Arm,
     AmpereOne,
@@ -28,7 +28,7 @@ pub enum CoreFamily {
 
 impl SpeAccess {
     /// The access as the tally counts it, and its latency.
-    pub fn sighting(&self, core: CoreFamily, task: Task) -> (Sighting, u64) {
+    pub(crate) fn sighting(&self, core: CoreFamily, task: Task) -> (Sighting, u64) {
         let source = core.data_source(self);
         let mut sighting = source.sighting(task, self.ip, self.address);
         if self.is_atomic() {
@@ -40,7 +40,7 @@ impl SpeAccess {
 }
 
 impl CoreFamily {
-    pub fn of_midr(midr: u64) -> Self {
+    pub(crate) fn of_midr(midr: u64) -> Self {
         let (implementer, part) = (midr >> 24 & 0xff, midr >> 4 & 0xfff);
         match (implementer, part) {
             (0x41, _) if NEOVERSE.contains(&part) || CORTEX.contains(&part) => Self::Arm,
@@ -50,16 +50,16 @@ impl CoreFamily {
         }
     }
 
-    pub fn reports_peer(self) -> bool {
+    pub(crate) fn reports_peer(self) -> bool {
         self != Self::Unknown
     }
 
-    pub fn reports_hitm(self) -> bool {
+    pub(crate) fn reports_hitm(self) -> bool {
         self == Self::HiSiliconHip12
     }
 
     /// What a reader must know of a run on CPUs with these `cores`.
-    pub fn note(cores: impl IntoIterator<Item = Self>) -> Option<String> {
+    pub(crate) fn note(cores: impl IntoIterator<Item = Self>) -> Option<String> {
         let unknown = cores.into_iter().filter(|&core| core == Self::Unknown).count();
         (unknown > 0).then(|| {
             format!(

@@ -7,7 +7,7 @@ use super::packet::{self, Packet};
 
 /// Decodes one stream, which may be fed in pieces that are cut anywhere.
 #[derive(Debug, Default)]
-pub struct SpeDecoder {
+pub(crate) struct SpeDecoder {
     record: SpeAccess,
     unread: Vec<u8>,
     position: usize,
@@ -18,11 +18,11 @@ pub struct SpeDecoder {
 
 impl SpeDecoder {
     /// For a stream of which so many bytes have gone by. Some padding depends on that.
-    pub fn starting_at(position: u64) -> Self {
+    pub(crate) fn starting_at(position: u64) -> Self {
         Self { position: usize::try_from(position).unwrap_or(0), ..Self::default() }
     }
 
-    pub fn feed(&mut self, bytes: &[u8], mut found: impl FnMut(SpeAccess)) {
+    pub(crate) fn feed(&mut self, bytes: &[u8], mut found: impl FnMut(SpeAccess)) {
         self.unread.extend_from_slice(bytes);
         let mut read = 0;
         while let Some((packet, length)) = packet::first(&self.unread[read..], self.position + read)
@@ -38,7 +38,7 @@ impl SpeDecoder {
 
     /// `cuts` are the ascending offsets in `bytes` at which the hardware lost data. The driver
     /// calls the record before each corrupt, so that is skipped even if it looks whole.
-    pub fn feed_with_cuts(
+    pub(crate) fn feed_with_cuts(
         &mut self,
         bytes: &[u8],
         cuts: impl IntoIterator<Item = u64>,
@@ -63,14 +63,14 @@ impl SpeDecoder {
     }
 
     /// Ends a stretch of the stream. What follows does not complete a record that was cut short.
-    pub fn interrupt(&mut self) {
+    pub(crate) fn interrupt(&mut self) {
         self.is_damaged = self.is_within_record();
         self.position += mem::take(&mut self.unread).len();
         self.end_record();
     }
 
     /// How many records were skipped, for being cut short or for a byte that is no packet.
-    pub fn damaged_records(&self) -> u64 {
+    pub(crate) fn damaged_records(&self) -> u64 {
         self.damaged_records
     }
 

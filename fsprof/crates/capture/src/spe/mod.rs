@@ -10,8 +10,8 @@ mod packet;
 mod pauses;
 mod switches;
 
-pub use self::access::SpeAccess;
-pub use self::core_family::CoreFamily;
-pub use self::decoder::SpeDecoder;
-pub use self::pauses::TracePauses;
-pub use self::switches::{ContextSwitches, UNKNOWN};
+pub(crate) use self::access::SpeAccess;
+pub(crate) use self::core_family::CoreFamily;
+pub(crate) use self::decoder::SpeDecoder;
+pub(crate) use self::pauses::TracePauses;
+pub(crate) use self::switches::{ContextSwitches, UNKNOWN};

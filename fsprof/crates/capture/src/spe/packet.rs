@@ -2,7 +2,7 @@
 
 /// The packets that tell of a memory access, with their payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packet {
+pub(crate) enum Packet {
     /// Ends a record.
     End,
     /// Ends a record too.
@@ -22,7 +22,7 @@ pub enum Packet {
 
 /// The packet at the start of `bytes` and its length, or `None` if it is not all there.
 /// `position` is how far into the stream `bytes` starts.
-pub fn first(bytes: &[u8], position: usize) -> Option<(Packet, usize)> {
+pub(crate) fn first(bytes: &[u8], position: usize) -> Option<(Packet, usize)> {
     let (kind, length): (fn(u64) -> Packet, _) = match *bytes {
         [] | [0x20..=0x23] => return None,
         // Padding, or a prefix that extends the index of the next packet by nothing.

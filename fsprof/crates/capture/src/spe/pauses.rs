@@ -5,14 +5,14 @@ use perf_event_open_sys::bindings::PERF_AUX_FLAG_TRUNCATED;
 use rustc_hash::FxHashSet;
 
 #[derive(Debug, Default)]
-pub struct TracePauses {
+pub(crate) struct TracePauses {
     /// Bounded, as a recording can name any buffer. One that does not fit may count a pause again.
     paused: FxHashSet<u32>,
 }
 
 impl TracePauses {
     /// Whether an AUX record begins a pause. `buffer` is the CPU or thread that the trace follows.
-    pub fn begins(&mut self, buffer: u32, size: u64, flags: u64) -> bool {
+    pub(crate) fn begins(&mut self, buffer: u32, size: u64, flags: u64) -> bool {
         // Some kernels leave the event enabled, and report each vain restart.
         let goes_on = self.paused.remove(&buffer) && size == 0;
         let is_paused = flags & u64::from(PERF_AUX_FLAG_TRUNCATED) != 0;

@@ -5,30 +5,30 @@ use std::collections::VecDeque;
 use fsprof_common::sighting::Task;
 
 /// What the kernel and perf write for a thread or process that they do not know.
-pub const UNKNOWN: u32 = u32::MAX;
+pub(crate) const UNKNOWN: u32 = u32::MAX;
 
 #[derive(Debug, Default)]
-pub struct ContextSwitches(VecDeque<(u64, Task)>);
+pub(crate) struct ContextSwitches(VecDeque<(u64, Task)>);
 
 impl ContextSwitches {
-    pub const NOBODY: Task = Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 };
+    pub(crate) const NOBODY: Task = Task { pid: UNKNOWN, tid: UNKNOWN, generation: 0 };
 
     /// Switches must come in order of time.
-    pub fn switch(&mut self, time_ns: u64, next: Task) {
+    pub(crate) fn switch(&mut self, time_ns: u64, next: Task) {
         self.0.push_back((time_ns, next));
     }
 
-    pub fn running(&self, time_ns: u64) -> Option<Task> {
+    pub(crate) fn running(&self, time_ns: u64) -> Option<Task> {
         let &(_, task) = self.0.get(self.last_switch_by(time_ns)?)?;
         (task.tid != UNKNOWN).then_some(task)
     }
 
     /// Lets go of the turns that had ended by then.
-    pub fn forget_before(&mut self, time_ns: u64) {
+    pub(crate) fn forget_before(&mut self, time_ns: u64) {
         self.0.drain(..self.last_switch_by(time_ns).unwrap_or(0));
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = Task> {
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = Task> {
         self.0.iter().map(|&(_, task)| task)
     }
 

@@ -11,7 +11,7 @@ use crate::types::{ANONYMOUS, WORD};
 /// Of pointers and qualifiers in one name.
 const LONGEST_CHAIN: usize = 16;
 
-pub fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
+pub(crate) fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
     let target = || type_of(entry);
     let mut size = entry.number(gimli::DW_AT_byte_size);
     let (name, form) = match entry.tag() {
@@ -47,7 +47,7 @@ pub fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
     })
 }
 
-pub fn is_alias(tag: gimli::DwTag) -> bool {
+pub(crate) fn is_alias(tag: gimli::DwTag) -> bool {
     matches!(
         tag,
         gimli::DW_TAG_typedef

@@ -13,7 +13,7 @@ use super::units::{Units, language};
 
 /// Each table is made when it is first needed, and gives offsets in `.debug_info`.
 #[derive(Default)]
-pub struct UnitDirectory {
+pub(crate) struct UnitDirectory {
     listed_code: OnceCell<Vec<(Range<u64>, usize)>>,
     roots: OnceCell<Roots>,
     written_addresses: OnceCell<Vec<(u64, usize)>>,
@@ -32,7 +32,7 @@ struct Roots {
 
 impl UnitDirectory {
     /// The start of the unit that has the code at `address`.
-    pub fn code(&self, units: &Units<'_>, address: u64) -> Option<usize> {
+    pub(crate) fn code(&self, units: &Units<'_>, address: u64) -> Option<usize> {
         let find = |table: &[(Range<u64>, usize)]| {
             let after = table.partition_point(|(code, _)| code.start <= address);
             let (code, unit) = &table[after.checked_sub(1)?];
@@ -46,7 +46,7 @@ impl UnitDirectory {
     ///
     /// No index of globals is in common use. But a global's location is its address, so a search
     /// for bytes finds it far faster than parsing would, and a false hit only costs time.
-    pub fn global(&self, units: &Units<'_>, address: u64, image: &Range<u64>) -> Vec<usize> {
+    pub(crate) fn global(&self, units: &Units<'_>, address: u64, image: &Range<u64>) -> Vec<usize> {
         let tabled = self.tabled_addresses.get_or_init(|| self.tabled_addresses(units));
         let found = matching(tabled, address);
         if !found.is_empty() {
@@ -56,7 +56,7 @@ impl UnitDirectory {
     }
 
     /// The starts of the C++ units that define a class whose name has this hash.
-    pub fn class(&self, units: &Units<'_>, hash: u64) -> Vec<usize> {
+    pub(crate) fn class(&self, units: &Units<'_>, hash: u64) -> Vec<usize> {
         let scan = |&start: &usize| {
             let (dwarf, mut index) = (&units.main.dwarf, UnitIndex::default());
             let unit = dwarf.unit_header(DebugInfoOffset(start)).and_then(|it| dwarf.unit(it));

@@ -14,49 +14,49 @@ use super::units::{EntryId, Unit, Units};
 const LONGEST_INHERITANCE: usize = 8;
 
 #[derive(Clone)]
-pub struct DebugEntry<'u> {
-    pub units: &'u Units<'u>,
+pub(crate) struct DebugEntry<'u> {
+    pub(crate) units: &'u Units<'u>,
     pub unit: Rc<Unit>,
     pub raw: DebuggingInformationEntry<SectionReader>,
 }
 
 impl<'u> DebugEntry<'u> {
-    pub fn read(units: &'u Units<'u>, id: EntryId) -> Option<Self> {
+    pub(crate) fn read(units: &'u Units<'u>, id: EntryId) -> Option<Self> {
         let (unit, offset) = units.locate(id)?;
         Some(Self { units, raw: units.check(unit.raw.entry(offset))?, unit })
     }
 
-    pub fn id(&self) -> EntryId {
+    pub(crate) fn id(&self) -> EntryId {
         self.unit.id(self.raw.offset())
     }
 
-    pub fn tag(&self) -> DwTag {
+    pub(crate) fn tag(&self) -> DwTag {
         self.raw.tag()
     }
 
-    pub fn number(&self, name: DwAt) -> Option<u64> {
+    pub(crate) fn number(&self, name: DwAt) -> Option<u64> {
         self.raw.attr(name)?.udata_value()
     }
 
-    pub fn flag(&self, name: DwAt) -> bool {
+    pub(crate) fn flag(&self, name: DwAt) -> bool {
         self.raw.attr_value(name) == Some(AttributeValue::Flag(true))
     }
 
-    pub fn text(&self, name: DwAt) -> Option<String> {
+    pub(crate) fn text(&self, name: DwAt) -> Option<String> {
         let text = self.unit.get().attr_string(self.raw.attr_value(name)?).ok()?;
         Some(String::from_utf8_lossy(&text).into_owned())
     }
 
-    pub fn reference(&self, name: DwAt) -> Option<EntryId> {
+    pub(crate) fn reference(&self, name: DwAt) -> Option<EntryId> {
         self.units.resolve(&self.unit, &self.raw.attr_value(name)?)
     }
 
-    pub fn follow(&self, name: DwAt) -> Option<Self> {
+    pub(crate) fn follow(&self, name: DwAt) -> Option<Self> {
         Self::read(self.units, self.reference(name)?)
     }
 
     /// The first answer that this entry, or one that it completes, has to `query`.
-    pub fn inherited<T>(&self, query: impl Fn(&Self) -> Option<T>) -> Option<T> {
+    pub(crate) fn inherited<T>(&self, query: impl Fn(&Self) -> Option<T>) -> Option<T> {
         let origin = |entry: &Self| {
             let origin = entry.follow(gimli::DW_AT_abstract_origin);
             origin.or_else(|| entry.follow(gimli::DW_AT_specification))
@@ -73,29 +73,29 @@ impl<'u> DebugEntry<'u> {
         })
     }
 
-    pub fn type_id(&self) -> Option<EntryId> {
+    pub(crate) fn type_id(&self) -> Option<EntryId> {
         self.inherited(|entry| entry.reference(gimli::DW_AT_type))
     }
 
-    pub fn declaration(&self) -> Option<Declaration> {
+    pub(crate) fn declaration(&self) -> Option<Declaration> {
         let line = self.inherited(|entry| entry.number(gimli::DW_AT_decl_line))?;
         let file = self.inherited(|entry| entry.file(gimli::DW_AT_decl_file))?;
         Some(Declaration { file, line: u32::try_from(line).ok().filter(|&line| line > 0)? })
     }
 
-    pub fn file(&self, name: DwAt) -> Option<String> {
+    pub(crate) fn file(&self, name: DwAt) -> Option<String> {
         let AttributeValue::FileIndex(index) = self.raw.attr_value(name)? else { return None };
         self.unit.lines.path(index)
     }
 
     /// The namespace or type that declares it.
-    pub fn parent(&self) -> Option<Self> {
+    pub(crate) fn parent(&self) -> Option<Self> {
         let offset = self.unit.index(self.units).parent(self.raw.offset())?;
         Self::read(self.units, self.unit.id(offset))
     }
 
     /// With its namespaces and classes, in the languages that have them.
-    pub fn qualified_name(&self) -> Option<String> {
+    pub(crate) fn qualified_name(&self) -> Option<String> {
         const DEEPEST: usize = 32;
         self.inherited(|entry| {
             let mut parts = vec![entry.text(gimli::DW_AT_name)?];
@@ -111,11 +111,11 @@ impl<'u> DebugEntry<'u> {
         })
     }
 
-    pub fn ranges(&self) -> Vec<Range<u64>> {
+    pub(crate) fn ranges(&self) -> Vec<Range<u64>> {
         self.units.check(ranges(self.unit.get(), &self.raw)).unwrap_or_default()
     }
 
-    pub fn children(&self) -> Vec<Self> {
+    pub(crate) fn children(&self) -> Vec<Self> {
         let read = |offset: UnitOffset| {
             let mut tree = self.unit.raw.entries_tree(Some(offset))?;
             let mut children = tree.root()?.children();
@@ -131,7 +131,7 @@ impl<'u> DebugEntry<'u> {
     }
 
     /// Another entry of the same unit.
-    pub fn beside(&self, raw: DebuggingInformationEntry<SectionReader>) -> Self {
+    pub(crate) fn beside(&self, raw: DebuggingInformationEntry<SectionReader>) -> Self {
         Self { units: self.units, unit: Rc::clone(&self.unit), raw }
     }
 }

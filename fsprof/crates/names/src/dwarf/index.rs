@@ -13,14 +13,14 @@ use super::ranges::ranges;
 type RawEntry = DebuggingInformationEntry<SectionReader>;
 
 #[derive(Default)]
-pub struct UnitIndex {
+pub(crate) struct UnitIndex {
     /// Sorted by their start.
     functions: Vec<(Range<u64>, UnitOffset)>,
     /// Namespaces and records, each with the offsets of its descendants. Sorted.
     scopes: Vec<NameScope>,
-    pub variables: Vec<(StaticLocation, UnitOffset)>,
+    pub(crate) variables: Vec<(StaticLocation, UnitOffset)>,
     /// The globals that it defines without a location, each with the hash of its symbol's name.
-    pub unlocated: Vec<(u64, UnitOffset)>,
+    pub(crate) unlocated: Vec<(u64, UnitOffset)>,
     /// The records that it defines, each with the hash of its name if it has one.
     pub records: Vec<(Option<u64>, UnitOffset)>,
 }
@@ -30,11 +30,11 @@ struct NameScope {
     parent: Option<usize>,
 }
 
-pub fn hash(name: &[u8]) -> u64 {
+pub(crate) fn hash(name: &[u8]) -> u64 {
     FxBuildHasher.hash_one(name)
 }
 
-pub fn is_record(tag: gimli::DwTag) -> bool {
+pub(crate) fn is_record(tag: gimli::DwTag) -> bool {
     matches!(
         tag,
         gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type
@@ -42,13 +42,13 @@ pub fn is_record(tag: gimli::DwTag) -> bool {
 }
 
 impl UnitIndex {
-    pub fn function_at(&self, address: u64) -> Option<UnitOffset> {
+    pub(crate) fn function_at(&self, address: u64) -> Option<UnitOffset> {
         let after = self.functions.partition_point(|(code, _)| code.start <= address);
         let (code, offset) = &self.functions[after.checked_sub(1)?];
         code.contains(&address).then_some(*offset)
     }
 
-    pub fn parent(&self, entry: UnitOffset) -> Option<UnitOffset> {
+    pub(crate) fn parent(&self, entry: UnitOffset) -> Option<UnitOffset> {
         let before = self.scopes.partition_point(|scope| scope.entries.start < entry.0);
         let mut outwards =
             std::iter::successors(before.checked_sub(1), |&at| self.scopes[at].parent);
@@ -57,7 +57,7 @@ impl UnitIndex {
     }
 
     /// After an error, the index has the entries that came before it.
-    pub fn scan(&mut self, unit: gimli::UnitRef<'_, SectionReader>) -> gimli::Result<()> {
+    pub(crate) fn scan(&mut self, unit: gimli::UnitRef<'_, SectionReader>) -> gimli::Result<()> {
         let outcome = self.add_entries(unit);
         self.functions.sort_unstable_by_key(|(code, _)| code.start);
         outcome

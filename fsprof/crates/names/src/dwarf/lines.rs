@@ -22,7 +22,7 @@ use fsprof_binary::image::{Dwarf, SectionReader};
 use gimli::{AttributeValue, CompleteLineProgram, IncompleteLineProgram, LineSequence};
 use rustc_hash::FxHashMap;
 
-pub struct LineTables {
+pub(crate) struct LineTables {
     dwarf: Arc<Dwarf>,
     directory: Option<SectionReader>,
     program: Option<IncompleteLineProgram<SectionReader>>,
@@ -37,7 +37,7 @@ struct LineProgram {
 }
 
 #[derive(Clone, Copy)]
-pub struct SourceRow {
+pub(crate) struct SourceRow {
     address: u64,
     pub file: u32,
     /// 0 if the compiler does not know.
@@ -45,7 +45,7 @@ pub struct SourceRow {
 }
 
 impl LineTables {
-    pub fn take_from(dwarf: &Arc<Dwarf>, unit: &mut gimli::Unit<SectionReader>) -> Self {
+    pub(crate) fn take_from(dwarf: &Arc<Dwarf>, unit: &mut gimli::Unit<SectionReader>) -> Self {
         Self {
             dwarf: Arc::clone(dwarf),
             directory: unit.comp_dir.clone(),
@@ -55,11 +55,11 @@ impl LineTables {
         }
     }
 
-    pub fn path(&self, file: u64) -> Option<String> {
+    pub(crate) fn path(&self, file: u64) -> Option<String> {
         self.paths.borrow_mut().entry(file).or_insert_with(|| self.join(file)).clone()
     }
 
-    pub fn row_at(&self, address: u64) -> gimli::Result<Option<SourceRow>> {
+    pub(crate) fn row_at(&self, address: u64) -> gimli::Result<Option<SourceRow>> {
         let Some(program) = &self.program else { return Ok(None) };
         let table = self.table.get_or_init(|| LineProgram::new(program.clone()));
         Ok(table.as_ref().map_err(|error| *error)?.row_at(address))

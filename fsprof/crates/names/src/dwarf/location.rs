@@ -14,13 +14,13 @@ const LONGEST_EXPRESSION: usize = 64;
 
 /// The place of a variable that never moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StaticLocation {
+pub(crate) enum StaticLocation {
     Address(u64),
     /// From the start of the image's block of thread-locals.
     ThreadLocal(u64),
 }
 
-pub fn static_location(
+pub(crate) fn static_location(
     unit: UnitRef<'_, SectionReader>,
     expression: Expression<SectionReader>,
 ) -> Option<StaticLocation> {
@@ -45,7 +45,7 @@ pub fn static_location(
 }
 
 /// The locations of those parts of a variable that have a formula.
-pub fn pieces(
+pub(crate) fn pieces(
     expression: Expression<SectionReader>,
     encoding: gimli::Encoding,
     frame_base: Option<&Formula>,

@@ -34,7 +34,7 @@ use super::type_source::{
     UnlocatedVariable, VariableId,
 };
 
-pub struct DwarfSource<'i> {
+pub(crate) struct DwarfSource<'i> {
     image: &'i dyn Image,
     units: Units<'i>,
     directory: UnitDirectory,
@@ -54,7 +54,7 @@ struct KnownDefinitions {
 }
 
 impl<'i> DwarfSource<'i> {
-    pub fn new(image: &'i dyn Image, dwarf: &Arc<Dwarf>) -> Self {
+    pub(crate) fn new(image: &'i dyn Image, dwarf: &Arc<Dwarf>) -> Self {
         let units = Units::new(image, dwarf);
         let (directory, known, subprograms, function_names, prefixes) = Default::default();
         Self { image, units, directory, known, subprograms, function_names, prefixes }

@@ -10,7 +10,7 @@ const LONGEST_ALIAS_CHAIN: usize = 16;
 
 /// How the records of one unit begin.
 #[derive(Default)]
-pub struct RecordPrefixes {
+pub(crate) struct RecordPrefixes {
     /// The names of the types that are a first member or a base.
     embedded: FxHashSet<String>,
     /// For each name of a first member, the size of the largest record that has it.
@@ -18,7 +18,7 @@ pub struct RecordPrefixes {
 }
 
 impl RecordPrefixes {
-    pub fn of(units: &Units<'_>, unit: &Unit) -> Self {
+    pub(crate) fn of(units: &Units<'_>, unit: &Unit) -> Self {
         let mut prefixes = Self::default();
         let records = unit.index(units).records.iter();
         for record in records.filter_map(|&(_, offset)| DebugEntry::read(units, unit.id(offset))) {
@@ -32,7 +32,7 @@ impl RecordPrefixes {
         prefixes
     }
 
-    pub fn include(&self, record: &DebugEntry<'_>) -> bool {
+    pub(crate) fn include(&self, record: &DebugEntry<'_>) -> bool {
         let embedded = record.text(gimli::DW_AT_name).is_some_and(|it| self.embedded.contains(&it));
         let first = first_member(record).and_then(|first| first.text(gimli::DW_AT_name));
         let largest = first.and_then(|name| self.largest.get(&name).copied());

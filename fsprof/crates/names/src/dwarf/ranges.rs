@@ -6,7 +6,7 @@ use fsprof_binary::image::SectionReader;
 use gimli::DebuggingInformationEntry;
 
 /// Without what the linker has discarded.
-pub fn ranges(
+pub(crate) fn ranges(
     unit: gimli::UnitRef<'_, SectionReader>,
     entry: &DebuggingInformationEntry<SectionReader>,
 ) -> gimli::Result<Vec<Range<u64>>> {

@@ -18,7 +18,7 @@ const MOST_LOCALS: usize = 1 << 20;
 const MOST_UNLOCATED: usize = 128;
 
 #[derive(Default)]
-pub struct Subprogram {
+pub(crate) struct Subprogram {
     /// Each before those that are inlined into it.
     inlined: Vec<(Vec<Range<u64>>, EntryId)>,
     /// By return address.
@@ -26,7 +26,7 @@ pub struct Subprogram {
 }
 
 impl Subprogram {
-    pub fn read(function: &DebugEntry<'_>) -> Self {
+    pub(crate) fn read(function: &DebugEntry<'_>) -> Self {
         let mut found = Self::default();
         visit(function, |entry, _| match entry.tag() {
             gimli::DW_TAG_inlined_subroutine => found.inlined.push((entry.ranges(), entry.id())),
@@ -39,17 +39,17 @@ impl Subprogram {
     }
 
     /// The inlined calls that `address` is in, the outermost first.
-    pub fn inlined_at(&self, address: u64) -> impl Iterator<Item = EntryId> {
+    pub(crate) fn inlined_at(&self, address: u64) -> impl Iterator<Item = EntryId> {
         let holds = move |code: &[Range<u64>]| code.iter().any(|range| range.contains(&address));
         self.inlined.iter().filter(move |(code, _)| holds(code)).map(|&(_, id)| id)
     }
 
-    pub fn call_site(&self, return_address: u64) -> Option<EntryId> {
+    pub(crate) fn call_site(&self, return_address: u64) -> Option<EntryId> {
         self.call_sites.get(&return_address).copied()
     }
 }
 
-pub fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
+pub(crate) fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
     let frame_base = frame_base(function);
     let mut locals = Vec::new();
     visit_variables(function, |entry, scope| {
@@ -66,7 +66,7 @@ pub fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
     locals
 }
 
-pub fn unlocated(function: &DebugEntry<'_>) -> Vec<UnlocatedVariable> {
+pub(crate) fn unlocated(function: &DebugEntry<'_>) -> Vec<UnlocatedVariable> {
     let mut found = Vec::new();
     visit_variables(function, |entry, scope| {
         let has_value = [gimli::DW_AT_const_value, gimli::DW_AT_declaration];

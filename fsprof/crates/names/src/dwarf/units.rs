@@ -18,26 +18,26 @@ use super::lines::LineTables;
 
 /// An entry of an open unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryId(pub u64);
+pub(crate) struct EntryId(pub u64);
 
-pub struct DwarfFile {
+pub(crate) struct DwarfFile {
     pub dwarf: Arc<Dwarf>,
     starts: OnceCell<Vec<usize>>,
     type_units: OnceCell<FxHashMap<DebugTypeSignature, (UnitHeader<SectionReader>, UnitOffset)>>,
     open: RefCell<FxHashMap<(SectionId, usize), Option<usize>>>,
 }
 
-pub struct Unit {
+pub(crate) struct Unit {
     slot: usize,
     pub file: Rc<DwarfFile>,
     pub raw: gimli::Unit<SectionReader>,
-    pub language: Language,
+    pub(crate) language: Language,
     /// Those of its skeleton, for a split unit.
     pub lines: Rc<LineTables>,
     index: OnceCell<UnitIndex>,
 }
 
-pub struct Units<'i> {
+pub(crate) struct Units<'i> {
     image: &'i dyn DebugInfo,
     pub main: Rc<DwarfFile>,
     supplement: Option<Rc<DwarfFile>>,
@@ -48,15 +48,15 @@ pub struct Units<'i> {
 }
 
 impl Unit {
-    pub fn id(&self, offset: UnitOffset) -> EntryId {
+    pub(crate) fn id(&self, offset: UnitOffset) -> EntryId {
         EntryId(((self.slot as u64) << 32) | (offset.0 as u64 & u64::from(u32::MAX)))
     }
 
-    pub fn get(&self) -> gimli::UnitRef<'_, SectionReader> {
+    pub(crate) fn get(&self) -> gimli::UnitRef<'_, SectionReader> {
         self.raw.unit_ref(&self.file.dwarf)
     }
 
-    pub fn index(&self, units: &Units<'_>) -> &UnitIndex {
+    pub(crate) fn index(&self, units: &Units<'_>) -> &UnitIndex {
         self.index.get_or_init(|| {
             let mut index = UnitIndex::default();
             units.check(index.scan(self.get()));
@@ -74,7 +74,7 @@ impl DwarfFile {
 }
 
 impl<'i> Units<'i> {
-    pub fn new(image: &'i dyn DebugInfo, dwarf: &Arc<Dwarf>) -> Self {
+    pub(crate) fn new(image: &'i dyn DebugInfo, dwarf: &Arc<Dwarf>) -> Self {
         let (main, supplement) = (DwarfFile::new(dwarf), dwarf.sup.as_ref().map(DwarfFile::new));
         Self {
             image,
@@ -87,17 +87,17 @@ impl<'i> Units<'i> {
     }
 
     /// Remembers the first error.
-    pub fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+    pub(crate) fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.inspect_err(|error| _ = self.damage.get_or_init(|| error.to_string())).ok()
     }
 
-    pub fn damage(&self) -> Option<&String> {
+    pub(crate) fn damage(&self) -> Option<&String> {
         self.damage.get()
     }
 
     /// Counts a visit to `bytes` of the file. Mapped pages add to the memory that fsprof is seen
     /// to use, so they are let go from time to time.
-    pub fn note_paged_in(&self, bytes: usize) {
+    pub(crate) fn note_paged_in(&self, bytes: usize) {
         const MAPPED_AROUND_A_FAULT: usize = 64 << 10;
         const MOST_PAGED_IN: usize = 8 << 20;
         self.paged_in.update(|so_far| so_far.saturating_add(bytes.max(MAPPED_AROUND_A_FAULT)));
@@ -107,30 +107,34 @@ impl<'i> Units<'i> {
         }
     }
 
-    pub fn locate(&self, id: EntryId) -> Option<(Rc<Unit>, UnitOffset)> {
+    pub(crate) fn locate(&self, id: EntryId) -> Option<(Rc<Unit>, UnitOffset)> {
         let unit = Rc::clone(self.open.borrow().get(usize::try_from(id.0 >> 32).ok()?)?);
         Some((unit, UnitOffset(usize::try_from(id.0 & u64::from(u32::MAX)).ok()?)))
     }
 
     /// The offset of each unit in the file's `.debug_info`.
-    pub fn starts<'f>(&self, file: &'f DwarfFile) -> &'f [usize] {
+    pub(crate) fn starts<'f>(&self, file: &'f DwarfFile) -> &'f [usize] {
         let headers = || self.headers(file.dwarf.units());
         file.starts.get_or_init(|| headers().map(|header| header.offset().0).collect())
     }
 
     /// The unit that starts at `offset`; for a skeleton, its split unit.
-    pub fn at(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
+    pub(crate) fn at(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
         let header = self.check(file.dwarf.unit_header(DebugInfoOffset(offset)))?;
         self.open(file, header)
     }
 
-    pub fn holding(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
+    pub(crate) fn holding(&self, file: &Rc<DwarfFile>, offset: usize) -> Option<Rc<Unit>> {
         let starts = self.starts(file);
         self.at(file, starts[starts.partition_point(|&start| start <= offset).checked_sub(1)?])
     }
 
     /// The entry that an attribute of `unit` refers to.
-    pub fn resolve(&self, unit: &Unit, value: &AttributeValue<SectionReader>) -> Option<EntryId> {
+    pub(crate) fn resolve(
+        &self,
+        unit: &Unit,
+        value: &AttributeValue<SectionReader>,
+    ) -> Option<EntryId> {
         let in_file = |file, offset: DebugInfoOffset| {
             let unit = self.holding(file, offset.0)?;
             Some(unit.id(offset.to_unit_offset(&unit.raw.header)?))
@@ -208,7 +212,7 @@ impl<'i> Units<'i> {
     }
 }
 
-pub fn language(code: gimli::DwLang) -> Language {
+pub(crate) fn language(code: gimli::DwLang) -> Language {
     match code {
         gimli::DW_LANG_C89
         | gimli::DW_LANG_C

@@ -42,7 +42,7 @@ impl HeapOperand {
 }
 
 /// Binds each such variable to its parameter's value.
-pub fn bind(
+pub(crate) fn bind(
     flow: &mut FunctionFlow,
     typed: &TypedImage<'_>,
     code: &std::ops::Range<u64>,

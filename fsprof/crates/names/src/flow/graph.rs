@@ -6,23 +6,23 @@ use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::{Base, Effect, Expr, Flow};
 
 #[derive(Clone, Debug, Default)]
-pub struct Block {
+pub(crate) struct Block {
     /// Empty for a way in from outside, and for the hub that all indirect jumps go through.
-    pub positions: Range<usize>,
+    pub(crate) positions: Range<usize>,
     /// Empty for a way in from outside.
-    pub predecessors: Vec<usize>,
+    pub(crate) predecessors: Vec<usize>,
     dominator: Option<usize>,
 }
 
-pub struct Graph {
+pub(crate) struct Graph {
     /// Each after its predecessors, other than those that close a loop.
-    pub blocks: Vec<Block>,
+    pub(crate) blocks: Vec<Block>,
     block_at: Vec<usize>,
 }
 
 impl Graph {
     /// `diverges` tells, by its position, whether a call never comes back.
-    pub fn new(function: &DecodedFunction, diverges: impl Fn(usize) -> bool) -> Self {
+    pub(crate) fn new(function: &DecodedFunction, diverges: impl Fn(usize) -> bool) -> Self {
         let spans = spans(function);
         let successors = successors(function, &spans, diverges);
         let mut graph = Self { blocks: Vec::new(), block_at: vec![0; function.instructions.len()] };
@@ -55,7 +55,7 @@ impl Graph {
     }
 
     /// Whether the instruction at `position` runs only if the one at `other` does.
-    pub fn implies(&self, position: usize, other: usize) -> bool {
+    pub(crate) fn implies(&self, position: usize, other: usize) -> bool {
         let wanted = self.block_at[other];
         self.dominators(self.block_at[position]).find(|&block| block <= wanted) == Some(wanted)
     }

@@ -27,9 +27,9 @@ const RETURN_THEIR_DESTINATION: [&str; 3] = ["memcpy", "memmove", "memset"];
 
 /// What is known of a value, both as a number and as a pointer.
 #[derive(Clone, Debug)]
-pub struct InferredValue {
+pub(crate) struct InferredValue {
     number: StridedOffset,
-    pub pointees: Vec<Pointee>,
+    pub(crate) pointees: Vec<Pointee>,
     /// Whether it is a merge that is still being worked out, plus `number`.
     circular: bool,
 }
@@ -56,13 +56,13 @@ impl InferredValue {
 
 /// What earlier questions about a function have settled.
 #[derive(Default)]
-pub struct InferenceCache {
+pub(crate) struct InferenceCache {
     values: FxHashMap<Multiple, Rc<InferredValue>>,
     locals: FxHashMap<(usize, bool), Option<TypedObject>>,
 }
 
 /// One question.
-pub struct Inference<'a> {
+pub(crate) struct Inference<'a> {
     flow: &'a FunctionFlow,
     typed: &'a TypedImage<'a>,
     cache: &'a mut InferenceCache,
@@ -74,7 +74,7 @@ pub struct Inference<'a> {
 }
 
 impl<'a> Inference<'a> {
-    pub fn new(
+    pub(crate) fn new(
         flow: &'a FunctionFlow,
         typed: &'a TypedImage<'a>,
         cache: &'a mut InferenceCache,
@@ -90,7 +90,7 @@ impl<'a> Inference<'a> {
         }
     }
 
-    pub fn term(&mut self, term: Term, position: usize) -> InferredValue {
+    pub(crate) fn term(&mut self, term: Term, position: usize) -> InferredValue {
         self.multiple(term.multiple, position)
             .plus(&InferredValue::number(StridedOffset::exactly(term.delta)))
     }

@@ -15,17 +15,17 @@ use super::term::{SymbolicValues, Term, ValueOrigin};
 use crate::type_source::{Formula, Quantity};
 use crate::types::WORD;
 
-pub type RegisterTerms = [Term; Reg::COUNT];
+pub(crate) type RegisterTerms = [Term; Reg::COUNT];
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct FlowState {
+pub(crate) struct FlowState {
     pub registers: RegisterTerms,
     /// The stack's words that are known, sorted by address.
     pub slots: Vec<(Term, Term)>,
 }
 
 impl FlowState {
-    pub fn slot(&self, address: Term) -> Option<Term> {
+    pub(crate) fn slot(&self, address: Term) -> Option<Term> {
         let found = self.slots.binary_search_by_key(&address, |&(address, _)| address);
         found.ok().map(|at| self.slots[at].1)
     }
@@ -35,7 +35,7 @@ impl FlowState {
     }
 }
 
-pub struct FlowInterpreter<'i> {
+pub(crate) struct FlowInterpreter<'i> {
     pub values: SymbolicValues,
     image: &'i dyn Image,
     architecture: Architecture,
@@ -46,7 +46,11 @@ pub struct FlowInterpreter<'i> {
 }
 
 impl<'i> FlowInterpreter<'i> {
-    pub fn new(image: &'i dyn Image, architecture: Architecture, results: &'static [Reg]) -> Self {
+    pub(crate) fn new(
+        image: &'i dyn Image,
+        architecture: Architecture,
+        results: &'static [Reg],
+    ) -> Self {
         let is_fixed = |extent: &Range<u64>| {
             extent.start > 0 && architecture.convention().has_absolute_addresses
         };
@@ -55,7 +59,7 @@ impl<'i> FlowInterpreter<'i> {
     }
 
     /// The state on a way in at `address`.
-    pub fn start(&mut self, block: usize, address: u64) -> FlowState {
+    pub(crate) fn start(&mut self, block: usize, address: u64) -> FlowState {
         let stack = self.architecture.stack_pointer();
         let called = Sum::offset(stack, self.architecture.convention().pushed_by_call);
         let frame = self.image.frame_rule_at(address).map(|rule| rule.cfa);
@@ -81,11 +85,20 @@ impl<'i> FlowInterpreter<'i> {
     }
 
     /// The address of each of the instruction's memory operands.
-    pub fn addresses(&mut self, state: &FlowState, instruction: &Instruction) -> AddressTerms {
+    pub(crate) fn addresses(
+        &mut self,
+        state: &FlowState,
+        instruction: &Instruction,
+    ) -> AddressTerms {
         instruction.operands.iter().map(|operand| self.sum(state, operand.address?)).collect()
     }
 
-    pub fn run(&mut self, state: &mut FlowState, position: usize, instruction: &Instruction) {
+    pub(crate) fn run(
+        &mut self,
+        state: &mut FlowState,
+        position: usize,
+        instruction: &Instruction,
+    ) {
         if matches!(instruction.flow, Flow::Call(_)) {
             return self.call(state, position);
         }
@@ -121,7 +134,7 @@ impl<'i> FlowInterpreter<'i> {
         }
     }
 
-    pub fn evaluate(&mut self, state: &FlowState, formula: &Formula) -> Option<Term> {
+    pub(crate) fn evaluate(&mut self, state: &FlowState, formula: &Formula) -> Option<Term> {
         formula.multiples.iter().try_fold(
             Term::ZERO.plus(formula.constant),
             |sum, (quantity, factor)| {
@@ -137,7 +150,7 @@ impl<'i> FlowInterpreter<'i> {
     }
 
     /// Whether `address` is a fixed distance from the function's frame.
-    pub fn is_on_stack(&self, state: &FlowState, address: Term) -> bool {
+    pub(crate) fn is_on_stack(&self, state: &FlowState, address: Term) -> bool {
         let top = state.registers[self.architecture.stack_pointer().index()];
         address.from(Term::FRAME).or(address.from(top)).is_some()
     }
@@ -262,4 +275,4 @@ impl<'i> FlowInterpreter<'i> {
     }
 }
 
-pub type AddressTerms = smallvec::SmallVec<[Option<Term>; 1]>;
+pub(crate) type AddressTerms = smallvec::SmallVec<[Option<Term>; 1]>;

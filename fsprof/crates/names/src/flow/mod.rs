@@ -31,7 +31,7 @@ use super::types::WORD;
 /// In bytes. Past this, the states of all blocks would take hundreds of megabytes.
 const LONGEST_FUNCTION: usize = 1 << 19;
 
-pub struct FunctionFlow {
+pub(crate) struct FunctionFlow {
     pub function: DecodedFunction,
     graph: Graph,
     locals: Vec<Local>,
@@ -41,7 +41,7 @@ pub struct FunctionFlow {
 }
 
 impl FunctionFlow {
-    pub fn new(typed: &TypedImage<'_>, code: &Range<u64>) -> Option<Self> {
+    pub(crate) fn new(typed: &TypedImage<'_>, code: &Range<u64>) -> Option<Self> {
         let (image, architecture) = (typed.image, typed.image.architecture()?);
         let length = usize::try_from(code.end.checked_sub(code.start)?).ok();
         let bytes = image.bytes_at(code.start, length.filter(|&it| it <= LONGEST_FUNCTION)?)?;
@@ -70,18 +70,28 @@ impl FunctionFlow {
     }
 
     /// What a memory operand of the instruction at `position` points into.
-    pub fn operand(&self, typed: &TypedImage<'_>, position: usize, operand: usize) -> Vec<Pointee> {
+    pub(crate) fn operand(
+        &self,
+        typed: &TypedImage<'_>,
+        position: usize,
+        operand: usize,
+    ) -> Vec<Pointee> {
         let reference = self.reference(position, operand);
         reference.map(|it| self.pointees(typed, it.address, position)).unwrap_or_default()
     }
 
     /// Whether a memory operand lies in the function's own frame.
-    pub fn is_on_stack(&self, position: usize, operand: usize) -> bool {
+    pub(crate) fn is_on_stack(&self, position: usize, operand: usize) -> bool {
         self.reference(position, operand).is_some_and(|it| it.on_stack)
     }
 
     /// What a register points into when the call at `position` is made.
-    pub fn argument(&self, typed: &TypedImage<'_>, position: usize, reg: Reg) -> Vec<Pointee> {
+    pub(crate) fn argument(
+        &self,
+        typed: &TypedImage<'_>,
+        position: usize,
+        reg: Reg,
+    ) -> Vec<Pointee> {
         let registers = self.trace.calls.get(&position);
         registers.map(|it| self.pointees(typed, it[reg.index()], position)).unwrap_or_default()
     }

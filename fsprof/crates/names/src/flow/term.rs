@@ -4,25 +4,25 @@ use fsprof_binary::instructions::instruction::{MemorySlice, Reg};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SymbolicValue(u32);
+pub(crate) struct SymbolicValue(u32);
 
 /// A symbol times a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Multiple {
+pub(crate) struct Multiple {
     pub symbol: SymbolicValue,
-    pub factor: i32,
+    pub(crate) factor: i32,
 }
 
 /// `multiple + delta`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Term {
-    pub multiple: Multiple,
-    pub delta: i64,
+pub(crate) struct Term {
+    pub(crate) multiple: Multiple,
+    pub(crate) delta: i64,
 }
 
 /// What can hold a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ValueHolder {
+pub(crate) enum ValueHolder {
     Register(Reg),
     /// The word of the stack at this address.
     Slot(Term),
@@ -30,7 +30,7 @@ pub enum ValueHolder {
 
 /// Where a symbol's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ValueOrigin {
+pub(crate) enum ValueOrigin {
     Zero,
     /// What is added to the image's addresses when it is loaded.
     Image,
@@ -64,26 +64,26 @@ pub enum ValueOrigin {
     },
 }
 
-pub struct SymbolicValues {
+pub(crate) struct SymbolicValues {
     origins: Vec<ValueOrigin>,
     numbers: FxHashMap<ValueOrigin, SymbolicValue>,
 }
 
 impl Term {
-    pub const ZERO: Self = Self::of(SymbolicValue(0));
-    pub const IMAGE: Self = Self::of(SymbolicValue(1));
-    pub const THREAD: Self = Self::of(SymbolicValue(2));
-    pub const FRAME: Self = Self::of(SymbolicValue(3));
+    pub(crate) const ZERO: Self = Self::of(SymbolicValue(0));
+    pub(crate) const IMAGE: Self = Self::of(SymbolicValue(1));
+    pub(crate) const THREAD: Self = Self::of(SymbolicValue(2));
+    pub(crate) const FRAME: Self = Self::of(SymbolicValue(3));
 
     const fn of(symbol: SymbolicValue) -> Self {
         Self { multiple: Multiple { symbol, factor: 1 }, delta: 0 }
     }
 
-    pub fn plus(self, delta: i64) -> Self {
+    pub(crate) fn plus(self, delta: i64) -> Self {
         Self { delta: self.delta.wrapping_add(delta), ..self }
     }
 
-    pub fn times(self, factor: i64) -> Option<Self> {
+    pub(crate) fn times(self, factor: i64) -> Option<Self> {
         let delta = self.delta.wrapping_mul(factor);
         if factor == 0 || self.constant().is_some() {
             return Some(Self::ZERO.plus(delta));
@@ -93,17 +93,17 @@ impl Term {
     }
 
     /// How far it lies from `base`, if that is a constant.
-    pub fn from(self, base: Self) -> Option<i64> {
+    pub(crate) fn from(self, base: Self) -> Option<i64> {
         (self.multiple == base.multiple).then(|| self.delta.wrapping_sub(base.delta))
     }
 
-    pub fn constant(self) -> Option<i64> {
+    pub(crate) fn constant(self) -> Option<i64> {
         self.from(Self::ZERO)
     }
 }
 
 impl SymbolicValues {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut values = Self { origins: Vec::new(), numbers: FxHashMap::default() };
         for fixed in
             [ValueOrigin::Zero, ValueOrigin::Image, ValueOrigin::Thread, ValueOrigin::Frame]
@@ -113,11 +113,11 @@ impl SymbolicValues {
         values
     }
 
-    pub fn origin(&self, symbol: SymbolicValue) -> ValueOrigin {
+    pub(crate) fn origin(&self, symbol: SymbolicValue) -> ValueOrigin {
         self.origins[symbol.0 as usize]
     }
 
-    pub fn term(&mut self, origin: ValueOrigin) -> Term {
+    pub(crate) fn term(&mut self, origin: ValueOrigin) -> Term {
         Term::of(*self.numbers.entry(origin).or_insert_with(|| {
             let next = SymbolicValue(u32::try_from(self.origins.len()).unwrap_or(0));
             self.origins.push(origin);
@@ -125,11 +125,11 @@ impl SymbolicValues {
         }))
     }
 
-    pub fn has(&self, origin: ValueOrigin) -> bool {
+    pub(crate) fn has(&self, origin: ValueOrigin) -> bool {
         self.numbers.contains_key(&origin)
     }
 
-    pub fn add(&mut self, a: Term, b: Term) -> Option<Term> {
+    pub(crate) fn add(&mut self, a: Term, b: Term) -> Option<Term> {
         let (low, high) = (a.multiple.min(b.multiple), a.multiple.max(b.multiple));
         let sum = if low == Term::ZERO.multiple {
             Term { multiple: high, delta: 0 }

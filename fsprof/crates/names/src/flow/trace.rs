@@ -18,28 +18,28 @@ const MOST_SWEEPS: usize = 40;
 
 /// While the instructions at `positions` run, the formula of a local gives some multiple + `delta`.
 #[derive(Clone, Debug)]
-pub struct Binding {
+pub(crate) struct Binding {
     pub local: usize,
-    pub delta: i64,
-    pub positions: Range<usize>,
+    pub(crate) delta: i64,
+    pub(crate) positions: Range<usize>,
     /// Whether the multiple is the base of many objects: the stack, the image or the thread.
-    pub has_shared_base: bool,
+    pub(crate) has_shared_base: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct MemoryReference {
+pub(crate) struct MemoryReference {
     pub address: Term,
-    pub on_stack: bool,
+    pub(crate) on_stack: bool,
     /// What the function itself has put there.
-    pub stored: Option<Term>,
+    pub(crate) stored: Option<Term>,
 }
 
 #[derive(Default)]
-pub struct FunctionTrace {
+pub(crate) struct FunctionTrace {
     /// By position: every operand, and every half of one that is loaded.
-    pub references: FxHashMap<(usize, MemorySlice), MemoryReference>,
+    pub(crate) references: FxHashMap<(usize, MemorySlice), MemoryReference>,
     /// What comes into each merge, and from which position.
-    pub inputs: FxHashMap<Multiple, Vec<(Term, usize)>>,
+    pub(crate) inputs: FxHashMap<Multiple, Vec<(Term, usize)>>,
     pub bindings: FxHashMap<Multiple, Vec<Binding>>,
     /// The registers before each call, by its position.
     pub calls: FxHashMap<usize, Box<RegisterTerms>>,
@@ -55,7 +55,7 @@ struct Tracer<'a> {
 }
 
 /// `locals` must be sorted by the start of their code. `None` if the values do not settle.
-pub fn trace(
+pub(crate) fn trace(
     function: &DecodedFunction,
     graph: &Graph,
     interpreter: FlowInterpreter<'_>,

@@ -5,7 +5,7 @@
 const GENERIC: &str = "core::sync::atomic::Atomic<";
 
 /// Respells each generic atomic in a type's name.
-pub fn respell(name: &str) -> String {
+pub(crate) fn respell(name: &str) -> String {
     let mut parts = name.split(GENERIC);
     let mut spelled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -27,7 +27,7 @@ fn is_primitive(name: &str) -> bool {
 }
 
 /// Whether it is the struct that only aligns the value of a generic atomic.
-pub fn is_aligner(name: &str) -> bool {
+pub(crate) fn is_aligner(name: &str) -> bool {
     name.starts_with("core::sync::atomic::private::Align")
 }
 

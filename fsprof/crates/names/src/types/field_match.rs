@@ -12,7 +12,7 @@ use crate::strided_offset::StridedOffset;
 
 /// Why a place is believed to have a type, the best reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TypeEvidence {
+pub(crate) enum TypeEvidence {
     /// A variable holds the pointer at this instruction.
     Declared,
     /// A variable holds it at some point of every path through this instruction.
@@ -27,7 +27,7 @@ pub enum TypeEvidence {
 
 /// A place in the outermost type that is of interest to a programmer.
 #[derive(Clone, Debug)]
-pub struct FieldMatch {
+pub(crate) struct FieldMatch {
     pub level: PathLevel,
     /// Never empty.
     pub paths: Vec<FieldPath>,
@@ -36,12 +36,12 @@ pub struct FieldMatch {
     pub index: Option<String>,
     /// With the offset in it.
     pub variable: Option<(Rc<NamedVariable>, StridedOffset)>,
-    pub evidence: TypeEvidence,
+    pub(crate) evidence: TypeEvidence,
 }
 
 impl FieldMatch {
     /// The offset in the type, with every index that varies taken as 0.
-    pub fn first_offset(&self) -> u64 {
+    pub(crate) fn first_offset(&self) -> u64 {
         let skipped = |step: &PathStep| match (step.selector, &step.from.ty.shape) {
             (Selector::Element(None), TypeShape::Array { element, .. }) => {
                 step.from.at.offset.cast_unsigned() / element.size * element.size
@@ -52,7 +52,7 @@ impl FieldMatch {
     }
 
     /// Another place in the same object.
-    pub fn moved_to(&self, offset: i64, size: u64) -> Option<Self> {
+    pub(crate) fn moved_to(&self, offset: i64, size: u64) -> Option<Self> {
         let level = PathLevel { ty: Rc::clone(&self.level.ty), at: StridedOffset::exactly(offset) };
         let paths = field_paths(&level.ty, level.at, size);
         let by = StridedOffset::exactly(offset.wrapping_sub(self.level.at.offset));
@@ -97,12 +97,12 @@ impl FieldMatch {
     }
 
     /// Whether `other` describes the same bytes as a part of what `self` describes, or all of it.
-    pub fn encloses(&self, other: &PathLevel) -> bool {
+    pub(crate) fn encloses(&self, other: &PathLevel) -> bool {
         self.paths.iter().flat_map(FieldPath::levels).any(|level| level.is(other))
     }
 
     /// Whether it is in an array of bytes, which programs use as room for other types.
-    pub fn is_raw_storage(&self) -> bool {
+    pub(crate) fn is_raw_storage(&self) -> bool {
         let path = &self.paths[0];
         let last = path.steps.last().map(|step| step.selector);
         path.end.ty.size == 1
@@ -110,13 +110,13 @@ impl FieldMatch {
     }
 
     /// Picks the members of unions that lead through `inner`.
-    pub fn narrow(&mut self, inner: &PathLevel) {
+    pub(crate) fn narrow(&mut self, inner: &PathLevel) {
         prefer(&mut self.paths, |path| path.levels().any(|level| level.is(inner)));
     }
 
     /// The outermost of several descriptions of one place. Rivals that are equally well founded
     /// cancel each other.
-    pub fn best(mut matches: Vec<Self>) -> Option<Self> {
+    pub(crate) fn best(mut matches: Vec<Self>) -> Option<Self> {
         prefer(&mut matches, |matched| matched.evidence != TypeEvidence::Extrapolated);
         matches.sort_by_key(|it| (it.evidence, it.vagueness()));
         loop {
@@ -137,7 +137,7 @@ impl FieldMatch {
     }
 
     /// Orders descriptions of one object: those that know its variable or its array come first.
-    pub fn vagueness(&self) -> impl Ord + use<> {
+    pub(crate) fn vagueness(&self) -> impl Ord + use<> {
         (self.variable.is_none(), self.array.is_none())
     }
 

@@ -13,7 +13,7 @@ const MOST_STEPS: usize = 4096;
 const MOST_ALTERNATIVES: usize = 3;
 
 #[derive(Clone, Debug)]
-pub struct FieldPath {
+pub(crate) struct FieldPath {
     pub steps: Vec<PathStep>,
     /// A scalar or a pointer; or a record, if the offset lies in its padding.
     pub end: PathLevel,
@@ -21,67 +21,67 @@ pub struct FieldPath {
 
 /// A type that the path passes through, and where in it the path leads.
 #[derive(Clone, Debug)]
-pub struct PathLevel {
-    pub ty: Rc<Type>,
+pub(crate) struct PathLevel {
+    pub(crate) ty: Rc<Type>,
     pub at: StridedOffset,
 }
 
 #[derive(Clone, Debug)]
-pub struct PathStep {
+pub(crate) struct PathStep {
     pub from: PathLevel,
-    pub selector: Selector,
+    pub(crate) selector: Selector,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Selector {
+pub(crate) enum Selector {
     Field(usize),
     /// With its index, unless that varies.
     Element(Option<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PathStyle {
+pub(crate) enum PathStyle {
     Full,
     /// Without the insides of wrappers.
     Folded,
 }
 
 impl PathLevel {
-    pub fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         self.at.offset == other.at.offset && self.ty.is(&other.ty)
     }
 }
 
 impl PathStep {
-    pub fn field(&self) -> Option<&Field<Rc<Type>>> {
+    pub(crate) fn field(&self) -> Option<&Field<Rc<Type>>> {
         match self.selector {
             Selector::Field(index) => self.from.ty.fields().get(index),
             Selector::Element(_) => None,
         }
     }
 
-    pub fn field_name(&self) -> Option<&str> {
+    pub(crate) fn field_name(&self) -> Option<&str> {
         self.field()?.name.as_deref()
     }
 }
 
 impl FieldPath {
     /// The outermost first.
-    pub fn levels(&self) -> impl Iterator<Item = &PathLevel> {
+    pub(crate) fn levels(&self) -> impl Iterator<Item = &PathLevel> {
         self.steps.iter().map(|step| &step.from).chain([&self.end])
     }
 
-    pub fn ends_in_padding(&self) -> bool {
+    pub(crate) fn ends_in_padding(&self) -> bool {
         self.end.ty.is_record()
     }
 
     /// Whether an access of `size` bytes takes the scalar at the end, whole and alone.
-    pub fn fits(&self, size: u64) -> bool {
+    pub(crate) fn fits(&self, size: u64) -> bool {
         self.end.at.offset == 0 && self.end.ty.size == size && !self.ends_in_padding()
     }
 
     /// Whether an access of `size` bytes is one that code for the field at the end would make.
-    pub fn suits(&self, size: u64) -> bool {
+    pub(crate) fn suits(&self, size: u64) -> bool {
         const NARROWEST_VECTOR: u64 = 16;
         let is_bits =
             self.steps.last().and_then(PathStep::field).is_some_and(|it| it.bits.is_some());
@@ -90,7 +90,7 @@ impl FieldPath {
     }
 
     /// Whether it leads to the start of a scalar that a pointer to `scalar` may well point to.
-    pub fn ends_in(&self, scalar: &Type) -> bool {
+    pub(crate) fn ends_in(&self, scalar: &Type) -> bool {
         self.fits(scalar.size) && self.end.ty.kind() == scalar.kind()
     }
 
@@ -115,7 +115,7 @@ impl FieldPath {
 
 /// The paths that an access of `size` bytes may take. There are several through a union, or to
 /// bit fields that share their bytes.
-pub fn field_paths(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<FieldPath> {
+pub(crate) fn field_paths(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<FieldPath> {
     let mut search = PathSearch { size, steps: Vec::new(), found: Vec::new(), taken: 0 };
     search.descend(PathLevel { ty: Rc::clone(ty), at }, true);
     let mut found = if search.taken > MOST_STEPS { Vec::new() } else { search.found };
@@ -126,14 +126,14 @@ pub fn field_paths(ty: &Rc<Type>, at: StridedOffset, size: u64) -> Vec<FieldPath
 }
 
 /// Keeps the items that pass the test, if any does.
-pub fn prefer<T>(items: &mut Vec<T>, test: impl Fn(&T) -> bool) {
+pub(crate) fn prefer<T>(items: &mut Vec<T>, test: impl Fn(&T) -> bool) {
     if items.iter().any(&test) {
         items.retain(test);
     }
 }
 
 /// The part that all paths share, then their alternatives if those are few: `value.{a|b}`.
-pub fn path_text(paths: &[FieldPath], style: PathStyle) -> Option<String> {
+pub(crate) fn path_text(paths: &[FieldPath], style: PathStyle) -> Option<String> {
     let mut all: Vec<_> = paths.iter().map(|path| path.words(style)).collect();
     all.dedup();
     let first = all.first()?;

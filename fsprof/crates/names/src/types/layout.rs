@@ -10,7 +10,7 @@ use super::{Type, TypeShape};
 use crate::type_source::Field;
 
 #[derive(Default)]
-pub struct Layouts {
+pub(crate) struct Layouts {
     indexes: FxHashMap<Layout, usize>,
     /// Holding each type keeps its address from being reused.
     by_address: FxHashMap<*const Type, (Rc<Type>, usize)>,
@@ -18,7 +18,7 @@ pub struct Layouts {
 
 impl Layouts {
     /// The index of the layout of `ty`, which follows those of its parts.
-    pub fn add(&mut self, ty: &Rc<Type>) -> usize {
+    pub(crate) fn add(&mut self, ty: &Rc<Type>) -> usize {
         if let Some(&(_, index)) = self.by_address.get(&Rc::as_ptr(ty)) {
             return index;
         }
@@ -43,7 +43,7 @@ impl Layouts {
         index
     }
 
-    pub fn into_list(self) -> Vec<Layout> {
+    pub(crate) fn into_list(self) -> Vec<Layout> {
         let mut layouts: Vec<_> = self.indexes.into_iter().collect();
         layouts.sort_unstable_by_key(|&(_, index)| index);
         layouts.into_iter().map(|(layout, _)| layout).collect()
@@ -68,7 +68,7 @@ impl Layouts {
 }
 
 /// `None` if its element and its length say it all.
-pub fn written(ty: &Type) -> Option<Written> {
+pub(crate) fn written(ty: &Type) -> Option<Written> {
     let (mut inner, mut lengths) = (ty, Vec::new());
     while let TypeShape::Array { element, length } = &inner.shape {
         lengths.push(*length);

@@ -7,7 +7,7 @@ use super::{Type, TypeShape};
 use crate::type_source::{Field, TypeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LibraryRole {
+pub(crate) enum LibraryRole {
     Plain,
     /// It stands for one value, and its insides are the library's business.
     Opaque,
@@ -98,7 +98,7 @@ const ROLES: &[(LibraryRole, &[&str])] = &[
 ];
 
 impl LibraryRole {
-    pub fn of(name: &str) -> Self {
+    pub(crate) fn of(name: &str) -> Self {
         // libc++ and libstdc++ version their names with an inline namespace.
         let plain = ["std::__1::", "std::__cxx11::"]
             .iter()
@@ -115,40 +115,40 @@ impl LibraryRole {
 }
 
 /// Whether it is libstdc++'s room for one value of its argument, declared as bytes.
-pub fn is_buffer(name: &str) -> bool {
+pub(crate) fn is_buffer(name: &str) -> bool {
     name.starts_with("__gnu_cxx::__aligned_") && LibraryRole::of(name) == LibraryRole::Transparent
 }
 
 /// Whether `field`, of a [`LibraryRole::Counted`] type, is or holds the content.
-pub fn is_content(field: &Field<Rc<Type>>) -> bool {
+pub(crate) fn is_content(field: &Field<Rc<Type>>) -> bool {
     let in_base = field.base_class && field.ty.role == LibraryRole::Counted;
     in_base || matches!(field.name.as_deref(), Some("data" | "value" | "_M_storage"))
 }
 
 /// Whether it is the union of a `LazyLock`, which holds its value for all but the first use.
-pub fn is_lazy_value(name: &str) -> bool {
+pub(crate) fn is_lazy_value(name: &str) -> bool {
     name.starts_with(LAZY_VALUE)
 }
 
 /// Whether `field` is the state of one of Rust's locks, and not the data that it guards.
-pub fn is_lock_state(ty: &Type, field: &str) -> bool {
+pub(crate) fn is_lock_state(ty: &Type, field: &str) -> bool {
     let is_lock = ["::mutex::Mutex", "::rwlock::RwLock"]
         .iter()
         .any(|lock| ty.name.split_once('<').is_some_and(|(path, _)| path.ends_with(lock)));
     matches!(field, "inner" | "poison") && ty.name.starts_with("std::sync::") && is_lock
 }
 
-pub fn is_floating(name: &str) -> bool {
+pub(crate) fn is_floating(name: &str) -> bool {
     ["float", "double", "long double", "f32", "f64", "float32", "float64"].contains(&name)
 }
 
 /// The name of a Rust `thread_local!`, without what the macro puts inside it.
-pub fn thread_local_name(name: &str) -> &str {
+pub(crate) fn thread_local_name(name: &str) -> &str {
     name.split_once("::{constant#").map_or(name, |(key, _)| key)
 }
 
 /// rustc describes the last field of `ArcInner<[T]>` as if it were one `T`.
-pub fn ends_in_slice(name: &str) -> bool {
+pub(crate) fn ends_in_slice(name: &str) -> bool {
     let argument = name.split_once('<').map_or("", |(_, argument)| argument);
     let sized =
         argument.rsplit_once(';').is_some_and(|(_, length)| length.matches(']').count() == 1);
@@ -159,7 +159,7 @@ pub fn ends_in_slice(name: &str) -> bool {
 }
 
 /// The elements that a Rust collection keeps behind a pointer to bytes.
-pub fn erased_element(ty: &Type) -> Option<(TypeId, Extent)> {
+pub(crate) fn erased_element(ty: &Type) -> Option<(TypeId, Extent)> {
     let TypeShape::Record(record) = &ty.shape else { return None };
     match ty.name.split_once('<')?.0 {
         "alloc::raw_vec::RawVec" => Some((record.argument?, Extent::Elements)),
@@ -169,7 +169,7 @@ pub fn erased_element(ty: &Type) -> Option<(TypeId, Extent)> {
 }
 
 /// Whether the pointer in this field leads to a row of elements, and not to one object.
-pub fn leads_to_elements(ty: &Type, field: &str) -> bool {
+pub(crate) fn leads_to_elements(ty: &Type, field: &str) -> bool {
     match field {
         "data_ptr" => true,
         // It points just past its element.

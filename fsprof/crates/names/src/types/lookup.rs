@@ -13,7 +13,7 @@ use crate::strided_offset::StridedOffset;
 use crate::type_source::VariableId;
 
 impl Types<'_> {
-    pub fn variable(&self, id: VariableId, storage: Storage) -> Option<TypedObject> {
+    pub(crate) fn variable(&self, id: VariableId, storage: Storage) -> Option<TypedObject> {
         let mut declared = self.source.variable(id)?;
         if storage == Storage::Stack {
             declared.name = declared.name.and_then(|it| it.rsplit("::").next().map(str::to_owned));
@@ -27,7 +27,7 @@ impl Types<'_> {
     }
 
     /// What an access of `size` bytes at `at` from the start of `object` touches.
-    pub fn match_field(
+    pub(crate) fn match_field(
         &self,
         object: &TypedObject,
         at: StridedOffset,
@@ -39,7 +39,7 @@ impl Types<'_> {
     }
 
     /// The same, but it may be a conjecture, which something else must confirm.
-    pub fn guess_field(
+    pub(crate) fn guess_field(
         &self,
         object: &TypedObject,
         at: StridedOffset,
@@ -55,7 +55,7 @@ impl Types<'_> {
     }
 
     /// What the word at `at` in `object` points to.
-    pub fn follow(&self, object: &TypedObject, at: StridedOffset) -> Option<TypedObject> {
+    pub(crate) fn follow(&self, object: &TypedObject, at: StridedOffset) -> Option<TypedObject> {
         let reached = self.reach(object, at, WORD, TypeEvidence::Derived);
         let (paths, ..) =
             reached.filter(|&(.., evidence)| evidence != TypeEvidence::Conjectured)?;

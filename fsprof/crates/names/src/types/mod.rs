@@ -3,12 +3,12 @@
 //! A loaded type owns the types of its parts, so it cannot hold a cycle. Pointers stay unresolved.
 
 mod atomics;
-pub mod field_match;
-pub mod field_path;
-pub mod layout;
+pub(crate) mod field_match;
+pub(crate) mod field_path;
+pub(crate) mod layout;
 mod library;
 mod lookup;
-pub mod object;
+pub(crate) mod object;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -19,34 +19,34 @@ use rustc_hash::FxHashMap;
 use self::library::LibraryRole;
 use super::type_source::{Field, RecordType, TypeDescription, TypeForm, TypeId, TypeSource};
 
-pub const WORD: u64 = 8;
+pub(crate) const WORD: u64 = 8;
 const DEEPEST_NESTING: usize = 96;
 /// No address space holds more, and sums of such sizes cannot overflow.
 const LARGEST: u64 = 1 << 56;
 /// Stands in for the name of a type that has none.
-pub const ANONYMOUS: &str = "{…}";
+pub(crate) const ANONYMOUS: &str = "{…}";
 
 #[derive(Clone, Debug)]
-pub struct Type {
+pub(crate) struct Type {
     pub id: TypeId,
     pub name: String,
     /// The name with its qualifiers, if it has any.
     qualified: Option<String>,
     /// 0 if it is incomplete.
     pub size: u64,
-    pub alignment: u64,
-    pub language: Language,
-    pub declaration: Option<Declaration>,
-    pub shape: TypeShape,
+    pub(crate) alignment: u64,
+    pub(crate) language: Language,
+    pub(crate) declaration: Option<Declaration>,
+    pub(crate) shape: TypeShape,
     role: LibraryRole,
     is_floating: bool,
     /// Whether it ends in an array that may run past its size.
-    pub open_ended: bool,
+    pub(crate) open_ended: bool,
     depth: usize,
 }
 
 #[derive(Clone, Debug)]
-pub enum TypeShape {
+pub(crate) enum TypeShape {
     Scalar,
     Pointer(Option<TypeId>),
     Array { element: Rc<Type>, length: Option<u64> },
@@ -55,7 +55,7 @@ pub enum TypeShape {
 
 impl Type {
     /// Each compilation unit describes a type anew, so ids do not tell.
-    pub fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         self.size == other.size
             && self.name == other.name
             && self.fields().len() == other.fields().len()
@@ -71,11 +71,11 @@ impl Type {
         (std::mem::discriminant(&self.shape), self.is_floating)
     }
 
-    pub fn is_record(&self) -> bool {
+    pub(crate) fn is_record(&self) -> bool {
         matches!(self.shape, TypeShape::Record(_))
     }
 
-    pub fn fields(&self) -> &[Field<Rc<Self>>] {
+    pub(crate) fn fields(&self) -> &[Field<Rc<Self>>] {
         match &self.shape {
             TypeShape::Record(record) => &record.fields,
             _ => &[],
@@ -104,17 +104,17 @@ impl Type {
 }
 
 impl Field<Rc<Type>> {
-    pub fn alignment(&self) -> u64 {
+    pub(crate) fn alignment(&self) -> u64 {
         self.alignment.unwrap_or(self.ty.alignment)
     }
 
     /// The number of bytes that it touches.
-    pub fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.bits.map_or(self.ty.size, |it| (u64::from(it.first) + u64::from(it.count)).div_ceil(8))
     }
 }
 
-pub struct Types<'s> {
+pub(crate) struct Types<'s> {
     pub source: Box<dyn TypeSource + 's>,
     loaded: RefCell<FxHashMap<TypeId, Option<Rc<Type>>>>,
     nesting: Cell<usize>,
@@ -122,11 +122,11 @@ pub struct Types<'s> {
 }
 
 impl<'s> Types<'s> {
-    pub fn new(source: Box<dyn TypeSource + 's>) -> Self {
+    pub(crate) fn new(source: Box<dyn TypeSource + 's>) -> Self {
         Self { source, loaded: RefCell::default(), nesting: Cell::new(0), endless: false.into() }
     }
 
-    pub fn get(&self, id: TypeId) -> Option<Rc<Type>> {
+    pub(crate) fn get(&self, id: TypeId) -> Option<Rc<Type>> {
         if let Some(known) = self.loaded.borrow().get(&id) {
             return known.clone();
         }
@@ -144,7 +144,7 @@ impl<'s> Types<'s> {
     }
 
     /// The first damage met so far.
-    pub fn damage(&self) -> Option<String> {
+    pub(crate) fn damage(&self) -> Option<String> {
         let endless = self.endless.get().then(|| "a type contains itself".to_owned());
         self.source.damage().or(endless)
     }

@@ -11,13 +11,13 @@ use crate::type_source::{DeclaredVariable, VariableId};
 
 /// Memory of a known type.
 #[derive(Clone, Debug)]
-pub struct TypedObject {
-    pub ty: Rc<Type>,
-    pub extent: Extent,
+pub(crate) struct TypedObject {
+    pub(crate) ty: Rc<Type>,
+    pub(crate) extent: Extent,
 }
 
 #[derive(Clone, Debug)]
-pub enum Extent {
+pub(crate) enum Extent {
     /// These bytes of a variable.
     Variable(Rc<NamedVariable>, Range<u64>),
     /// What a pointer leads to: one value, or perhaps one of a row.
@@ -31,10 +31,10 @@ pub enum Extent {
 }
 
 #[derive(Debug)]
-pub struct NamedVariable {
+pub(crate) struct NamedVariable {
     pub id: VariableId,
-    pub declared: DeclaredVariable,
-    pub storage: Storage,
+    pub(crate) declared: DeclaredVariable,
+    pub(crate) storage: Storage,
     pub size: u64,
     pub written: Option<Written>,
 }
@@ -42,13 +42,13 @@ pub struct NamedVariable {
 impl TypedObject {
     /// The same variable, given that its symbol takes `size` bytes. An initializer can give it a
     /// flexible array, and an optimizer can shrink it to something that is no longer its type.
-    pub fn filling(self, size: u64) -> Option<Self> {
+    pub(crate) fn filling(self, size: u64) -> Option<Self> {
         let Extent::Variable(variable, _) = self.extent else { return None };
         (size >= self.ty.size)
             .then_some(Self { extent: Extent::Variable(variable, 0..size), ..self })
     }
 
-    pub fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         match (&self.extent, &other.extent) {
             (Extent::Variable(a, ours), Extent::Variable(b, theirs)) => {
                 a.id == b.id && ours == theirs

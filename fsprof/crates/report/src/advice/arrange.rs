@@ -6,27 +6,27 @@ use super::clash::Users;
 const MAX_FIELDS_TO_REORDER: usize = 256;
 
 #[derive(Clone, Debug, Default)]
-pub struct ArrangedField {
+pub(crate) struct ArrangedField {
     /// Which member of the type this is. `None` for padding.
     pub member: Option<usize>,
     pub offset: u64,
     pub size: u64,
-    pub alignment: u64,
+    pub(crate) alignment: u64,
     pub users: Users,
 }
 
 #[derive(Clone, Debug)]
-pub struct Arrangement {
+pub(crate) struct Arrangement {
     /// In order of offset.
-    pub fields: Vec<ArrangedField>,
+    pub(crate) fields: Vec<ArrangedField>,
     pub size: u64,
-    pub alignment: u64,
+    pub(crate) alignment: u64,
 }
 
 /// An arrangement without clashes, and the members that were changed to get it.
 #[derive(Debug)]
-pub struct Rearrangement {
-    pub arrangement: Arrangement,
+pub(crate) struct Rearrangement {
+    pub(crate) arrangement: Arrangement,
     pub members: Vec<usize>,
 }
 
@@ -71,7 +71,7 @@ impl Arrangement {
     }
 
     /// Whether a field clashes with one of the next element, in an array of the type.
-    pub fn clashes_with_next(&self, line: u64) -> bool {
+    pub(crate) fn clashes_with_next(&self, line: u64) -> bool {
         let next = self
             .fields
             .iter()
@@ -97,7 +97,7 @@ impl Arrangement {
     }
 
     /// Aligns the type, and then each field that would still share a line with one it clashes with.
-    pub fn split(&self, line: u64) -> Rearrangement {
+    pub(crate) fn split(&self, line: u64) -> Rearrangement {
         let alignment = self.alignment.max(line);
         let size = self.size.next_multiple_of(alignment);
         self.part(line, Self { fields: self.fields.clone(), size, alignment }, |parted, index| {
@@ -109,7 +109,7 @@ impl Arrangement {
     }
 
     /// For a language that cannot align: puts a line of padding in front of each such field.
-    pub fn pad(&self, line: u64) -> Rearrangement {
+    pub(crate) fn pad(&self, line: u64) -> Rearrangement {
         self.part(line, self.clone(), |parted, index| {
             let offset = parted.fields[index].offset;
             parted.push(index, offset + line);
@@ -132,7 +132,7 @@ impl Arrangement {
 
     /// For a compiler that picks the order: gives few enough fields a `cell` of their own that the
     /// rest do not clash.
-    pub fn isolate(&self, cell: u64) -> Rearrangement {
+    pub(crate) fn isolate(&self, cell: u64) -> Rearrangement {
         let (mut rest, mut isolated) = (self.fields.clone(), Vec::new());
         let rivals = |field: &ArrangedField, rest: &[ArrangedField]| {
             rest.iter().filter(|other| field.users.clash(&other.users)).count()
@@ -160,7 +160,7 @@ impl Arrangement {
 
     /// Moves the fields of one set of writers, if that ends every clash and adds no bytes. Also
     /// returns the member that they then follow. Only a move that `is_allowed` counts.
-    pub fn reorder(
+    pub(crate) fn reorder(
         &self,
         line: u64,
         is_allowed: impl Fn(&Rearrangement, usize) -> bool,

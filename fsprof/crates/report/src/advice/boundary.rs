@@ -18,7 +18,7 @@ const MAX_LINES: usize = 8;
 const SAY_OF_A_LIBRARY: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Boundary<'a> {
+pub(crate) enum Boundary<'a> {
     Fields(Value<'a>),
     Elements(Elements<'a>),
     /// Different variables or allocations.
@@ -28,7 +28,7 @@ pub enum Boundary<'a> {
 }
 
 /// The boundary of the winning layout across which most weight clashes, and its worst clash.
-pub fn worst<'a>(
+pub(crate) fn worst<'a>(
     profile: &'a Profile,
     view: &ProblemView<'a>,
     syntax: Option<Syntax>,
@@ -53,7 +53,7 @@ pub fn worst<'a>(
 }
 
 /// Every clash of a line that lies between different objects.
-pub fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a>> {
+pub(crate) fn between_objects<'a>(profile: &'a Profile, line: &'a Line) -> Vec<Clash<'a>> {
     let all = clashes(&ByteRangeUse::all(line)).into_iter();
     all.filter(|clash| matches!(Boundary::between(profile, clash), Boundary::Objects)).collect()
 }
@@ -126,7 +126,7 @@ impl<'a> Boundary<'a> {
 
 impl<'a> Value<'a> {
     /// The outermost value that a spot is part of.
-    pub fn of(profile: &'a Profile, spot: &ByteRangeUse) -> Option<Self> {
+    pub(crate) fn of(profile: &'a Profile, spot: &ByteRangeUse) -> Option<Self> {
         let layout = plausible(profile, spot.access.name.layout)?;
         Some(Self { layout, start: spot.line.object(spot.access)? })
     }
@@ -162,7 +162,7 @@ impl<'a> Value<'a> {
     }
 
     /// The index of the member that holds `position`.
-    pub fn member_at(&self, profile: &Profile, position: u64) -> Option<usize> {
+    pub(crate) fn member_at(&self, profile: &Profile, position: u64) -> Option<usize> {
         let offset = position.wrapping_sub(self.start);
         let index = self.layout.members.iter().rposition(|member| member.offset <= offset)?;
         let member = &self.layout.members[index];
@@ -175,7 +175,7 @@ impl<'a> Value<'a> {
     }
 
     /// The index of the last member, if it is or ends in an array that may run past its size.
-    pub fn open_end(&self, profile: &Profile) -> Option<usize> {
+    pub(crate) fn open_end(&self, profile: &Profile) -> Option<usize> {
         // Before flexible array members, C wrote them with a length of 0 or 1.
         let old_style = !matches!(self.layout.language, Language::Rust | Language::Go);
         let mut last = self.layout.members.last()?;

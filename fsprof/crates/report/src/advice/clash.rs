@@ -11,7 +11,7 @@ use crate::ThreadGroup;
 const MAX_SPOTS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Users {
+pub(crate) struct Users {
     pub writers: ThreadGroup,
     /// The writers included.
     pub all: ThreadGroup,
@@ -20,7 +20,7 @@ pub struct Users {
 }
 
 impl Users {
-    pub fn add(&mut self, access: &Access) {
+    pub(crate) fn add(&mut self, access: &Access) {
         self.all.insert(access.thread);
         self.parts.extend(access.part);
         if access.is_write() {
@@ -28,12 +28,12 @@ impl Users {
         }
     }
 
-    pub fn only_reading(&self) -> ThreadGroup {
+    pub(crate) fn only_reading(&self) -> ThreadGroup {
         &self.all - &self.writers
     }
 
     /// Whether data with these users and data with the `other` users should not share a line.
-    pub fn clash(&self, other: &Self) -> bool {
+    pub(crate) fn clash(&self, other: &Self) -> bool {
         if self.parts.is_empty() || other.parts.is_empty() {
             return self.differ(other);
         }
@@ -41,7 +41,7 @@ impl Users {
         self.parts.is_disjoint(&other.parts) && is_written && (&self.all | &other.all).len() > 1
     }
 
-    pub fn are_alike(&self, other: &Self) -> bool {
+    pub(crate) fn are_alike(&self, other: &Self) -> bool {
         (&self.writers, &self.all) == (&other.writers, &other.all)
     }
 
@@ -49,7 +49,7 @@ impl Users {
     ///
     /// Sampling misses some of the threads in a crowd, so two crowds of writers count as one
     /// unless they have no thread in common.
-    pub fn differ(&self, other: &Self) -> bool {
+    pub(crate) fn differ(&self, other: &Self) -> bool {
         let private = |users: &Self| users.all.len() == 1;
         if self.all.is_empty() || other.all.is_empty() {
             return false;
@@ -67,7 +67,7 @@ impl Users {
 
 /// The accesses to one range of bytes in a line.
 #[derive(Clone, Debug)]
-pub struct ByteRangeUse<'a> {
+pub(crate) struct ByteRangeUse<'a> {
     pub line: &'a Line,
     /// The best named of them, and of those the hottest.
     pub access: &'a Access,
@@ -79,7 +79,7 @@ pub struct ByteRangeUse<'a> {
 
 impl<'a> ByteRangeUse<'a> {
     /// The hottest first.
-    pub fn all(line: &'a Line) -> Vec<Self> {
+    pub(crate) fn all(line: &'a Line) -> Vec<Self> {
         // The larger type is the outer one.
         let merit = |it: &Access| (it.name.layout.is_some(), it.name.type_size, it.heat());
         let mut spots = BTreeMap::new();
@@ -102,7 +102,7 @@ impl<'a> ByteRangeUse<'a> {
         spots
     }
 
-    pub fn clashes_with(&self, other: &Self) -> bool {
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
         self.is_beside(other) && self.users.clash(&other.users)
     }
 
@@ -111,15 +111,15 @@ impl<'a> ByteRangeUse<'a> {
         ours.end <= theirs.start || theirs.end <= ours.start
     }
 
-    pub fn is_truly_shared(&self) -> bool {
+    pub(crate) fn is_truly_shared(&self) -> bool {
         !self.users.writers.is_empty() && self.users.all.len() > 1
     }
 }
 
 /// Two spots of one line that clash. The first is at the lower offset.
-pub type Clash<'a> = [ByteRangeUse<'a>; 2];
+pub(crate) type Clash<'a> = [ByteRangeUse<'a>; 2];
 
-pub fn clashes<'a>(spots: &[ByteRangeUse<'a>]) -> Vec<Clash<'a>> {
+pub(crate) fn clashes<'a>(spots: &[ByteRangeUse<'a>]) -> Vec<Clash<'a>> {
     let pairs = spots.iter().flat_map(|low| spots.iter().map(move |high| (low, high)));
     let mut found: Vec<Clash> = pairs
         .filter(|(low, high)| low.access.offset < high.access.offset && low.clashes_with(high))

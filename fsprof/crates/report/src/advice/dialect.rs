@@ -12,7 +12,7 @@ use crate::subject::ProblemView;
 const CACHE_PADDED: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub(crate) enum Dialect {
     C,
     Kernel,
     Cpp,
@@ -22,7 +22,7 @@ pub enum Dialect {
 
 /// A variable or a member, as it is declared today.
 #[derive(Clone, Copy)]
-pub struct Declarator<'a> {
+pub(crate) struct Declarator<'a> {
     pub name: &'a str,
     pub type_name: Option<&'a str>,
     pub array: Option<Array>,
@@ -31,7 +31,7 @@ pub struct Declarator<'a> {
 
 impl<'a> Declarator<'a> {
     /// `name` is that of an access to the variable.
-    pub fn variable(variable: &'a Variable, name: &'a DataName) -> Self {
+    pub(crate) fn variable(variable: &'a Variable, name: &'a DataName) -> Self {
         let (type_name, written) = (name.type_name.as_deref(), variable.written.as_ref());
         Self { name: &variable.name, type_name, array: name.array, written }
     }
@@ -50,14 +50,14 @@ impl<'a> Declarator<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Syntax {
-    pub dialect: Dialect,
+pub(crate) struct Syntax {
+    pub(crate) dialect: Dialect,
     pub line: u64,
 }
 
 impl Syntax {
     /// `None` if nothing tells what the program is written in.
-    pub fn of(profile: &Profile, view: &ProblemView) -> Option<Self> {
+    pub(crate) fn of(profile: &Profile, view: &ProblemView) -> Option<Self> {
         // A program in any language may use the C library's types.
         let mut accesses: Vec<_> = view.accesses().collect();
         accesses.sort_by_key(|access| {
@@ -82,12 +82,12 @@ impl Syntax {
     }
 
     /// The alignment that [`Self::aligned`] and [`Self::wrapped`] give.
-    pub fn cell(self) -> u64 {
+    pub(crate) fn cell(self) -> u64 {
         if self.dialect == Dialect::Rust { self.line.max(CACHE_PADDED) } else { self.line }
     }
 
     /// A member, changed to start a line.
-    pub fn aligned(self, member: Declarator) -> Vec<String> {
+    pub(crate) fn aligned(self, member: Declarator) -> Vec<String> {
         let (line, name) = (self.line, member.name);
         let declaration = self.declaration(member);
         match self.dialect {
@@ -103,13 +103,13 @@ impl Syntax {
     }
 
     /// A bit field, which takes no `alignas`, changed to start a line.
-    pub fn aligned_bits(self, member: Declarator, bits: u16) -> String {
+    pub(crate) fn aligned_bits(self, member: Declarator, bits: u16) -> String {
         let width = format!(" : {bits} __attribute__((aligned({})));", self.line);
         self.declaration(member).replace(';', &width)
     }
 
     /// A variable, changed to start a line.
-    pub fn aligned_variable(self, variable: Declarator) -> Vec<String> {
+    pub(crate) fn aligned_variable(self, variable: Declarator) -> Vec<String> {
         let name = unqualified(variable.name);
         let (type_name, padding) = (self.type_of(variable), self.padding());
         match self.dialect {
@@ -122,7 +122,7 @@ impl Syntax {
     }
 
     /// A struct of the program's own, changed so that no two values share a line.
-    pub fn aligned_type(self, layout: &Layout) -> Vec<String> {
+    pub(crate) fn aligned_type(self, layout: &Layout) -> Vec<String> {
         let (line, name) = (self.line, unqualified(&layout.name));
         let is_anonymous = layout.name.ends_with("{…}");
         vec![match self.dialect {
@@ -149,7 +149,7 @@ impl Syntax {
     }
 
     /// A new type, to use in place of one that the program cannot change.
-    pub fn wrapped(self, type_name: &str) -> Vec<String> {
+    pub(crate) fn wrapped(self, type_name: &str) -> Vec<String> {
         let value =
             Declarator { name: "value", type_name: Some(type_name), array: None, written: None };
         vec![match self.dialect {
@@ -162,7 +162,7 @@ impl Syntax {
     }
 
     /// What it takes for memory on the heap to start a line, if an aligned type is not enough.
-    pub fn allocator(self) -> Option<String> {
+    pub(crate) fn allocator(self) -> Option<String> {
         let line = self.line;
         match self.dialect {
             Dialect::C => Some(format!(
@@ -179,14 +179,14 @@ impl Syntax {
     }
 
     /// Whether the program's author can add to the type's declaration.
-    pub fn owns(self, layout: &Layout) -> bool {
+    pub(crate) fn owns(self, layout: &Layout) -> bool {
         // A tuple has no declaration to put an attribute on.
         let nameless = layout.name.starts_with('(') && self.dialect != Dialect::Kernel;
         layout.kind == LayoutKind::Struct && !layout.wrapper && !nameless && !self.imports(layout)
     }
 
     /// Whether the type comes from the system or from the language's own library.
-    pub fn imports(self, layout: &Layout) -> bool {
+    pub(crate) fn imports(self, layout: &Layout) -> bool {
         const LIBRARIES: [&str; 5] = ["std::", "core::", "alloc::", "sync.", "sync/"];
         let system =
             layout.declaration.as_ref().is_some_and(|it| it.file.starts_with("/usr/include/"));
@@ -195,7 +195,7 @@ impl Syntax {
         system || library
     }
 
-    pub fn declaration(self, declared: Declarator) -> String {
+    pub(crate) fn declaration(self, declared: Declarator) -> String {
         let (name, type_name) = (declared.name, self.type_of(declared));
         match self.dialect {
             Dialect::Rust => format!("{name}: {type_name},"),
@@ -224,13 +224,13 @@ impl Syntax {
         })
     }
 
-    pub fn padding(self) -> String {
+    pub(crate) fn padding(self) -> String {
         format!("_ [{}]byte", self.line)
     }
 }
 
 /// Whether it names a field of a tuple.
-pub fn is_position(name: &str) -> bool {
+pub(crate) fn is_position(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_digit())
 }
 

@@ -8,7 +8,7 @@ use super::dialect::{Declarator, Dialect};
 use super::shape::name_of;
 use super::{Advice, AdviceContext, Remedy, fields, place};
 
-pub fn advise(case: &AdviceContext, elements: Elements) -> Advice {
+pub(crate) fn advise(case: &AdviceContext, elements: Elements) -> Advice {
     let (stride, line) = (elements.array.stride, case.line_size());
     let can_align = case.syntax.is_none_or(|syntax| syntax.dialect != Dialect::Go);
     if let Some(row) = whole_line_rows(case, elements).filter(|_| can_align) {
@@ -34,7 +34,7 @@ pub fn advise(case: &AdviceContext, elements: Elements) -> Advice {
 }
 
 /// Advice for an array that padding would push out of the cache.
-pub fn regroup(line_size: u16, stride: Option<u64>) -> Advice {
+pub(crate) fn regroup(line_size: u16, stride: Option<u64>) -> Advice {
     let (diagnosis, today) = match stride {
         Some(stride) => (
             format!("The threads take alternate elements, with a stride of {stride} bytes."),

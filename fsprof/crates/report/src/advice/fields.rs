@@ -10,7 +10,7 @@ use super::prose::{self, list};
 use super::shape::name_of;
 use super::{Advice, AdviceContext, Remedy, place};
 
-pub fn advise(case: &AdviceContext, value: Value) -> Advice {
+pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
     let (layout, line) = (value.layout, case.line_size());
     let today = case.survey(value);
     if case.syntax.is_some_and(|syntax| syntax.imports(layout)) {
@@ -57,7 +57,7 @@ pub fn advise(case: &AdviceContext, value: Value) -> Advice {
 }
 
 /// What to add if the elements of some members must be parted too.
-pub fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
+pub(crate) fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
     let written = case.survey(value).fields.into_iter().filter(|it| it.users.writers.len() > 1);
     let is_array = |&member: &usize| value.layout.members[member].array.is_some();
     let arrays: Vec<_> = written.filter_map(|field| field.member.filter(is_array)).collect();
@@ -66,7 +66,7 @@ pub fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
 }
 
 /// Advice for a written field in an array that is scanned for another.
-pub fn move_out(case: &AdviceContext, value: Value) -> Advice {
+pub(crate) fn move_out(case: &AdviceContext, value: Value) -> Advice {
     let (layout, today) = (value.layout, case.survey(value));
     let leaves = |field: &&ArrangedField| field.users.parts.iter().any(|&part| part != 0);
     let members: Vec<_> = today.fields.iter().filter(leaves).filter_map(|it| it.member).collect();
@@ -190,7 +190,7 @@ fn growth(layout: &Layout, arrangement: &Arrangement) -> String {
 }
 
 /// The declaration of `member`, changed to start a line.
-pub fn aligned(syntax: Syntax, member: &Member) -> Vec<String> {
+pub(crate) fn aligned(syntax: Syntax, member: &Member) -> Vec<String> {
     match (&member.name, member.bits) {
         (Some(_), Some(bits)) => vec![syntax.aligned_bits(declared(member), bits.count)],
         (Some(_), None) => syntax.aligned(declared(member)),

@@ -14,13 +14,13 @@ struct Indexed<'a> {
     size: u64,
 }
 
-pub enum ElementPosition<'a> {
+pub(crate) enum ElementPosition<'a> {
     /// In different elements of one array.
     Apart(Elements<'a>),
     Within(Value<'a>),
 }
 
-pub fn place<'a>(profile: &'a Profile, clash: &Clash<'a>) -> Option<ElementPosition<'a>> {
+pub(crate) fn place<'a>(profile: &'a Profile, clash: &Clash<'a>) -> Option<ElementPosition<'a>> {
     let [low, high] = clash;
     let same_type = low.access.name.type_name == high.access.name.type_name;
     let (elements, next) = match clash.each_ref().map(|spot| Indexed::of(profile, spot)) {

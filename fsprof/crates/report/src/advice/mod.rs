@@ -24,7 +24,7 @@ use serde::Serialize;
 use self::boundary::Boundary;
 use self::clash::Clash;
 use self::dialect::Syntax;
-pub use self::shape::{Member, Shape};
+pub(crate) use self::shape::{Member, Shape};
 use crate::ThreadLabels;
 use crate::subject::ProblemView;
 
@@ -32,8 +32,8 @@ const TOO_LARGE: &str = "Padding will not help: the data would outgrow the cache
     misses what it wins. Keep what different threads use in different arrays.";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Advice {
-    pub remedy: Remedy,
+pub(crate) struct Advice {
+    pub(crate) remedy: Remedy,
     /// Who does what to whom, in a sentence or two.
     pub diagnosis: String,
     /// The change, in a sentence or two.
@@ -41,19 +41,19 @@ pub struct Advice {
     /// The change in the program's language, line by line.
     pub code: Vec<String>,
     /// The file and line of the declaration to change.
-    pub declaration: Option<(String, u32)>,
+    pub(crate) declaration: Option<(String, u32)>,
     /// To each object or element.
-    pub bytes_added: Option<u64>,
+    pub(crate) bytes_added: Option<u64>,
     /// The type as it is today.
     pub layout: Option<Shape>,
     /// The type after the change.
-    pub proposed: Option<Shape>,
+    pub(crate) proposed: Option<Shape>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
-pub enum Remedy {
+pub(crate) enum Remedy {
     /// Move fields, at no cost in size.
     Reorder,
     /// Start a new line at some fields.
@@ -121,7 +121,7 @@ impl AdviceContext<'_> {
 }
 
 /// `None` if it is unclear who conflicts.
-pub fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice> {
+pub(crate) fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice> {
     let thread_labels = ThreadLabels::new(profile, view.accesses());
     match view.verdict {
         Verdict::TrueSharing => Some(shared::advise(profile, view, &thread_labels)),

@@ -11,7 +11,7 @@ use super::dialect::{Declarator, Dialect};
 use super::prose::{self, list};
 use super::{Advice, AdviceContext, Remedy, Shape, place};
 
-pub fn advise(case: &AdviceContext) -> Advice {
+pub(crate) fn advise(case: &AdviceContext) -> Advice {
     if case.clash.iter().any(|spot| spot.access.name.variable.is_some()) {
         return variables(case);
     }
@@ -84,7 +84,7 @@ fn allocations(case: &AdviceContext, value: Value) -> Advice {
 }
 
 /// All that can be said from offsets alone.
-pub fn unnamed(case: &AdviceContext) -> Advice {
+pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     let [low, high] = &case.clash;
     let named = |spot: &ByteRangeUse| spot.access.name.type_name.is_some();
     let more = if named(low) && named(high) {
@@ -121,7 +121,7 @@ fn stride(line: &Line) -> Option<u16> {
 impl AdviceContext<'_> {
     /// The code, the growth and the layouts that keep any two values of a type out of one line.
     /// `size` is the distance from one value to the next today.
-    pub fn separate(&self, type_name: &str, value: Option<Value>, size: u64) -> Advice {
+    pub(crate) fn separate(&self, type_name: &str, value: Option<Value>, size: u64) -> Advice {
         let own = value.filter(|value| self.syntax.is_some_and(|syntax| syntax.owns(value.layout)));
         let line = self.line_size();
         let (bytes_added, start) = match (self.syntax, own) {

@@ -8,7 +8,7 @@ use crate::{FieldLabels, ThreadGroup, ThreadLabels};
 const MAX_NAMES: usize = 3;
 
 /// `a, b and c`, without repeats. Past `most` names, the rest are counted.
-pub fn list(names: impl IntoIterator<Item = String>, most: usize) -> String {
+pub(crate) fn list(names: impl IntoIterator<Item = String>, most: usize) -> String {
     let mut seen = BTreeSet::new();
     let mut names: Vec<_> = names.into_iter().filter(|name| seen.insert(name.clone())).collect();
     if names.len() > most.saturating_add(1) {
@@ -21,7 +21,7 @@ pub fn list(names: impl IntoIterator<Item = String>, most: usize) -> String {
     }
 }
 
-pub fn name(spot: &ByteRangeUse) -> String {
+pub(crate) fn name(spot: &ByteRangeUse) -> String {
     FieldLabels::new(spot.line).of(spot.access).unwrap_or_else(|| match spot.access.bytes() {
         bytes if bytes.len() == 1 => format!("offset {}", bytes.start),
         bytes => format!("bytes {}-{}", bytes.start, bytes.end - 1),
@@ -29,7 +29,7 @@ pub fn name(spot: &ByteRangeUse) -> String {
 }
 
 /// `"packets" writes bytes_rx and last_ack while "lookup" only reads saddr.`
-pub fn conflict(thread_labels: &ThreadLabels, [low, high]: &Clash) -> String {
+pub(crate) fn conflict(thread_labels: &ThreadLabels, [low, high]: &Clash) -> String {
     if !low.users.differ(&high.users) {
         let threads = thread_labels.phrase(&(&low.users.all | &high.users.all));
         return format!("While one of {threads} uses {}, another uses {}.", name(low), name(high));
@@ -53,7 +53,7 @@ fn side(thread_labels: &ThreadLabels, spot: &ByteRangeUse, rival: &ByteRangeUse)
 }
 
 /// `"producer" writes head, which "consumer" reads.`
-pub fn sharing(thread_labels: &ThreadLabels, spot: &ByteRangeUse) -> String {
+pub(crate) fn sharing(thread_labels: &ThreadLabels, spot: &ByteRangeUse) -> String {
     let (writers, readers) = (&spot.users.writers, spot.users.only_reading());
     let verb = match writers.len() {
         1 => "write",

@@ -12,7 +12,7 @@ use crate::{ThreadGroup, ThreadLabels};
 /// A type, field by field, with who uses each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Shape {
+pub(crate) struct Shape {
     pub name: String,
     pub size: u64,
     /// How far into a line the object starts: a field is in line `(start + offset) / line_size`.
@@ -23,20 +23,20 @@ pub struct Shape {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Member {
+pub(crate) struct Member {
     pub name: String,
     #[serde(rename = "type")]
     pub type_name: Option<String>,
     pub offset: u64,
     pub size: u64,
     /// Empty if it was never sampled.
-    pub uses: Vec<Use>,
+    pub(crate) uses: Vec<Use>,
 }
 
 /// What one or more threads did to a field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Use {
+pub(crate) struct Use {
     pub threads: String,
     pub writes: bool,
 }
@@ -44,7 +44,7 @@ pub struct Use {
 impl AdviceContext<'_> {
     /// The fields of `value`, with their users in all its lines: a field must not move into a line
     /// that is not contended only to clash there.
-    pub fn survey(&self, value: Value) -> Arrangement {
+    pub(crate) fn survey(&self, value: Value) -> Arrangement {
         let Layout { members, size, alignment, .. } = value.layout;
         let mut fields: Vec<_> = (members.iter().enumerate())
             .map(|(index, &fsprof_profile::Member { offset, size, alignment, .. })| ArrangedField {
@@ -91,7 +91,7 @@ impl AdviceContext<'_> {
     }
 
     /// `arrangement` of a value that starts at `start`.
-    pub fn shape(&self, layout: &Layout, arrangement: &Arrangement, start: u64) -> Shape {
+    pub(crate) fn shape(&self, layout: &Layout, arrangement: &Arrangement, start: u64) -> Shape {
         let member = |field: &ArrangedField| {
             let member = field.member.map(|member| &layout.members[member]);
             Member {
@@ -112,7 +112,7 @@ impl AdviceContext<'_> {
 }
 
 /// A base class or an anonymous member goes by its type.
-pub fn name_of(member: &fsprof_profile::Member) -> &str {
+pub(crate) fn name_of(member: &fsprof_profile::Member) -> &str {
     member.name.as_deref().unwrap_or(&member.type_name)
 }
 

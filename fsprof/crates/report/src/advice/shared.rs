@@ -21,7 +21,11 @@ const LOOKALIKES: [&str; 10] = [
     "once_lock",
 ];
 
-pub fn advise(profile: &Profile, view: &ProblemView, thread_labels: &ThreadLabels) -> Advice {
+pub(crate) fn advise(
+    profile: &Profile,
+    view: &ProblemView,
+    thread_labels: &ThreadLabels,
+) -> Advice {
     let Some(spot) = hottest(view) else {
         return Advice {
             diagnosis: "The threads use the same bytes.".into(),
@@ -35,7 +39,7 @@ pub fn advise(profile: &Profile, view: &ProblemView, thread_labels: &ThreadLabel
 }
 
 /// What to add to the advice for a mixed finding.
-pub fn remainder(profile: &Profile, view: &ProblemView) -> Option<String> {
+pub(crate) fn remainder(profile: &Profile, view: &ProblemView) -> Option<String> {
     let spot = hottest(view)?;
     let (name, cure) = (prose::name(&spot), cure(profile, &spot));
     Some(format!("That cures only part of it, since the threads truly share {name}. {cure}"))

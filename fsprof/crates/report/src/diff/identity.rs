@@ -7,10 +7,10 @@ use fsprof_profile::{Address, Line, MemoryMode, Profile};
 use crate::AccessTotals;
 
 /// Owns the kernel's data, whichever process happened to be running.
-pub const KERNEL: &str = "[kernel]";
+pub(crate) const KERNEL: &str = "[kernel]";
 
 #[derive(Debug, Default)]
-pub struct FindingIdentity<'a> {
+pub(crate) struct FindingIdentity<'a> {
     pub programs: BTreeSet<&'a str>,
     variables: BTreeSet<&'a str>,
     /// Each a type and a path into it, up to the first index.
@@ -22,7 +22,7 @@ pub struct FindingIdentity<'a> {
 
 /// A ground for taking two findings to be the same problem.
 #[derive(Clone, Copy, Debug)]
-pub enum Likeness {
+pub(crate) enum Likeness {
     /// The same global, even if its type has changed.
     Variable,
     /// The same field of the same type.
@@ -33,11 +33,11 @@ pub enum Likeness {
 
 impl Likeness {
     /// The strongest first.
-    pub const ALL: [Self; 3] = [Self::Variable, Self::Field, Self::Code];
+    pub(crate) const ALL: [Self; 3] = [Self::Variable, Self::Field, Self::Code];
 }
 
 impl<'a> FindingIdentity<'a> {
-    pub fn of(profile: &'a Profile, lines: &[&'a Line]) -> Self {
+    pub(crate) fn of(profile: &'a Profile, lines: &[&'a Line]) -> Self {
         let mut identity = Self::default();
         for line in lines {
             identity.add_data(profile, line);
@@ -66,26 +66,26 @@ impl<'a> FindingIdentity<'a> {
         }
     }
 
-    pub fn rename_program(&mut self, from: &str, to: &'a str) {
+    pub(crate) fn rename_program(&mut self, from: &str, to: &'a str) {
         if self.programs.remove(from) {
             self.programs.insert(to);
         }
     }
 
-    pub fn field_names(&self) -> BTreeSet<&'a str> {
+    pub(crate) fn field_names(&self) -> BTreeSet<&'a str> {
         self.fields.iter().map(|&(_, field)| field).filter(|field| !field.is_empty()).collect()
     }
 
     /// Whether nothing but addresses identifies it, so that another build would disguise it.
-    pub fn is_nameless(&self) -> bool {
+    pub(crate) fn is_nameless(&self) -> bool {
         self.variables.is_empty() && self.fields.is_empty() && self.functions.is_empty()
     }
 
-    pub fn shares_program(&self, other: &Self) -> bool {
+    pub(crate) fn shares_program(&self, other: &Self) -> bool {
         meet(&self.programs, &other.programs)
     }
 
-    pub fn is_like(&self, other: &Self, likeness: Likeness) -> bool {
+    pub(crate) fn is_like(&self, other: &Self, likeness: Likeness) -> bool {
         let same_field = || meet(&self.fields, &other.fields);
         self.shares_program(other)
             && match likeness {

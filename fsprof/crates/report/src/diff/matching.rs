@@ -10,9 +10,9 @@ use fsprof_profile::Profile;
 use super::identity::{FindingIdentity, Likeness};
 
 /// Indexes into the findings of each run, the worst first. One list may be empty.
-pub type MatchedFindings = [Vec<usize>; 2];
+pub(crate) type MatchedFindings = [Vec<usize>; 2];
 
-pub fn problems(runs: [&[FindingIdentity]; 2]) -> Vec<MatchedFindings> {
+pub(crate) fn problems(runs: [&[FindingIdentity]; 2]) -> Vec<MatchedFindings> {
     let mut problems: Vec<MatchedFindings> = Vec::new();
     let mut free: MatchedFindings = runs.map(|run| (0..run.len()).collect());
     // What a strong likeness has matched is not offered to a weaker one.
@@ -56,12 +56,12 @@ fn grow(
 
 /// The two names of a program that was built under another name: each run is all but wholly of one
 /// program that the other run lacks.
-pub fn renamed_program<'a>(before: &'a Profile, after: &'a Profile) -> Option<[&'a str; 2]> {
+pub(crate) fn renamed_program<'a>(before: &'a Profile, after: &'a Profile) -> Option<[&'a str; 2]> {
     let (old, new) = (sole_program(before)?, sole_program(after)?);
     (!has_program(after, old) && !has_program(before, new)).then_some([old, new])
 }
 
-pub fn has_program(profile: &Profile, name: &str) -> bool {
+pub(crate) fn has_program(profile: &Profile, name: &str) -> bool {
     profile.threads.iter().any(|thread| thread.program.as_deref().unwrap_or_default() == name)
 }
 

@@ -11,7 +11,7 @@ use crate::{Doubt, Finding, Report};
 const MISSED_BY_CHANCE: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DiffOutcome {
+pub(crate) enum DiffOutcome {
     New,
     Worse,
     Better,
@@ -22,7 +22,7 @@ pub enum DiffOutcome {
 
 /// Why two runs do not show what became of a problem.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
+pub(crate) enum Reason {
     /// The run in which it costs less, or nothing, may have missed it.
     Doubt(Doubt),
     WithinNoise,
@@ -33,12 +33,12 @@ pub enum Reason {
 }
 
 /// What one run saw of a problem.
-pub struct Observation<'a> {
+pub(crate) struct Observation<'a> {
     pub report: &'a Report<'a>,
     /// The worst first.
     pub findings: Vec<&'a Finding<'a>>,
     /// Lines of the same data, on which the run gave contention no chance to show.
-    pub undecided: Vec<&'a Line>,
+    pub(crate) undecided: Vec<&'a Line>,
 }
 
 /// What shares are taken of.
@@ -50,7 +50,7 @@ enum Scale {
 }
 
 /// A cost has changed if its two intervals do not meet.
-pub fn judge(before: &Observation, after: &Observation) -> DiffOutcome {
+pub(crate) fn judge(before: &Observation, after: &Observation) -> DiffOutcome {
     if before.is_hardware() != after.is_hardware() {
         return DiffOutcome::Unsure(Reason::OtherSource);
     }
@@ -88,11 +88,11 @@ pub fn judge(before: &Observation, after: &Observation) -> DiffOutcome {
 
 impl Observation<'_> {
     /// `None` if there is no finding, or the source cannot measure it.
-    pub fn cost(&self) -> Option<f64> {
+    pub(crate) fn cost(&self) -> Option<f64> {
         self.findings.iter().filter_map(|finding| finding.cost).reduce(|sum, cost| sum + cost)
     }
 
-    pub fn samples(&self) -> u64 {
+    pub(crate) fn samples(&self) -> u64 {
         self.findings.iter().map(|finding| finding.samples).sum()
     }
 
@@ -129,7 +129,7 @@ impl Observation<'_> {
 
 impl DiffOutcome {
     /// Its place in a list: bad news comes first.
-    pub fn order(self) -> usize {
+    pub(crate) fn order(self) -> usize {
         match self {
             Self::New => 0,
             Self::Worse => 1,
@@ -140,7 +140,7 @@ impl DiffOutcome {
         }
     }
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::New => "new",
             Self::Worse => "worse",
@@ -151,14 +151,14 @@ impl DiffOutcome {
         }
     }
 
-    pub fn reason(self) -> Option<Reason> {
+    pub(crate) fn reason(self) -> Option<Reason> {
         if let Self::Unsure(reason) = self { Some(reason) } else { None }
     }
 }
 
 impl Reason {
     /// Its name in JSON.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Doubt(_) => "inconclusive-run",
             Self::WithinNoise => "within-noise",

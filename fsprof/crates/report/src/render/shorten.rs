@@ -25,7 +25,7 @@ pub fn shorten(name: &str, width: usize) -> String {
 }
 
 /// Cuts the middle out of `text` if it is wider than `width`: both ends tell names apart.
-pub fn clip(text: &str, width: usize) -> String {
+pub(crate) fn clip(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
     }
@@ -35,7 +35,7 @@ pub fn clip(text: &str, width: usize) -> String {
 }
 
 /// The last part of a path.
-pub fn file_name(path: &str) -> &str {
+pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

@@ -19,12 +19,12 @@ use crate::tally::{Tally, User};
 /// A thread, and the weight of its stalls.
 type Stall = (u32, f64);
 
-pub struct LossAccount<'a> {
+pub(crate) struct LossAccount<'a> {
     tally: &'a Tally,
     run: &'a Run,
     lines: &'a [ObservedLine<'a>],
-    pub pools: Pools,
-    pub proofs: Vec<LineEvidence<'a>>,
+    pub(crate) pools: Pools,
+    pub(crate) proofs: Vec<LineEvidence<'a>>,
     /// For each line that changes hands.
     pub contended_lines: FxHashMap<usize, ContendedLine>,
     /// For each watched one: the part of its time that is lost.
@@ -56,7 +56,7 @@ impl WeightedMean {
 }
 
 impl<'a> LossAccount<'a> {
-    pub fn new(tally: &'a Tally, run: &'a Run, lines: &'a [ObservedLine<'a>]) -> Self {
+    pub(crate) fn new(tally: &'a Tally, run: &'a Run, lines: &'a [ObservedLine<'a>]) -> Self {
         let proofs = lines.iter().map(|line| super::evidence::of(line, tally, run)).collect();
         let (contended_lines, lost, unjudged) = Default::default();
         let pools = Pools::new(tally, lines);

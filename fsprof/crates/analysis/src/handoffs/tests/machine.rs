@@ -16,8 +16,8 @@ use rustc_hash::FxHashMap;
 use crate::planner::{Budget, Plan, Planner};
 use crate::tally::{Limits, Tally, Trap, Watch};
 
-pub const DATA: u64 = 0x10_0000;
-pub const OVERHEAD: f64 = 0.01;
+pub(crate) const DATA: u64 = 0x10_0000;
+pub(crate) const OVERHEAD: f64 = 0.01;
 const HIT_NS: u64 = 2;
 const ATOMIC_NS: u64 = 6;
 /// Within a socket, and between two.
@@ -34,17 +34,17 @@ const ACCESSES: usize = 40_000;
 
 /// Some work, and then an access.
 #[derive(Clone, Copy)]
-pub struct Act {
-    pub work_ns: u64,
+pub(crate) struct Act {
+    pub(crate) work_ns: u64,
     pub address: u64,
     pub usage: Usage,
     pub ip: u64,
 }
 
 /// Gives a CPU's act with this number.
-pub type Program<'a> = &'a dyn Fn(u32, u64, &mut Rng) -> Act;
+pub(crate) type Program<'a> = &'a dyn Fn(u32, u64, &mut Rng) -> Act;
 
-pub struct SimulatedMachine<'a> {
+pub(crate) struct SimulatedMachine<'a> {
     cpus: u32,
     sockets: u32,
     program: Program<'a>,
@@ -55,14 +55,14 @@ pub struct SimulatedMachine<'a> {
 
 /// What it took to watch.
 #[derive(Debug, Default)]
-pub struct Effort {
-    pub most_events: usize,
+pub(crate) struct Effort {
+    pub(crate) most_events: usize,
     /// Of the CPU time.
     pub share: f64,
 }
 
 impl<'a> SimulatedMachine<'a> {
-    pub fn new(cpus: u32, sockets: u32, program: Program<'a>) -> Self {
+    pub(crate) fn new(cpus: u32, sockets: u32, program: Program<'a>) -> Self {
         let history = vec![Vec::new(); cpus as usize];
         let mut machine = Self { cpus, sockets, program, random: Rng::with_seed(7), history };
         let mut holders = FxHashMap::<u64, Vec<u32>>::default();
@@ -80,7 +80,7 @@ impl<'a> SimulatedMachine<'a> {
     }
 
     /// The share of all time that is spent waiting for another CPU's cache.
-    pub fn true_cost(&self) -> f64 {
+    pub(crate) fn true_cost(&self) -> f64 {
         let waited = self.history.iter().flatten().map(|it| it.2).sum();
         ratio(waited, self.end_ns() * u64::from(self.cpus))
     }
@@ -89,7 +89,7 @@ impl<'a> SimulatedMachine<'a> {
         self.history.iter().filter_map(|acts| Some(acts.last()?.0)).max().unwrap_or(1)
     }
 
-    pub fn profile_with_timer(&mut self, duration_ns: u64) -> (Profile, Effort) {
+    pub(crate) fn profile_with_timer(&mut self, duration_ns: u64) -> (Profile, Effort) {
         let (mut tally, mut effort) = (self.tally(), Effort::default());
         let (mut planner, mut budget) = (Planner::new(self.random.fork()), Budget::new(OVERHEAD));
         for now in (0..duration_ns).step_by(DRAIN_NS.try_into().unwrap()) {
@@ -123,7 +123,7 @@ impl<'a> SimulatedMachine<'a> {
     }
 
     /// Some accesses are samples, with their latency and with where they found the line.
-    pub fn profile_with_hardware(&self) -> Profile {
+    pub(crate) fn profile_with_hardware(&self) -> Profile {
         let mut tally = self.tally();
         for (acts, cpu) in self.history.iter().zip(0..) {
             for &(end, act, waited) in acts.iter().step_by(11) {

@@ -13,7 +13,7 @@ use crate::instructions::instruction::{Reg, Sum};
 
 /// An index of `.eh_frame` or `.debug_frame`.
 #[derive(Debug)]
-pub struct CfiIndex<Section> {
+pub(crate) struct CfiIndex<Section> {
     section: Section,
     bases: BaseAddresses,
     /// Each function's first address and the offset of its entry, sorted.
@@ -22,7 +22,7 @@ pub struct CfiIndex<Section> {
 
 impl<Section: UnwindSection<SectionReader>> CfiIndex<Section> {
     /// Indexes the section, which is loaded at `address`, up to its first damaged entry.
-    pub fn new(section: Section, address: u64) -> Self {
+    pub(crate) fn new(section: Section, address: u64) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let mut starts = Vec::new();
         let mut entries = section.entries(&bases);
@@ -39,11 +39,11 @@ impl<Section: UnwindSection<SectionReader>> CfiIndex<Section> {
         Self { section, bases, starts }
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub(crate) fn function_at(&self, address: u64) -> Option<Range<u64>> {
         self.entry_at(address).map(|entry| entry.initial_address()..entry.end_address())
     }
 
-    pub fn rule_at(&self, address: u64) -> Option<FrameRule> {
+    pub(crate) fn rule_at(&self, address: u64) -> Option<FrameRule> {
         let entry = self.entry_at(address)?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);

@@ -9,7 +9,7 @@ const BEST_RATIO: u64 = 100;
 const SMALL: u64 = 16 << 20;
 const LARGEST: u64 = 4 << 30;
 
-pub fn decompress(section: CompressedData<'_>) -> Result<Vec<u8>> {
+pub(crate) fn decompress(section: CompressedData<'_>) -> Result<Vec<u8>> {
     let (stored, claimed) = (section.data.len() as u64, section.uncompressed_size);
     ensure!(
         claimed <= stored.saturating_mul(BEST_RATIO).clamp(SMALL, LARGEST),

@@ -21,18 +21,18 @@ pub struct Elf {
     pub bytes: Bytes,
     pub architecture: Option<Architecture>,
     pub build_id: Option<BuildId>,
-    pub thread_locals: Option<ThreadLocals>,
+    pub(crate) thread_locals: Option<ThreadLocals>,
     segments: Vec<Segment>,
     head_checksum: u32,
 }
 
 /// The block of them that each thread gets.
 #[derive(Clone, Copy, Debug)]
-pub struct ThreadLocals {
+pub(crate) struct ThreadLocals {
     pub size: u64,
     pub alignment: u64,
     /// The address of the values that they start with.
-    pub initial_values: u64,
+    pub(crate) initial_values: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -45,12 +45,12 @@ struct Segment {
 }
 
 impl Elf {
-    pub fn map(file: &File) -> Result<Self> {
+    pub(crate) fn map(file: &File) -> Result<Self> {
         Self::parse(&Bytes::map(file)?)
     }
 
     /// Needs only the program headers, as the kernel does to run the file.
-    pub fn parse(bytes: &Bytes) -> Result<Self> {
+    pub(crate) fn parse(bytes: &Bytes) -> Result<Self> {
         match FileKind::parse(&**bytes) {
             Ok(FileKind::Elf64) => Self::parse_as::<FileHeader64<Le>>(bytes),
             Ok(FileKind::Elf32) => Self::parse_as::<FileHeader32<Le>>(bytes),
@@ -82,29 +82,29 @@ impl Elf {
     }
 
     /// Whether the file has been cut short or overwritten in place since it was mapped.
-    pub fn has_changed(&self) -> bool {
+    pub(crate) fn has_changed(&self) -> bool {
         head_checksum(&self.bytes) != self.head_checksum || self.bytes.was_truncated()
     }
 
-    pub fn object(&self) -> Result<object::File<'_>> {
+    pub(crate) fn object(&self) -> Result<object::File<'_>> {
         object::File::parse(&*self.bytes).context("its section table is damaged or cut off")
     }
 
-    pub fn extent(&self) -> Range<u64> {
+    pub(crate) fn extent(&self) -> Range<u64> {
         let addresses = self.segments.iter().map(|segment| segment.addresses.clone());
         addresses.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
     /// A mapping starts on a page boundary, which can lie before its segment and inside another.
     /// Code is what gets asked about, so executable segments come first.
-    pub fn address_of(&self, file_offset: u64) -> Option<u64> {
+    pub(crate) fn address_of(&self, file_offset: u64) -> Option<u64> {
         let holders =
             self.segments.iter().filter_map(|it| Some((it, it.page_to_map(file_offset)?)));
         let (segment, _) = holders.min_by_key(|&(it, page)| (!it.executable, page))?;
         Some(segment.addresses.start.wrapping_add(file_offset).wrapping_sub(segment.in_file.start))
     }
 
-    pub fn loads_page(&self, address: u64) -> bool {
+    pub(crate) fn loads_page(&self, address: u64) -> bool {
         self.segments.iter().any(|Segment { addresses, in_file, .. }| {
             let end = addresses.start.saturating_add(in_file.end - in_file.start);
             let start = addresses.start - addresses.start % PAGE_SIZES[0];
@@ -112,12 +112,12 @@ impl Elf {
         })
     }
 
-    pub fn file_offset_of(&self, address: u64) -> Option<u64> {
+    pub(crate) fn file_offset_of(&self, address: u64) -> Option<u64> {
         self.segment_at(address)?.file_offset_of(address)
     }
 
     /// Up to `up_to` bytes of the read-only segment that holds `address`.
-    pub fn constant_bytes(&self, address: u64, up_to: usize) -> Option<Vec<u8>> {
+    pub(crate) fn constant_bytes(&self, address: u64, up_to: usize) -> Option<Vec<u8>> {
         let segment = self.segment_at(address).filter(|segment| !segment.writable)?;
         let start = usize::try_from(segment.file_offset_of(address)?).ok()?;
         let end = usize::try_from(segment.in_file.end).ok()?.min(self.bytes.len());
@@ -125,7 +125,7 @@ impl Elf {
         (!bytes.is_empty() && !self.has_changed()).then_some(bytes)
     }
 
-    pub fn segment_start(&self, address: u64) -> Option<u64> {
+    pub(crate) fn segment_start(&self, address: u64) -> Option<u64> {
         Some(self.segment_at(address)?.addresses.start)
     }
 
@@ -133,17 +133,17 @@ impl Elf {
         self.segments.iter().find(|segment| segment.addresses.contains(&address))
     }
 
-    pub fn has_dwarf(&self) -> Result<bool> {
+    pub(crate) fn has_dwarf(&self) -> Result<bool> {
         let section = find_section(&self.object()?, ".debug_info").and_then(|it| it.file_range());
         Ok(section.is_some_and(|(_, size)| size > 0))
     }
 
-    pub fn section_address(&self, name: &str) -> Option<u64> {
+    pub(crate) fn section_address(&self, name: &str) -> Option<u64> {
         Some(self.object().ok()?.section_by_name(name)?.address())
     }
 
     /// The section's contents, decompressed; empty if there is no such section.
-    pub fn section(&self, name: &str) -> Result<SectionReader> {
+    pub(crate) fn section(&self, name: &str) -> Result<SectionReader> {
         let object = self.object()?;
         let contents = find_section(&object, name).map(|section| self.contents(&section));
         let contents = contents.transpose().with_context(|| format!("{name} is damaged"))?;

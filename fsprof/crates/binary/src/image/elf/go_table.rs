@@ -46,7 +46,7 @@ struct GoTableHeader {
 }
 
 /// Empty unless the file has such a table.
-pub fn functions(elf: &Elf) -> SymbolTable {
+pub(crate) fn functions(elf: &Elf) -> SymbolTable {
     SymbolTable::new(elf.bytes.clone(), entries(elf).unwrap_or_default())
 }
 

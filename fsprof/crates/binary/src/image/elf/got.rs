@@ -7,7 +7,7 @@ use super::file::Elf;
 use crate::image::traits::{GotEntry, ThreadLocalEntry};
 
 /// By the address of the slot.
-pub fn entries(elf: &Elf) -> Option<FxHashMap<u64, GotEntry>> {
+pub(crate) fn entries(elf: &Elf) -> Option<FxHashMap<u64, GotEntry>> {
     let object = elf.object().ok()?;
     let tables = [".got", ".got.plt"].into_iter().filter_map(|name| object.section_by_name(name));
     let tables: Vec<_> =
@@ -64,7 +64,7 @@ fn prefilled(elf: &Elf, object: &object::File<'_>) -> Option<FxHashMap<u64, GotE
     Some(slots.filter(|(_, target)| extent.contains(target)).map(entry).collect())
 }
 
-pub fn is_relative(flags: object::RelocationFlags) -> bool {
+pub(crate) fn is_relative(flags: object::RelocationFlags) -> bool {
     use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
     matches!(flags, object::RelocationFlags::Elf { r_type: R_X86_64_RELATIVE | R_AARCH64_RELATIVE })
 }

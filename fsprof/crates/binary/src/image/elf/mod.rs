@@ -1,9 +1,9 @@
 //! An executable or a library, with the indexes and debug files that are found for it on demand.
 
 mod cfi;
-pub mod debug;
+pub(crate) mod debug;
 mod decompress;
-pub mod file;
+pub(crate) mod file;
 mod go_table;
 mod got;
 mod symtab;

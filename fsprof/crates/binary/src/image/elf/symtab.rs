@@ -6,7 +6,7 @@ use super::file::Elf;
 use crate::image::symbol_table::{SymbolTable, TableEntry};
 use crate::image::traits::SymbolKind;
 
-pub fn functions_and_data(elf: &Elf) -> SymbolTable {
+pub(crate) fn functions_and_data(elf: &Elf) -> SymbolTable {
     table(elf, |kind| match kind {
         object::SymbolKind::Text => Some(SymbolKind::Function),
         object::SymbolKind::Data => Some(SymbolKind::Data),
@@ -15,7 +15,7 @@ pub fn functions_and_data(elf: &Elf) -> SymbolTable {
 }
 
 /// Their addresses are offsets in the image's block of thread-locals.
-pub fn thread_locals(elf: &Elf) -> SymbolTable {
+pub(crate) fn thread_locals(elf: &Elf) -> SymbolTable {
     table(elf, |kind| (kind == object::SymbolKind::Tls).then_some(SymbolKind::Data))
 }
 

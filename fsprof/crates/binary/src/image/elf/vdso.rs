@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
 
 /// A copy of fsprof's own, which every 64-bit process on this kernel shares.
-pub fn read() -> Result<Vec<u8>> {
+pub(crate) fn read() -> Result<Vec<u8>> {
     let mut maps = Process::myself()?.maps()?.into_iter();
     let map = maps.find(|map| map.pathname == MMapPath::Vdso).context("there is no vdso")?;
     let (start, end) = (usize::try_from(map.address.0)?, usize::try_from(map.address.1)?);

@@ -34,7 +34,7 @@ const PADDING_PREFIXES: [&str; 2] = ["__pfx_", "__cfi_"];
 
 /// The listing has over 100,000 lines and is held while fsprof samples, so little is kept of each.
 #[derive(Debug, Default)]
-pub struct Kallsyms {
+pub(crate) struct Kallsyms {
     /// In order of address.
     lines: Vec<KallsymsLine>,
     /// Those of the lines that are named, each followed by a newline.
@@ -65,7 +65,7 @@ enum Purpose {
 }
 
 impl Kallsyms {
-    pub fn parse(mut listing: impl BufRead) -> Result<Self> {
+    pub(crate) fn parse(mut listing: impl BufRead) -> Result<Self> {
         let (mut all, mut line) = (Self::default(), String::new());
         while listing.read_line(&mut line)? > 0 {
             all.add(&line);
@@ -109,18 +109,18 @@ impl Kallsyms {
         Some(())
     }
 
-    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
+    pub(crate) fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let (line, addresses) = self.line_at(address)?;
         Some(Symbol { name: self.name(line).to_owned(), addresses, kind: line.kind })
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub(crate) fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let (line, addresses) = self.line_at(address)?;
         (line.kind == SymbolKind::Function).then_some(addresses)
     }
 
     /// The module, if any, and the name of the symbol at `address`, unless another symbol has both.
-    pub fn unique_name_at(&self, address: u64) -> Option<(Option<&str>, &str)> {
+    pub(crate) fn unique_name_at(&self, address: u64) -> Option<(Option<&str>, &str)> {
         let key = |line: &KallsymsLine| (line.owner, self.name(line));
         let by_name = self.by_name.get_or_init(|| {
             let mut named: Vec<_> =
@@ -148,16 +148,16 @@ impl Kallsyms {
         self.names[line.name as usize..].lines().next().unwrap_or_default()
     }
 
-    pub fn address_of(&self, name: &str) -> Option<u64> {
+    pub(crate) fn address_of(&self, name: &str) -> Option<u64> {
         self.well_known.get(name).copied()
     }
 
     /// What follows them is written at boot, and holds the kernel's secret keys.
-    pub fn constants(&self) -> Option<Range<u64>> {
+    pub(crate) fn constants(&self) -> Option<Range<u64>> {
         self.between("__start_rodata", "__start_ro_after_init")
     }
 
-    pub fn between(&self, start: &str, end: &str) -> Option<Range<u64>> {
+    pub(crate) fn between(&self, start: &str, end: &str) -> Option<Range<u64>> {
         Some(self.address_of(start)?..self.address_of(end)?)
     }
 }

@@ -22,7 +22,7 @@ struct OrcEntry {
 
 /// The table of the kernel proper. It stays in the kernel, and is searched there.
 #[derive(Debug)]
-pub struct Orc {
+pub(crate) struct Orc {
     /// Sorted code addresses, each as a 32-bit distance from its own place.
     addresses: u64,
     rows: u64,
@@ -33,7 +33,7 @@ pub struct Orc {
 }
 
 impl Orc {
-    pub fn find(kallsyms: &Kallsyms, memory: &KernelMemory) -> Option<Self> {
+    pub(crate) fn find(kallsyms: &Kallsyms, memory: &KernelMemory) -> Option<Self> {
         let addresses = kallsyms.between("__start_orc_unwind_ip", "__stop_orc_unwind_ip")?;
         let rows = kallsyms.between("__start_orc_unwind", "__stop_orc_unwind")?;
         let count = addresses.end.checked_sub(addresses.start)? / 4;
@@ -50,7 +50,7 @@ impl Orc {
         (on_entry.stack_offset == RETURN_ADDRESS).then_some(Self { on_entry, ..orc })
     }
 
-    pub fn rule_at(&self, address: u64, memory: &KernelMemory) -> Option<FrameRule> {
+    pub(crate) fn rule_at(&self, address: u64, memory: &KernelMemory) -> Option<FrameRule> {
         let form = |row: OrcEntry| (row.registers & 0xf, row.kind);
         let row = self.row_at(address, memory).filter(|&row| form(row) == form(self.on_entry))?;
         Some(FrameRule {

@@ -9,15 +9,18 @@ use crate::image::elf::ElfImage;
 use crate::image::elf::debug::search::{FileSearch, NotFound, SearchPaths, is_debug_file_of};
 
 #[derive(Debug)]
-pub struct Vmlinux {
+pub(crate) struct Vmlinux {
     pub image: ElfImage,
     /// How far from its linked address the kernel was loaded.
-    pub slide: u64,
+    pub(crate) slide: u64,
 }
 
 impl Vmlinux {
     /// Asks no debuginfod: the file is hundreds of megabytes, and BTF tells most of what it does.
-    pub fn find(id: &BuildId, text_start: impl FnOnce() -> Option<u64>) -> Result<Self, NotFound> {
+    pub(crate) fn find(
+        id: &BuildId,
+        text_start: impl FnOnce() -> Option<u64>,
+    ) -> Result<Self, NotFound> {
         let system = rustix::system::uname();
         let release = system.release().to_string_lossy();
         let paths = [

@@ -15,7 +15,8 @@ use std::path::Path;
 pub use self::call_frames::{CallFrames, FrameRule, ReturnAddress};
 pub use self::code::Code;
 pub use self::debug_info::{DebugInfo, Dwarf};
-pub use self::linkage::{GotEntry, Linkage, ThreadLocalEntry};
+pub use self::linkage::Linkage;
+pub use self::linkage::{GotEntry, ThreadLocalEntry};
 pub use self::segments::Segments;
 pub use self::symbols::{Symbol, SymbolKind, Symbols};
 

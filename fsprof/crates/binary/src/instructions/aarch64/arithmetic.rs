@@ -5,7 +5,7 @@ use super::builder::InstructionBuilder;
 use super::word::{InstructionWord, RA, RD, RM, RN};
 use crate::instructions::instruction::{Expr, Instruction, Operator, Sum, Width};
 
-pub fn with_immediate(word: InstructionWord, it: &mut Instruction) {
+pub(crate) fn with_immediate(word: InstructionWord, it: &mut Instruction) {
     // The forms that set flags cannot write the stack pointer.
     let destination =
         |sets_flags| if sets_flags { word.or_zero(RD) } else { Some(word.or_stack(RD)) };
@@ -37,7 +37,7 @@ pub fn with_immediate(word: InstructionWord, it: &mut Instruction) {
     }
 }
 
-pub fn with_registers(word: InstructionWord, it: &mut Instruction) {
+pub(crate) fn with_registers(word: InstructionWord, it: &mut Instruction) {
     let value = match (word.bits(24, 5), word.bits(21, 3)) {
         (0b01010, _) => shifted(word, it).map(|right| {
             let inverted = Expr::Binary(Operator::Xor, right, Sum::constant(-1));
@@ -65,7 +65,7 @@ pub fn with_registers(word: InstructionWord, it: &mut Instruction) {
 }
 
 /// Of floating point and SIMD, only conversions and moves write an integer register.
-pub fn with_vectors(word: InstructionWord, it: &mut Instruction) {
+pub(crate) fn with_vectors(word: InstructionWord, it: &mut Instruction) {
     let converts = word.0 & 0x5f00_0000 == 0x1e00_0000 && (!word.bit(21) || word.bits(10, 6) == 0);
     let to_integer = converts && !matches!(word.bits(16, 3), 0b010 | 0b011 | 0b111);
     let moves_element = word.0 & 0xbfe0_ec00 == 0x0e00_2c00;

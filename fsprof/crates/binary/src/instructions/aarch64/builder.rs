@@ -7,7 +7,7 @@ use crate::instructions::instruction::{
 };
 
 /// A register of `None` is the zero register, which discards what it is given.
-pub trait InstructionBuilder {
+pub(crate) trait InstructionBuilder {
     fn set(&mut self, to: Option<Reg>, value: Expr, width: Width);
 
     fn read(&mut self, address: Option<Sum>, size: u16);

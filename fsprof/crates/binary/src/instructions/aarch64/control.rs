@@ -6,7 +6,7 @@ use super::builder::InstructionBuilder;
 use super::word::{InstructionWord, RD};
 use crate::instructions::instruction::{Expr, Flow, Instruction, Reg, StallPoint, Sum, Width};
 
-pub fn translate(word: InstructionWord, it: &mut Instruction) {
+pub(crate) fn translate(word: InstructionWord, it: &mut Instruction) {
     let target = |at, length| it.address.wrapping_add_signed(word.signed(at, length) * 4);
     it.flow = match word.bits(24, 8) {
         0x14..=0x17 => Flow::Jump(target(0, 26)),

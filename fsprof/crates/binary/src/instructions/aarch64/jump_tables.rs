@@ -15,7 +15,7 @@ const LONGEST_UNBOUNDED_TABLE: usize = 1024;
 const REACH: usize = 24;
 
 /// Finding too many is safe: it only stops a walk back early.
-pub fn indirect_targets(
+pub(crate) fn indirect_targets(
     function: &DecodedFunction,
     bytes: &[u8],
     read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,

@@ -12,7 +12,7 @@ use crate::instructions::recipe::ReturnSlot;
 
 /// Goes back to the entry, or to where a frame record was set up or taken down. Any one way back
 /// will do, since all must agree. `function` must start at its entry.
-pub fn link(function: &DecodedFunction, position: usize) -> Option<ReturnSlot> {
+pub(crate) fn link(function: &DecodedFunction, position: usize) -> Option<ReturnSlot> {
     let mut open = vec![(position, true)];
     let mut seen = FxHashSet::default();
     while let Some((after, is_intact)) = open.pop() {

@@ -8,7 +8,7 @@ use crate::instructions::instruction::{
     Base, Effect, Expr, Instruction, MemoryOperand, MemorySlice, Sum, Width,
 };
 
-pub fn translate(word: InstructionWord, it: &mut Instruction) {
+pub(crate) fn translate(word: InstructionWord, it: &mut Instruction) {
     let known = match (word.bits(28, 2), is_vector(word), word.bit(24)) {
         (0b00, false, false) => return ordered(word, it),
         (0b00, true, _) => structures(word, it),

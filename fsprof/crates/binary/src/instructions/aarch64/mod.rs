@@ -11,7 +11,7 @@ mod jump_tables;
 mod link_register;
 mod memory;
 #[cfg(any(test, feature = "oracle"))]
-pub mod oracle;
+pub(crate) mod oracle;
 #[cfg(test)]
 mod tests;
 mod word;
@@ -22,14 +22,14 @@ use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64;
 
 use self::builder::InstructionBuilder;
-pub use self::jump_tables::indirect_targets;
-pub use self::link_register::link;
+pub(crate) use self::jump_tables::indirect_targets;
+pub(crate) use self::link_register::link;
 use self::word::InstructionWord;
 use super::Convention;
 use super::instruction::{Flow, Instruction, Reg, StallPoint};
 
-pub const STACK_POINTER: Reg = Reg(31);
-pub const FRAME_POINTER: Reg = Reg(29);
+pub(crate) const STACK_POINTER: Reg = Reg(31);
+pub(crate) const FRAME_POINTER: Reg = Reg(29);
 const LINK_REGISTER: Reg = Reg(30);
 
 /// x0 to x15.
@@ -42,7 +42,7 @@ const LOW_REGISTERS: [Reg; 16] = {
     registers
 };
 
-pub const CONVENTION: Convention = Convention {
+pub(crate) const CONVENTION: Convention = Convention {
     arguments: LOW_REGISTERS.split_at(8).0,
     result_address: Some(Reg(8)),
     results: LOW_REGISTERS.split_at(2).0,
@@ -58,11 +58,11 @@ pub const CONVENTION: Convention = Convention {
 };
 
 /// Decodes every whole word of `bytes`, which start at `address`.
-pub fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
     words(bytes, address).map(|(word, address)| translate(word, address)).collect()
 }
 
-pub fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
+pub(crate) fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
     let control = words(bytes, address).filter(|(word, _)| word.bits(26, 3) == 0b101);
     control.filter_map(|(word, address)| translate(word, address).flow.jump_target()).collect()
 }
@@ -74,7 +74,7 @@ fn words(bytes: &[u8], address: u64) -> impl Iterator<Item = (InstructionWord, u
     words.iter().map(|&word| InstructionWord(u32::from_le_bytes(word))).zip(addresses)
 }
 
-pub fn disassemble(bytes: &[u8], address: u64) -> Option<String> {
+pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Option<String> {
     let word = u32::from_le_bytes(*bytes.first_chunk()?);
     let Some(raw) = parse(word) else {
         return Some(format!(".inst {word:#010x}"));

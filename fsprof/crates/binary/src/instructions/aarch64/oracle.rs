@@ -4,7 +4,7 @@
 use yaxpeax_arm::armv8::a64::{Instruction, Opcode, Operand, ShiftStyle, SizeCode};
 
 /// x0 to x30, and then the stack pointer.
-pub type OracleRegisters = [u64; 32];
+pub(crate) type OracleRegisters = [u64; 32];
 
 pub struct Oracle {
     raw: Instruction,

@@ -7,35 +7,35 @@ use crate::instructions::instruction::Width;
 
 /// A value. The first few are the slots that a sample fills, by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Node(pub usize);
+pub(crate) struct Node(pub usize);
 
 impl Node {
-    pub const ZERO: Self = Self::sampled(slot::ZERO);
+    pub(crate) const ZERO: Self = Self::sampled(slot::ZERO);
 
-    pub const fn sampled(slot: u8) -> Self {
+    pub(crate) const fn sampled(slot: u8) -> Self {
         Self(slot as usize)
     }
 
-    pub fn slot(self) -> Option<u8> {
+    pub(crate) fn slot(self) -> Option<u8> {
         u8::try_from(self.0).ok().filter(|&number| number <= slot::ZERO)
     }
 }
 
 /// `node + offset`. Keeping constants outside nodes shows when two addresses are neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct OffsetNode {
+pub(crate) struct OffsetNode {
     pub node: Node,
     pub offset: i64,
 }
 
 impl OffsetNode {
-    pub const ZERO: Self = Self::of(Node::ZERO);
+    pub(crate) const ZERO: Self = Self::of(Node::ZERO);
 
-    pub const fn of(node: Node) -> Self {
+    pub(crate) const fn of(node: Node) -> Self {
         Self { node, offset: 0 }
     }
 
-    pub const fn plus(self, more: i64) -> Self {
+    pub(crate) const fn plus(self, more: i64) -> Self {
         Self { node: self.node, offset: self.offset.wrapping_add(more) }
     }
 
@@ -46,7 +46,7 @@ impl OffsetNode {
 
 /// What one step of a recipe can compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct StepFormula {
+pub(crate) struct StepFormula {
     pub operator: Operator,
     pub left: OffsetNode,
     pub right: OffsetNode,
@@ -56,57 +56,57 @@ pub struct StepFormula {
 }
 
 impl StepFormula {
-    pub const fn new(operator: Operator, left: OffsetNode, right: OffsetNode) -> Self {
+    pub(crate) const fn new(operator: Operator, left: OffsetNode, right: OffsetNode) -> Self {
         Self { operator, left, right, shift: 0, load: 0, width: Width::FULL }
     }
 
-    pub const fn copy(term: OffsetNode) -> Self {
+    pub(crate) const fn copy(term: OffsetNode) -> Self {
         Self::new(Operator::Add, term, OffsetNode::ZERO)
     }
 
-    pub const fn load(address: OffsetNode, bytes: u8) -> Self {
+    pub(crate) const fn load(address: OffsetNode, bytes: u8) -> Self {
         Self { load: bytes, ..Self::copy(address) }
     }
 }
 
 /// How much of a value is known. 32-bit arithmetic can be undone for the low half only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Precision {
+pub(crate) enum Precision {
     LowHalf,
     Whole,
 }
 
 /// `result` equals `formula`, as far as `precision` goes.
 #[derive(Clone, Copy, Debug)]
-pub struct Rule {
+pub(crate) struct Rule {
     pub result: OffsetNode,
     pub formula: StepFormula,
     pub precision: Precision,
 }
 
 #[derive(Debug, Default)]
-pub struct Algebra {
-    pub rules: Vec<Rule>,
+pub(crate) struct Algebra {
+    pub(crate) rules: Vec<Rule>,
     unsampled: usize,
     defined: FxHashMap<StepFormula, OffsetNode>,
 }
 
 impl Algebra {
-    pub fn node_count(&self) -> usize {
+    pub(crate) fn node_count(&self) -> usize {
         Node::ZERO.0 + 1 + self.unsampled
     }
 
-    pub fn unknown(&mut self) -> OffsetNode {
+    pub(crate) fn unknown(&mut self) -> OffsetNode {
         self.unsampled += 1;
         OffsetNode::of(Node(self.node_count() - 1))
     }
 
-    pub fn equate(&mut self, result: OffsetNode, formula: StepFormula) {
+    pub(crate) fn equate(&mut self, result: OffsetNode, formula: StepFormula) {
         self.rules.push(Rule { result, formula, precision: Precision::Whole });
     }
 
     /// `left + (right << shift)`.
-    pub fn add(&mut self, left: OffsetNode, right: OffsetNode, shift: u8) -> OffsetNode {
+    pub(crate) fn add(&mut self, left: OffsetNode, right: OffsetNode, shift: u8) -> OffsetNode {
         let offset = left.offset.wrapping_add(right.offset << shift);
         let (left, right) = (OffsetNode::of(left.node), OffsetNode::of(right.node));
         if right == OffsetNode::ZERO {
@@ -127,7 +127,12 @@ impl Algebra {
         sum.plus(offset)
     }
 
-    pub fn apply(&mut self, operator: Operator, left: OffsetNode, right: OffsetNode) -> OffsetNode {
+    pub(crate) fn apply(
+        &mut self,
+        operator: Operator,
+        left: OffsetNode,
+        right: OffsetNode,
+    ) -> OffsetNode {
         match (operator, left.constant(), right.constant()) {
             (_, Some(left), Some(right)) => {
                 OffsetNode::ZERO.plus(operator.apply(left, right).cast_signed())
@@ -146,7 +151,7 @@ impl Algebra {
         }
     }
 
-    pub fn widen(&mut self, term: OffsetNode, width: Width) -> OffsetNode {
+    pub(crate) fn widen(&mut self, term: OffsetNode, width: Width) -> OffsetNode {
         if width.bytes >= 8 {
             return term;
         }

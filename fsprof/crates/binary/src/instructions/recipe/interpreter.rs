@@ -37,8 +37,8 @@ struct MemoryCell {
     doubtful: bool,
 }
 
-pub struct SymbolicState<'a> {
-    pub algebra: Algebra,
+pub(crate) struct SymbolicState<'a> {
+    pub(crate) algebra: Algebra,
     context: &'a SampleContext<'a>,
     registers: [OffsetNode; Reg::COUNT],
     cells: Vec<MemoryCell>,
@@ -47,7 +47,7 @@ pub struct SymbolicState<'a> {
 }
 
 impl<'a> SymbolicState<'a> {
-    pub fn new(context: &'a SampleContext<'a>) -> Self {
+    pub(crate) fn new(context: &'a SampleContext<'a>) -> Self {
         let mut algebra = Algebra::default();
         let mut registers = std::array::from_fn(|_| algebra.unknown());
         registers[Reg::THREAD.index()] = OffsetNode::of(Node::sampled(slot::THREAD));
@@ -55,7 +55,7 @@ impl<'a> SymbolicState<'a> {
     }
 
     /// Marks the moment of the sample: what registers and memory hold now can be read.
-    pub fn take_sample(&mut self) {
+    pub(crate) fn take_sample(&mut self) {
         for (slot, &value) in (0..slot::THREAD).zip(&self.registers) {
             self.algebra.equate(value, StepFormula::copy(OffsetNode::of(Node::sampled(slot))));
         }
@@ -66,7 +66,7 @@ impl<'a> SymbolicState<'a> {
     }
 
     /// Runs `instruction`, and gives the address of each of its operands.
-    pub fn run(&mut self, instruction: &Instruction) -> SmallVec<[OffsetNode; 2]> {
+    pub(crate) fn run(&mut self, instruction: &Instruction) -> SmallVec<[OffsetNode; 2]> {
         let operands = &instruction.operands;
         let addresses: SmallVec<[OffsetNode; 2]> =
             operands.iter().map(|operand| self.sum_or_unknown(operand.address)).collect();
@@ -103,14 +103,14 @@ impl<'a> SymbolicState<'a> {
     }
 
     /// Where a string instruction that has just run ended. Its registers point one element further.
-    pub fn last_elements(&mut self, instruction: &Instruction) -> SmallVec<[OffsetNode; 2]> {
+    pub(crate) fn last_elements(&mut self, instruction: &Instruction) -> SmallVec<[OffsetNode; 2]> {
         let last = |operand: &MemoryOperand| {
             self.sum_or_unknown(operand.address).plus(-i64::from(operand.size))
         };
         instruction.operands.iter().map(last).collect()
     }
 
-    pub fn sum(&mut self, sum: Sum) -> OffsetNode {
+    pub(crate) fn sum(&mut self, sum: Sum) -> OffsetNode {
         let base = match sum.base {
             Base::None => OffsetNode::ZERO,
             Base::Reg(reg) => self.registers[reg.index()],

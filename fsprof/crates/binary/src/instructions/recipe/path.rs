@@ -10,21 +10,21 @@ const MOST_ALTERNATIVES: usize = 8;
 
 /// One way in which control can have come to the sample.
 #[derive(Clone, Debug, Default)]
-pub struct IncomingPath {
+pub(crate) struct IncomingPath {
     /// Positions in the function, the most recent first.
     pub positions: Vec<usize>,
     /// The index in `positions` of the nearest instruction within reach that uses memory.
-    pub culprit: Option<usize>,
+    pub(crate) culprit: Option<usize>,
 }
 
 impl IncomingPath {
-    pub fn culprit_position(&self) -> Option<usize> {
+    pub(crate) fn culprit_position(&self) -> Option<usize> {
         self.culprit.map(|index| self.positions[index])
     }
 }
 
 /// The instructions that ran before `position` whichever way control came, the most recent first.
-pub fn certain_past(function: &DecodedFunction, position: usize) -> Vec<usize> {
+pub(crate) fn certain_past(function: &DecodedFunction, position: usize) -> Vec<usize> {
     let only_predecessor = |&at: &usize| match function.predecessors(at)?[..] {
         [only] if !is_call(function, only) => Some(only),
         _ => None,
@@ -35,7 +35,7 @@ pub fn certain_past(function: &DecodedFunction, position: usize) -> Vec<usize> {
 }
 
 /// The instruction at `position`, and those that run after it before any choice or call.
-pub fn certain_future(function: &DecodedFunction, position: usize) -> Vec<usize> {
+pub(crate) fn certain_future(function: &DecodedFunction, position: usize) -> Vec<usize> {
     let mut future = Vec::new();
     let mut next = Some(position);
     while let Some(at) = next.filter(|at| future.len() < LONGEST_PATH && !future.contains(at))
@@ -52,7 +52,10 @@ pub fn certain_future(function: &DecodedFunction, position: usize) -> Vec<usize>
 }
 
 /// Every way back from `position` to the nearest use of memory. `None` if they are not all known.
-pub fn possible_pasts(function: &DecodedFunction, position: usize) -> Option<Vec<IncomingPath>> {
+pub(crate) fn possible_pasts(
+    function: &DecodedFunction,
+    position: usize,
+) -> Option<Vec<IncomingPath>> {
     let mut found = Vec::new();
     let mut open = vec![Vec::new()];
     while let Some(mut positions) = open.pop() {
@@ -83,7 +86,7 @@ pub fn possible_pasts(function: &DecodedFunction, position: usize) -> Option<Vec
 /// Whether `position` is the test of a loop that is entered by a jump over its body, with `access` in
 /// it. Control then comes from the end of the body on every round, and from elsewhere only before the
 /// first.
-pub fn is_in_loop_body(function: &DecodedFunction, access: usize, position: usize) -> bool {
+pub(crate) fn is_in_loop_body(function: &DecodedFunction, access: usize, position: usize) -> bool {
     let Some(&[entry, last]) = function.predecessors(position).as_deref() else {
         return false;
     };

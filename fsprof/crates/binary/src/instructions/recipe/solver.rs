@@ -11,18 +11,18 @@ const HIGHEST_COST: u32 = 512;
 
 /// A value that a recipe can compute: what a slot holds, plus an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SolvedValue {
+pub(crate) struct SolvedValue {
     pub slot: u8,
     pub offset: i64,
 }
 
 /// The steps of one recipe. Equal steps are shared, so equal values get equal slots.
 #[derive(Debug, Default)]
-pub struct Steps(pub Vec<RecipeStep>);
+pub(crate) struct Steps(pub Vec<RecipeStep>);
 
 impl Steps {
     /// The slot that holds `value` itself.
-    pub fn slot_of(&mut self, value: SolvedValue) -> Option<u8> {
+    pub(crate) fn slot_of(&mut self, value: SolvedValue) -> Option<u8> {
         if value.offset == 0 {
             return Some(value.slot);
         }
@@ -83,26 +83,26 @@ struct Derivation {
     rule: usize,
 }
 
-pub struct Solver {
+pub(crate) struct Solver {
     rules: Vec<Rule>,
     /// By node, then by precision.
     best: Vec<[Option<Derivation>; 2]>,
 }
 
 impl Solver {
-    pub fn new(algebra: Algebra) -> Self {
+    pub(crate) fn new(algebra: Algebra) -> Self {
         let mut solver = Self { best: vec![[None; 2]; algebra.node_count()], rules: algebra.rules };
         // Every rule costs something, so this ends, and no value is derived from itself.
         while solver.improve() {}
         solver
     }
 
-    pub fn can_locate(&self, term: OffsetNode) -> bool {
+    pub(crate) fn can_locate(&self, term: OffsetNode) -> bool {
         self.cost(term.node, Precision::Whole).is_some()
     }
 
     /// Adds the steps that compute `term`, or none if there is no way or no room.
-    pub fn locate(&self, term: OffsetNode, steps: &mut Steps) -> Option<SolvedValue> {
+    pub(crate) fn locate(&self, term: OffsetNode, steps: &mut Steps) -> Option<SolvedValue> {
         let before = steps.0.len();
         let located = self.emit(term, Precision::Whole, steps);
         if located.is_none() {

@@ -9,7 +9,7 @@ use super::{ReturnSlot, SampleContext, path};
 use crate::instructions::instruction::{MemoryOperand, Operator, StallPoint, Sum};
 
 /// One operand of one instruction on the path.
-pub struct OperandUse {
+pub(crate) struct OperandUse {
     pub position: usize,
     pub operand: MemoryOperand,
     pub address: OffsetNode,
@@ -23,15 +23,15 @@ enum Distance {
     After(usize),
 }
 
-pub struct PathTrace {
-    pub solver: Solver,
+pub(crate) struct PathTrace {
+    pub(crate) solver: Solver,
     pub caller: Option<OffsetNode>,
     uses: Vec<OperandUse>,
 }
 
 impl PathTrace {
     /// Follows `past`, which has the most recent instruction first, and then the certain future.
-    pub fn new(context: &SampleContext<'_>, past: &[usize]) -> Self {
+    pub(crate) fn new(context: &SampleContext<'_>, past: &[usize]) -> Self {
         let mut state = SymbolicState::new(context);
         let mut uses = Vec::new();
         let mut run = |state: &mut SymbolicState<'_>, position: usize, when| {
@@ -63,18 +63,18 @@ impl PathTrace {
     }
 
     /// The main operand of the instruction with this index in the past.
-    pub fn past(&self, index: usize) -> Option<&OperandUse> {
+    pub(crate) fn past(&self, index: usize) -> Option<&OperandUse> {
         self.main_operand(|used| used.when == Distance::Before(index))
     }
 
     /// The main operand of the instruction at `position`, if that is sure to run.
-    pub fn coming(&self, position: usize) -> Option<&OperandUse> {
+    pub(crate) fn coming(&self, position: usize) -> Option<&OperandUse> {
         self.main_operand(|used| {
             used.position == position && matches!(used.when, Distance::After(_))
         })
     }
 
-    pub fn nearest_first(&self) -> Vec<&OperandUse> {
+    pub(crate) fn nearest_first(&self) -> Vec<&OperandUse> {
         let mut uses: Vec<_> = self.uses.iter().collect();
         uses.sort_by_key(|used| match used.when {
             Distance::Before(distance) | Distance::After(distance) => distance,

@@ -12,7 +12,7 @@ use crate::instructions::instruction::{
 type Effects = SmallVec<[Effect; 2]>;
 
 /// An instruction that is not followed leaves unknown values in all that it writes.
-pub fn effects(
+pub(crate) fn effects(
     raw: &iced_x86::Instruction,
     info: &InstructionInfo,
     operands: &[MemoryOperand],

@@ -8,7 +8,7 @@ const LONGEST_JUMP_TABLE: usize = 4096;
 
 /// Reads every table that the function mentions as if it were a jump table. Finding too many
 /// targets is safe: it only stops a walk back early.
-pub fn indirect_targets(
+pub(crate) fn indirect_targets(
     function: &DecodedFunction,
     read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,
 ) -> Vec<usize> {

@@ -11,15 +11,15 @@ use iced_x86::{
 use smallvec::SmallVec;
 
 use self::effects::effects;
-pub use self::jump_tables::indirect_targets;
+pub(crate) use self::jump_tables::indirect_targets;
 use self::operands::operand;
 use super::Convention;
 use super::instruction::{Flow, Instruction, MemoryOperand, Reg, StallPoint};
 
-pub const STACK_POINTER: Reg = Reg(7);
-pub const FRAME_POINTER: Reg = Reg(6);
+pub(crate) const STACK_POINTER: Reg = Reg(7);
+pub(crate) const FRAME_POINTER: Reg = Reg(6);
 
-pub const CONVENTION: Convention = Convention {
+pub(crate) const CONVENTION: Convention = Convention {
     arguments: &[Reg(5), Reg(4), Reg(1), Reg(2), Reg(8), Reg(9)],
     result_address: None,
     results: &[Reg(0), Reg(1)],
@@ -36,7 +36,7 @@ pub const CONVENTION: Convention = Convention {
 };
 
 /// Decodes `bytes`, which start at `address`, up to their end or the first invalid instruction.
-pub fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
     let mut factory = InstructionInfoFactory::new();
     let mut previous = Mnemonic::Nop;
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
@@ -53,12 +53,12 @@ pub fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
         .collect()
 }
 
-pub fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
+pub(crate) fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
     let decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
     decoder.into_iter().filter_map(|raw| flow(&raw).jump_target()).collect()
 }
 
-pub fn disassemble(bytes: &[u8], address: u64) -> Option<String> {
+pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Option<String> {
     let raw = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
     let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
     let options = formatter.options_mut();

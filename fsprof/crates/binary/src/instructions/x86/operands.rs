@@ -5,18 +5,18 @@ use iced_x86::{CodeSize, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
 
 use crate::instructions::instruction::{Base, MemoryOperand, Reg, ScaledIndex, Sum, Width};
 
-pub fn reg(register: Register) -> Option<Reg> {
+pub(crate) fn reg(register: Register) -> Option<Reg> {
     // Indexed by the number in the encoding.
     const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     register.is_gpr().then(|| Reg(DWARF_NUMBERS[register.full_register().number()]))
 }
 
-pub fn writes(access: OpAccess) -> bool {
+pub(crate) fn writes(access: OpAccess) -> bool {
     use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
     matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
 }
 
-pub fn operand(raw: &iced_x86::Instruction, memory: &UsedMemory) -> Option<MemoryOperand> {
+pub(crate) fn operand(raw: &iced_x86::Instruction, memory: &UsedMemory) -> Option<MemoryOperand> {
     let usage = match memory.access() {
         OpAccess::None | OpAccess::NoMemAccess => return None,
         OpAccess::Read | OpAccess::CondRead => Usage::Read,
@@ -57,7 +57,7 @@ fn address(raw: &iced_x86::Instruction, memory: &UsedMemory) -> Option<Sum> {
     }
 }
 
-pub fn sum(base: Register, index: Register, scale: u32, displacement: u64) -> Option<Sum> {
+pub(crate) fn sum(base: Register, index: Register, scale: u32, displacement: u64) -> Option<Sum> {
     let base = match base {
         Register::None => Base::None,
         Register::RIP => Base::Image,
@@ -74,6 +74,6 @@ pub fn sum(base: Register, index: Register, scale: u32, displacement: u64) -> Op
     Some(Sum { base, index, displacement: displacement.cast_signed() })
 }
 
-pub fn width(register: Register) -> Option<Width> {
+pub(crate) fn width(register: Register) -> Option<Width> {
     u8::try_from(register.size()).ok().map(Width::unsigned)
 }

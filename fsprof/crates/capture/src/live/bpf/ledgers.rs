@@ -123,7 +123,7 @@ impl Ledgers {
         self.control(cpu, offset_of!(Control, samples)).load(Ordering::Relaxed)
     }
 
-    pub fn set_period(&self, cpu: u32, period_ns: u64) {
+    pub(crate) fn set_period(&self, cpu: u32, period_ns: u64) {
         self.control(cpu, offset_of!(Control, period_ns)).store(period_ns, Ordering::Relaxed);
     }
 

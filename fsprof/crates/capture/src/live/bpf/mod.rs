@@ -24,7 +24,8 @@ use fsprof_common::snapshot::Snapshot;
 
 pub use self::ledgers::Ledgers;
 use self::recipe_map::RecipeMap;
-pub use self::sizes::{Sizes, ring_bytes};
+pub use self::sizes::Sizes;
+pub(crate) use self::sizes::ring_bytes;
 use super::scope::MissingPrivilege;
 use super::{machine, procfs};
 
@@ -131,7 +132,7 @@ impl Bpf {
     }
 
     /// Has the hardware program keep only the samples of a v2 cgroup and those below it.
-    pub fn restrict_to_cgroup(&mut self, cgroup_id: u64) -> Result<()> {
+    pub(crate) fn restrict_to_cgroup(&mut self, cgroup_id: u64) -> Result<()> {
         let map = self.object.map_mut("CGROUP").context("the BPF object has no CGROUP")?;
         Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
     }

@@ -7,7 +7,7 @@ use fsprof_common::settings::Offsets;
 /// The member of `thread_struct` that starts with the thread pointer.
 const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
 
-pub fn find(btf: &Btf) -> Result<Offsets> {
+pub(crate) fn find(btf: &Btf) -> Result<Offsets> {
     let of = |structure, member| {
         let missing =
             || format!("this kernel's {structure} has no {member}: report that, with `uname -r`");

@@ -4,24 +4,24 @@ use aya::maps::{HashMap, MapData, MapError};
 use bytemuck::cast;
 use fsprof_common::recipe::{Recipe, RecipeKey};
 
-pub struct RecipeMap {
+pub(crate) struct RecipeMap {
     map: HashMap<MapData, [u8; size_of::<RecipeKey>()], [u8; size_of::<Recipe>()]>,
     failures: u64,
 }
 
 impl RecipeMap {
-    pub fn new(map: aya::maps::Map) -> Result<Self, MapError> {
+    pub(crate) fn new(map: aya::maps::Map) -> Result<Self, MapError> {
         Ok(Self { map: map.try_into()?, failures: 0 })
     }
 
-    pub fn install(&mut self, key: RecipeKey, recipe: &Recipe) {
+    pub(crate) fn install(&mut self, key: RecipeKey, recipe: &Recipe) {
         if let Err(error) = self.map.insert(cast::<_, [u8; _]>(key), cast::<_, [u8; _]>(*recipe), 0)
         {
             self.fail(key, error);
         }
     }
 
-    pub fn withdraw(&mut self, key: RecipeKey) {
+    pub(crate) fn withdraw(&mut self, key: RecipeKey) {
         match self.map.remove(&cast(key)) {
             Ok(()) => {}
             // The kernel has dropped it already, to make room.
@@ -32,7 +32,7 @@ impl RecipeMap {
     }
 
     /// How many changes the kernel has refused since the last call.
-    pub fn new_failures(&mut self) -> u64 {
+    pub(crate) fn new_failures(&mut self) -> u64 {
         std::mem::take(&mut self.failures)
     }
 

@@ -22,7 +22,7 @@ const SMALLEST_LEDGER: u32 = 64;
 pub struct Sizes {
     entries: u32,
     pub recipes: u32,
-    pub snapshot_bytes: u32,
+    pub(crate) snapshot_bytes: u32,
 }
 
 impl Sizes {
@@ -47,12 +47,12 @@ impl Sizes {
 }
 
 /// The room in each ledger, when so many CPUs share the entries.
-pub fn ledger_capacity(entries: u32, cpus: usize) -> u32 {
+pub(crate) fn ledger_capacity(entries: u32, cpus: usize) -> u32 {
     u16::try_from(entries as usize / (2 * cpus.max(1))).unwrap_or(LARGEST_LEDGER).into()
 }
 
 /// The size of a perf ring that each of so many CPUs has. It is a power of two, like `wanted`.
-pub fn ring_bytes(wanted: usize, cpus: usize) -> usize {
+pub(crate) fn ring_bytes(wanted: usize, cpus: usize) -> usize {
     wanted.min((MOST_RING_BYTES / cpus.next_power_of_two()).max(SMALLEST_RING))
 }
 

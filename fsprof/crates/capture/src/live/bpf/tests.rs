@@ -15,7 +15,7 @@ use fsprof_tests::{Unavailable, need};
 use super::{Bpf, Sizes};
 use crate::perf::{self, Event, EventTarget};
 
-pub fn as_root() -> Result<()> {
+pub(crate) fn as_root() -> Result<()> {
     let needs_root = Unavailable::Required("this needs root: run `cargo xtask test`".into());
     ensure!(rustix::process::geteuid().is_root(), needs_root);
     Ok(())

@@ -17,12 +17,12 @@ use crate::event::{Change, FileId, Mapping, record};
 use crate::live::procfs;
 use crate::perf::{self, Event, EventTarget, Ring};
 
-pub fn by_stat(file: &Metadata) -> FileId {
+pub(crate) fn by_stat(file: &Metadata) -> FileId {
     FileId { major: major(file.dev()), minor: minor(file.dev()), inode: file.ino() }
 }
 
 /// Asks the source that `like` came from.
-pub fn own_mapping(file: &File, like: &Mapping) -> Option<Mapping> {
+pub(crate) fn own_mapping(file: &File, like: &Mapping) -> Option<Mapping> {
     if like.inode_generation.is_some() { from_perf(file) } else { from_proc(file) }
 }
 

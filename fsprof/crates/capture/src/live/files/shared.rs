@@ -18,13 +18,13 @@ const MOST_REMEMBERED: usize = 1024;
 const INTERNAL: [&str; 4] = ["/SYSV", "/memfd:", "/dev/zero", "/anon_hugepage"];
 
 #[derive(Default)]
-pub struct SharedFiles {
+pub(crate) struct SharedFiles {
     /// The latest process to map each, and the answer for it.
     latest: FxHashMap<(FileId, PathBuf), (u32, FileId)>,
 }
 
 impl SharedFiles {
-    pub fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
+    pub(crate) fn identify(&mut self, pid: u32, mapping: &Mapping) -> Option<FileId> {
         let (announced, path) = (mapping.file?, mapping.former_path());
         let is_internal =
             |start: &&str| path.as_os_str().as_encoded_bytes().starts_with(start.as_bytes());

@@ -17,13 +17,13 @@ const MOST_REMEMBERED: usize = 4096;
 type CheckKey = (FileId, (i64, i64), bool);
 
 #[derive(Default)]
-pub struct Verifier {
+pub(crate) struct Verifier {
     /// The inode and its generation. Asking takes far longer than a process takes to start.
     answers: FxHashMap<CheckKey, (Option<FileId>, Option<u64>)>,
 }
 
 impl Verifier {
-    pub fn accepts(&mut self, pid: u32, mapping: &Mapping, file: &File) -> bool {
+    pub(crate) fn accepts(&mut self, pid: u32, mapping: &Mapping, file: &File) -> bool {
         let Ok(status) = file.metadata() else { return false };
         match is_in_memory(pid, mapping, file) {
             Some(false) => false,

@@ -16,7 +16,7 @@ use crate::live::scope::EventScope;
 const PMU: &str = "ibs_op";
 
 /// `None` if the machine has no IBS.
-pub fn open(scope: &EventScope, rate: Rate) -> Result<Option<PreciseSampler>> {
+pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Option<PreciseSampler>> {
     let Some(pmu) = Pmu::named(PMU) else { return Ok(None) };
     PreciseSampler::open(Source::Ibs, scope, rate, |source, scope| add_events(source, &pmu, scope))
         .map(Some)

@@ -21,7 +21,7 @@ const AUXILIARY: &str = "mem-loads-aux";
 const LEAST_LATENCY: u64 = 30;
 
 /// `None` if the machine has no PEBS for memory.
-pub fn open(scope: &EventScope, rate: Rate) -> Result<Option<PreciseSampler>> {
+pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Option<PreciseSampler>> {
     let pmus: Vec<_> = PMUS.into_iter().filter_map(Pmu::named).collect();
     if !pmus.iter().any(|pmu| pmu.has_event(LOADS)) {
         return Ok(None);

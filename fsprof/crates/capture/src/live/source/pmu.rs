@@ -11,17 +11,17 @@ use crate::perf::{self, Attributes};
 const DEVICES: &str = "/sys/bus/event_source/devices";
 
 #[derive(Debug)]
-pub struct Pmu {
+pub(crate) struct Pmu {
     directory: PathBuf,
 }
 
 impl Pmu {
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         let directory = Path::new(DEVICES).join(name);
         directory.is_dir().then_some(Self { directory })
     }
 
-    pub fn starting_with(prefix: &str) -> Vec<Self> {
+    pub(crate) fn starting_with(prefix: &str) -> Vec<Self> {
         let entries = fs::read_dir(DEVICES).into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         names
@@ -31,7 +31,7 @@ impl Pmu {
     }
 
     /// Those that it serves, which on a hybrid processor are not all.
-    pub fn cpus_among(&self, cpus: &[u32]) -> Result<Vec<u32>> {
+    pub(crate) fn cpus_among(&self, cpus: &[u32]) -> Result<Vec<u32>> {
         let Ok(list) = self.read("cpus").or_else(|_| self.read("cpumask")) else {
             return Ok(cpus.to_vec());
         };
@@ -39,21 +39,21 @@ impl Pmu {
         Ok(cpus.iter().copied().filter(|cpu| own.contains(cpu)).collect())
     }
 
-    pub fn capability(&self, name: &str) -> Option<u64> {
+    pub(crate) fn capability(&self, name: &str) -> Option<u64> {
         self.read(&format!("caps/{name}")).ok()?.parse().ok()
     }
 
-    pub fn has_event(&self, name: &str) -> bool {
+    pub(crate) fn has_event(&self, name: &str) -> bool {
         self.directory.join("events").join(name).exists()
     }
 
     /// The attributes that select an event of its `events` folder.
-    pub fn event(&self, name: &str) -> Result<Attributes> {
+    pub(crate) fn event(&self, name: &str) -> Result<Attributes> {
         self.attributes(&self.read(&format!("events/{name}"))?)
     }
 
     /// The attributes that `terms` such as `event=0xcd,umask=0x1` stand for.
-    pub fn attributes(&self, terms: &str) -> Result<Attributes> {
+    pub(crate) fn attributes(&self, terms: &str) -> Result<Attributes> {
         let mut attributes = perf::attributes(self.read("type")?.parse()?, 0);
         for term in terms.split_terminator(',') {
             let (name, value) = term.split_once('=').unwrap_or((term, "1"));
@@ -66,7 +66,7 @@ impl Pmu {
         Ok(attributes)
     }
 
-    pub fn set(&self, attributes: &mut Attributes, term: &str, value: u64) -> Result<()> {
+    pub(crate) fn set(&self, attributes: &mut Attributes, term: &str, value: u64) -> Result<()> {
         let format = self.read(&format!("format/{term}"))?;
         let (word, bits) = match format.split_once(':') {
             Some(("config", bits)) => (&mut attributes.config, bits),

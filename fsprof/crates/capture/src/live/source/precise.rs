@@ -19,7 +19,7 @@ use crate::perf::{Attributes, Event, Record, Ring};
 /// What `perf record` samples at.
 const TRIAL_HZ: u32 = 4000;
 
-pub struct PreciseSampler {
+pub(crate) struct PreciseSampler {
     pub source: Source,
     pub reports_hitm: bool,
     /// Of all of a CPU's events together, before the kernel's limit.
@@ -28,16 +28,16 @@ pub struct PreciseSampler {
     /// Each with its CPU.
     pub events: Vec<(u32, Event)>,
     /// Those that count only stores.
-    pub store_events: Vec<(u32, Event)>,
+    pub(crate) store_events: Vec<(u32, Event)>,
     /// Events that give no samples, but must count for those that do.
-    pub leaders: Vec<Event>,
+    pub(crate) leaders: Vec<Event>,
     /// Set if the events see every task, so that BPF has to pick those of the target's cgroup.
-    pub cgroup_id: Option<u64>,
+    pub(crate) cgroup_id: Option<u64>,
 }
 
 impl PreciseSampler {
     /// Has `add_events` open the events on `scope`, once a trial has shown that they give samples.
-    pub fn open(
+    pub(crate) fn open(
         source: Source,
         scope: &EventScope,
         rate: Rate,
@@ -92,7 +92,7 @@ impl PreciseSampler {
     /// Makes `event` one of so many `events` that sample each CPU.
     ///
     /// At a fixed period PEBS would gather samples in batches, of which BPF sees only the last.
-    pub fn sampling(&self, mut event: Attributes, events: u32) -> Attributes {
+    pub(crate) fn sampling(&self, mut event: Attributes, events: u32) -> Attributes {
         let fields = abi::PERF_SAMPLE_IP
             | abi::PERF_SAMPLE_ADDR
             | abi::PERF_SAMPLE_DATA_SRC

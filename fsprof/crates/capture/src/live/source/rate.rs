@@ -25,7 +25,7 @@ pub struct Rate {
 
 impl Rate {
     /// The share of CPU time that taking samples may use.
-    pub fn sampling_budget(self) -> f64 {
+    pub(crate) fn sampling_budget(self) -> f64 {
         self.overhead * SAMPLING_SHARE
     }
 

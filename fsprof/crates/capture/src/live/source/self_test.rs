@@ -18,7 +18,7 @@ const PAGES: usize = 64;
 
 /// The error of a source that opens, but gives no samples.
 #[derive(Debug)]
-pub struct NoSamples;
+pub(crate) struct NoSamples;
 
 impl fmt::Display for NoSamples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -28,7 +28,7 @@ impl fmt::Display for NoSamples {
 
 /// Keeps one of `cpus` busy until it is sampled. `listen` starts the events there, and gives a
 /// function that tells whether a sample has come. If fsprof may run on none, nothing is shown.
-pub fn ensure_samples<F: FnMut() -> bool>(
+pub(crate) fn ensure_samples<F: FnMut() -> bool>(
     cpus: &[u32],
     listen: impl FnOnce(&EventScope) -> Result<F> + Send,
 ) -> Result<()> {

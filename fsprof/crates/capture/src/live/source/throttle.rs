@@ -9,13 +9,13 @@ const SYSCTL: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 const DEFAULT_LIMIT_HZ: u32 = 100_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Throttle {
+pub(crate) struct Throttle {
     limit_hz: u32,
     tick_hz: u32,
 }
 
 impl Throttle {
-    pub fn of_this_kernel() -> Self {
+    pub(crate) fn of_this_kernel() -> Self {
         let limit_hz = fs::read_to_string(SYSCTL).ok().and_then(|text| text.trim().parse().ok());
         let tick_ns = u32::try_from(clock_getres(ClockId::MonotonicCoarse).tv_nsec).unwrap_or(0);
         let tick_ns = tick_ns.clamp(1_000_000, 10_000_000);
@@ -31,12 +31,12 @@ impl Throttle {
     }
 
     /// Whether a sample can be due in a pause. A late interrupt can cause one at any rate.
-    pub fn can_lose_samples_at(self, rate_hz: u32) -> bool {
+    pub(crate) fn can_lose_samples_at(self, rate_hz: u32) -> bool {
         u64::from(rate_hz) * 8 / 7 >= self.tick_hz.into()
     }
 
     /// The highest rate that loses no sample, with room for a period that varies.
-    pub fn most_hz(self) -> u32 {
+    pub(crate) fn most_hz(self) -> u32 {
         match self.unpaused_per_tick() {
             0 => self.limit_hz.min(self.tick_hz / 4),
             samples => samples * self.tick_hz / 4 * 3,
@@ -44,7 +44,7 @@ impl Throttle {
     }
 
     /// What a reader must know of a run that would have sampled at `wanted_hz`.
-    pub fn note(self, wanted_hz: u32) -> Option<String> {
+    pub(crate) fn note(self, wanted_hz: u32) -> Option<String> {
         (wanted_hz > self.most_hz()).then(|| {
             format!(
                 "The rate is {} Hz, not {wanted_hz} Hz, because kernel.perf_event_max_sample_rate \

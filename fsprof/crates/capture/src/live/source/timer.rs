@@ -19,7 +19,7 @@ const SAMPLES_PER_PERIOD: u64 = 64;
 const IDLE_AFTER: Duration = Duration::from_millis(500);
 const IDLE_SLOWDOWN: u64 = 8;
 
-pub struct Timer {
+pub(crate) struct Timer {
     period_ns: u64,
     /// Before the kernel's limit.
     wanted_hz: u32,
@@ -39,7 +39,7 @@ struct TimerEvent {
 }
 
 impl Timer {
-    pub fn open(scope: &EventScope, rate: Rate) -> Result<Self> {
+    pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Self> {
         let (wanted_hz, throttle) = (rate.hz()?, Throttle::of_this_kernel());
         let period_ns = 1_000_000_000 / u64::from(wanted_hz.min(throttle.most_hz()));
         let mut attributes = perf::cpu_clock(period_ns);

@@ -12,20 +12,20 @@ use fsprof_tests::{Launch, paths};
 use tempfile::TempDir;
 
 /// Where the program is, as seen from inside its root.
-pub const PROGRAM: &str = "/usr/bin/sample";
+pub(crate) const PROGRAM: &str = "/usr/bin/sample";
 /// The offset of `accounts[1].balance`.
 const BALANCE: u64 = 56;
 
-pub struct Sample {
+pub(crate) struct Sample {
     root: TempDir,
-    pub deposit: u64,
+    pub(crate) deposit: u64,
     pub accounts: u64,
-    pub motto: u64,
+    pub(crate) motto: u64,
 }
 
 /// What a report would say of an access to `accounts[1].balance` from `deposit`.
 #[derive(Debug)]
-pub struct Names {
+pub(crate) struct Names {
     pub function: Option<String>,
     pub line: Option<u32>,
     pub variable: Option<String>,
@@ -35,7 +35,7 @@ pub struct Names {
 
 impl Sample {
     /// `compiler` is a command with its flags.
-    pub fn build(compiler: &str) -> Result<Self> {
+    pub(crate) fn build(compiler: &str) -> Result<Self> {
         paths::tool(compiler.split(' ').next().unwrap_or_default())?;
         let mut sample = Self { root: TempDir::new()?, deposit: 0, accounts: 0, motto: 0 };
         fs::create_dir_all(sample.path("/usr/bin"))?;
@@ -51,13 +51,13 @@ impl Sample {
     }
 
     /// Where a path of the sample's root is on this machine.
-    pub fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
         self.root.path().join(inside.as_ref().strip_prefix("/").unwrap_or(inside.as_ref()))
     }
 
     /// Runs `script` beside the program. `$ROOT` is the root, `$BY_ID` the debug file's place in
     /// the build-id folder, and `detach FILE` moves the debug info and symbols to that file.
-    pub fn shell(&self, script: &str) -> Result<String> {
+    pub(crate) fn shell(&self, script: &str) -> Result<String> {
         const DETACH: &str = r#"detach() {
             mkdir -p "$(dirname "$1")"; objcopy --only-keep-debug sample "$1"; strip sample; }"#;
         let by_id = self.build_id().map(|id| self.path(id.debug_path())).unwrap_or_default();
@@ -68,20 +68,20 @@ impl Sample {
             .read()
     }
 
-    pub fn build_id(&self) -> Option<BuildId> {
+    pub(crate) fn build_id(&self) -> Option<BuildId> {
         BuildId::new(self.image().ok()?.build_id()?)
     }
 
-    pub fn root(&self) -> Result<Root> {
+    pub(crate) fn root(&self) -> Result<Root> {
         Ok(Root::at(self.root.path())?)
     }
 
-    pub fn image(&self) -> Result<ElfImage> {
+    pub(crate) fn image(&self) -> Result<ElfImage> {
         Ok(ElfImage::open(File::open(self.path(PROGRAM))?, Path::new(PROGRAM))?
             .within(self.root()?))
     }
 
-    pub fn names(&self, image: ElfImage) -> Names {
+    pub(crate) fn names(&self, image: ElfImage) -> Names {
         let region = Region::Module { module: 0, address: Address(self.accounts + BALANCE) };
         let access = Access { region, size: Some(8), ..Access::default() };
         let mut profile = Profile {
@@ -109,7 +109,7 @@ impl Sample {
 
     /// Fails unless the program has all its names, and nothing to warn of.
     #[track_caller]
-    pub fn assert_named(&self, image: ElfImage, case: &str) {
+    pub(crate) fn assert_named(&self, image: ElfImage, case: &str) {
         let symbol = image.symbol_at(self.accounts).map(|symbol| symbol.name);
         assert_eq!(symbol.as_deref(), Some("accounts"), "{case}: {:?}", image.dwarf().err());
         let names = self.names(image);
@@ -120,7 +120,7 @@ impl Sample {
 
     /// Fails unless the program's types are lost, with one note that contains `cause`.
     #[track_caller]
-    pub fn assert_lost(&self, image: ElfImage, cause: &str) {
+    pub(crate) fn assert_lost(&self, image: ElfImage, cause: &str) {
         let names = self.names(image);
         assert_eq!(names.field, None, "{cause}: {names:?}");
         assert!(matches!(&names.notes[..], [note] if note.contains(cause)), "{cause}: {names:?}");

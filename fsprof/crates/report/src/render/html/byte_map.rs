@@ -19,42 +19,42 @@ const COLUMNS: usize = 100;
 const LABEL_WIDTH: usize = 28;
 const MAX_LEVEL: usize = 8;
 
-pub struct ByteMap {
-    pub ticks: Vec<usize>,
-    pub fields: Vec<MapField>,
+pub(crate) struct ByteMap {
+    pub(crate) ticks: Vec<usize>,
+    pub(crate) fields: Vec<MapField>,
     /// The highest level of any field.
-    pub levels: usize,
+    pub(crate) levels: usize,
     pub rows: Vec<ByteRow>,
-    pub omitted_threads: usize,
+    pub(crate) omitted_threads: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct MapField {
+pub(crate) struct MapField {
     pub bytes: Range<usize>,
     pub name: String,
     pub label: String,
-    pub is_used: bool,
+    pub(crate) is_used: bool,
     /// How far above its box its label stands; 0 if it is inside.
     pub level: usize,
 }
 
-pub struct ByteRow {
+pub(crate) struct ByteRow {
     pub threads: String,
     pub runs: Vec<(Range<usize>, ByteMark)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ByteMark {
-    pub reads: bool,
+pub(crate) struct ByteMark {
+    pub(crate) reads: bool,
     pub writes: bool,
 }
 
 impl ByteMark {
-    pub fn letters(self) -> &'static str {
+    pub(crate) fn letters(self) -> &'static str {
         if self.writes { "W" } else { "R" }
     }
 
-    pub fn verb(self) -> &'static str {
+    pub(crate) fn verb(self) -> &'static str {
         match (self.reads, self.writes) {
             (true, true) => "reads and writes",
             (_, true) => "writes",
@@ -64,7 +64,7 @@ impl ByteMark {
 }
 
 impl ByteMap {
-    pub fn new(
+    pub(crate) fn new(
         profile: &Profile,
         line: &Line,
         thread_labels: &ThreadLabels,

@@ -14,36 +14,36 @@ use crate::{Advice, Finding, Subject, ThreadLabels};
 const MAX_FOLDED_LINES: usize = 12;
 
 #[derive(Default)]
-pub struct Card<'a> {
+pub(crate) struct Card<'a> {
     /// From 1, for a finding.
-    pub rank: usize,
+    pub(crate) rank: usize,
     pub verdict: Verdict,
     pub title: String,
     /// The names in `title`, however long.
-    pub full_title: String,
+    pub(crate) full_title: String,
     pub processes: String,
-    pub shared_memory: bool,
+    pub(crate) shared_memory: bool,
     pub cost: Option<f64>,
     pub saving: Option<f64>,
     pub lines: Vec<LineView>,
     /// Lines that only show the same fields again.
-    pub folded_lines: Vec<LineView>,
-    pub omitted_lines: Option<String>,
+    pub(crate) folded_lines: Vec<LineView>,
+    pub(crate) omitted_lines: Option<String>,
     pub why: Option<String>,
-    pub fix: Option<FixView<'a>>,
-    pub chart: Option<Chart>,
+    pub(crate) fix: Option<FixView<'a>>,
+    pub(crate) chart: Option<Chart>,
 }
 
-pub struct FixView<'a> {
-    pub advice: &'a Advice,
+pub(crate) struct FixView<'a> {
+    pub(crate) advice: &'a Advice,
     pub summary: String,
-    pub win: Option<String>,
+    pub(crate) win: Option<String>,
     /// Today's layout, then the proposed one, as far as they are known.
     pub layouts: Vec<Picture<'a>>,
 }
 
 impl<'a> Card<'a> {
-    pub fn of_finding(profile: &Profile, finding: &'a Finding, rank: usize) -> Self {
+    pub(crate) fn of_finding(profile: &Profile, finding: &'a Finding, rank: usize) -> Self {
         let mut card = Self {
             rank,
             verdict: finding.verdict,
@@ -69,7 +69,7 @@ impl<'a> Card<'a> {
         self.omitted_lines = other_lines(finding, self.lines.len() + self.folded_lines.len());
     }
 
-    pub fn of_line(profile: &Profile, line: &Line) -> Self {
+    pub(crate) fn of_line(profile: &Profile, line: &Line) -> Self {
         Self {
             verdict: line.verdict,
             cost: profile.cost(line.weight),
@@ -90,7 +90,7 @@ impl<'a> Card<'a> {
     }
 
     /// The class that gives the verdict its colour.
-    pub fn tone(&self) -> &'static str {
+    pub(crate) fn tone(&self) -> &'static str {
         match self.verdict {
             Verdict::FalseSharing | Verdict::Mixed => "curable",
             Verdict::TrueSharing => "inherent",
@@ -98,11 +98,11 @@ impl<'a> Card<'a> {
         }
     }
 
-    pub fn cost_text(&self) -> String {
+    pub(crate) fn cost_text(&self) -> String {
         self.cost.map_or("–".into(), percent)
     }
 
-    pub fn saving_text(&self) -> String {
+    pub(crate) fn saving_text(&self) -> String {
         self.saving.map_or("–".into(), percent)
     }
 }

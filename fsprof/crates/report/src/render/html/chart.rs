@@ -4,9 +4,9 @@ use fsprof_profile::Profile;
 
 use crate::render::words::percent;
 
-pub struct Chart {
+pub(crate) struct Chart {
     /// Each step's cost, and that as a part of the highest.
-    pub bars: Vec<(String, f64)>,
+    pub(crate) bars: Vec<(String, f64)>,
     pub peak: String,
     /// The length of the run, if that is known.
     pub end: Option<String>,
@@ -14,7 +14,7 @@ pub struct Chart {
 
 impl Chart {
     /// `None` if there is nothing to draw.
-    pub fn new(profile: &Profile, costs: &[f64]) -> Option<Self> {
+    pub(crate) fn new(profile: &Profile, costs: &[f64]) -> Option<Self> {
         let peak = costs.iter().copied().fold(0.0, f64::max);
         (costs.len() > 1 && peak > 0.0).then(|| Self {
             bars: costs.iter().map(|&cost| (percent(cost), cost / peak)).collect(),

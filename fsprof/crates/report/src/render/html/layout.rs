@@ -11,30 +11,30 @@ const MAX_LINES: usize = 12;
 /// In a type of more lines than this, only those that have a used field are drawn.
 const FEW_LINES: u64 = 4;
 
-pub struct Picture<'a> {
+pub(crate) struct Picture<'a> {
     pub title: &'static str,
     pub name: String,
     pub size: u64,
     pub lines: Vec<LayoutLine<'a>>,
-    pub omitted_lines: u64,
+    pub(crate) omitted_lines: u64,
 }
 
-pub struct LayoutLine<'a> {
+pub(crate) struct LayoutLine<'a> {
     pub number: u64,
     /// Each member, with the bytes that it has in this line.
-    pub blocks: Vec<(Range<u64>, &'a Member)>,
+    pub(crate) blocks: Vec<(Range<u64>, &'a Member)>,
     pub rows: Vec<MemberRow<'a>>,
 }
 
 /// Neighbours that are used alike.
-pub struct MemberRow<'a> {
+pub(crate) struct MemberRow<'a> {
     pub offset: String,
     pub names: String,
     pub first: &'a Member,
 }
 
 impl<'a> Picture<'a> {
-    pub fn new(title: &'static str, shape: &'a Shape, line_size: u64) -> Self {
+    pub(crate) fn new(title: &'static str, shape: &'a Shape, line_size: u64) -> Self {
         let all = shape.start.saturating_add(shape.size).div_ceil(line_size);
         let numbers: BTreeSet<_> = if all <= FEW_LINES {
             (0..all).collect()
@@ -78,7 +78,7 @@ impl<'a> LayoutLine<'a> {
 }
 
 /// The class that colours a member.
-pub fn tone(member: &Member) -> &'static str {
+pub(crate) fn tone(member: &Member) -> &'static str {
     match member.uses.iter().map(|each| each.writes).max() {
         Some(true) => "W",
         Some(false) => "R",

@@ -12,38 +12,38 @@ use crate::{AccessTotals, ThreadLabels};
 const MAX_ROWS: usize = 48;
 const NAME_WIDTH: usize = 56;
 
-pub struct LineView {
+pub(crate) struct LineView {
     /// In paragraphs.
     pub facts: Vec<Vec<String>>,
     pub map: ByteMap,
     /// The headings of the figures that some row has.
-    pub headings: Vec<&'static str>,
+    pub(crate) headings: Vec<&'static str>,
     pub rows: Vec<AccessRow>,
-    pub omitted_rows: usize,
+    pub(crate) omitted_rows: usize,
 }
 
-pub struct AccessRow {
+pub(crate) struct AccessRow {
     pub bytes: String,
     pub field: Name,
     pub threads: String,
-    pub figures: Vec<String>,
+    pub(crate) figures: Vec<String>,
     pub code: LocationView,
     pub caller: Option<LocationView>,
 }
 
 /// The page shows the short form, and the full one under the pointer.
-pub struct Name {
+pub(crate) struct Name {
     pub short: String,
-    pub full: String,
+    pub(crate) full: String,
 }
 
-pub struct LocationView {
+pub(crate) struct LocationView {
     pub function: Name,
     pub place: Name,
 }
 
 impl LineView {
-    pub fn new(profile: &Profile, line: &Line, thread_labels: &ThreadLabels) -> Self {
+    pub(crate) fn new(profile: &Profile, line: &Line, thread_labels: &ThreadLabels) -> Self {
         let mut usages = AccessTotals::of(profile, line);
         let map = ByteMap::new(profile, line, thread_labels, &usages);
         usages.sort_by_cached_key(|usage| {

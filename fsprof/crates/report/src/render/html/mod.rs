@@ -28,7 +28,7 @@ const MAX_UNEXPLAINED: usize = 10;
 
 /// Escapes markup, and spells out the characters that would reorder or hide the text around them.
 #[derive(Clone, Copy)]
-pub struct HtmlEscaper;
+pub(crate) struct HtmlEscaper;
 
 impl Escaper for HtmlEscaper {
     fn write_escaped_str<W: fmt::Write>(&self, out: W, text: &str) -> fmt::Result {

@@ -11,9 +11,9 @@ use crate::{Remedy, Shape, Status};
 /// A report of fsprof. What is unknown, or what the source cannot measure, is null.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Document<'a> {
+pub(crate) struct Document<'a> {
     /// The version of this format.
-    pub schema: u64,
+    pub(crate) schema: u64,
     pub source: Source,
     /// Of the whole run, whatever the filters leave out.
     pub status: Status,
@@ -27,9 +27,9 @@ pub struct Document<'a> {
     /// In bytes.
     pub line_size: u16,
     /// Whether the hardware tells of HITM at all. If not, a count of 0 says nothing.
-    pub reports_hitm: bool,
+    pub(crate) reports_hitm: bool,
     /// The same for loads that a peer's cache served.
-    pub reports_peer: bool,
+    pub(crate) reports_peer: bool,
     pub totals: Totals,
     /// The worst first.
     pub findings: Vec<Finding<'a>>,
@@ -44,7 +44,7 @@ pub struct Document<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Doubt {
+pub(crate) struct Doubt {
     pub reason: &'static str,
     /// Its cause and cure.
     pub message: String,
@@ -52,12 +52,12 @@ pub struct Doubt {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Totals {
+pub(crate) struct Totals {
     pub samples: u64,
     /// Samples that got an address.
     pub resolved: u64,
     /// Samples that could not be counted. Lost records of mappings and threads are not among them.
-    pub dropped: u64,
+    pub(crate) dropped: u64,
     /// How often the kernel refused to install or withdraw a recipe of the timer source.
     pub recipe_failures: u64,
     /// Every byte that came from the kernel.
@@ -68,26 +68,26 @@ pub struct Totals {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Counts {
-    pub loads: u64,
+pub(crate) struct Counts {
+    pub(crate) loads: u64,
     pub stores: u64,
-    pub lcl_hitm: Option<u64>,
-    pub rmt_hitm: Option<u64>,
-    pub lcl_peer: Option<u64>,
-    pub rmt_peer: Option<u64>,
+    pub(crate) lcl_hitm: Option<u64>,
+    pub(crate) rmt_hitm: Option<u64>,
+    pub(crate) lcl_peer: Option<u64>,
+    pub(crate) rmt_peer: Option<u64>,
     /// With a hardware source, every counter of `perf c2c`.
     pub counters: Option<BTreeMap<&'static str, u64>>,
-    pub mean_latency: MeanLatency,
+    pub(crate) mean_latency: MeanLatency,
 }
 
 /// In cycles.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct MeanLatency {
-    pub lcl_hitm: Option<f64>,
-    pub rmt_hitm: Option<f64>,
-    pub lcl_peer: Option<f64>,
-    pub rmt_peer: Option<f64>,
+pub(crate) struct MeanLatency {
+    pub(crate) lcl_hitm: Option<f64>,
+    pub(crate) rmt_hitm: Option<f64>,
+    pub(crate) lcl_peer: Option<f64>,
+    pub(crate) rmt_peer: Option<f64>,
     /// Of the loads that were none of the above.
     pub load: Option<f64>,
 }
@@ -95,7 +95,7 @@ pub struct MeanLatency {
 /// One problem: an object, an array or a code location.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Finding<'a> {
+pub(crate) struct Finding<'a> {
     pub verdict: Verdict,
     /// The global, without an index.
     pub symbol: Option<&'a str>,
@@ -106,28 +106,28 @@ pub struct Finding<'a> {
     pub lines: Vec<usize>,
     pub samples: u64,
     /// About how many lines it has in all. `lines` stands for them.
-    pub spread: u64,
+    pub(crate) spread: u64,
     /// What its handoffs lose: a fraction of CPU time (timer) or of memory latency (hardware).
     pub cost: Option<f64>,
     /// The same, with the range in which it is likely to lie.
-    pub cost_range: Option<Interval>,
+    pub(crate) cost_range: Option<Interval>,
     /// The part of `cost` that the advice recovers, in the same unit.
     pub saving: Option<Interval>,
     /// What shows that its lines change hands.
-    pub basis: &'a BTreeSet<Basis>,
+    pub(crate) basis: &'a BTreeSet<Basis>,
     /// Whether every conflict is between threads of one core.
-    pub siblings_only: bool,
+    pub(crate) siblings_only: bool,
     /// If threads take alternate elements of an array, the bytes between those of one thread.
-    pub stride: Option<u64>,
-    pub advice: Option<Advice<'a>>,
+    pub(crate) stride: Option<u64>,
+    pub(crate) advice: Option<Advice<'a>>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Advice<'a> {
+pub(crate) struct Advice<'a> {
     /// The change to make.
     pub summary: &'a str,
-    pub remedy: Remedy,
+    pub(crate) remedy: Remedy,
     /// Who does what to whom.
     pub diagnosis: &'a str,
     /// The change in the program's language.
@@ -136,41 +136,41 @@ pub struct Advice<'a> {
     pub file: Option<&'a str>,
     pub line: Option<u32>,
     /// To each object or element.
-    pub bytes_added: Option<u64>,
+    pub(crate) bytes_added: Option<u64>,
     pub layout: Option<&'a Shape>,
-    pub proposed_layout: Option<&'a Shape>,
+    pub(crate) proposed_layout: Option<&'a Shape>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Line<'a> {
+pub(crate) struct Line<'a> {
     pub address: String,
     pub verdict: Verdict,
-    pub shared_memory: bool,
+    pub(crate) shared_memory: bool,
     /// The share of the run that was sampled at its accesses, lost or not.
     pub cost: Option<f64>,
     pub samples: u64,
-    pub basis: Option<Basis>,
+    pub(crate) basis: Option<Basis>,
     #[serde(flatten)]
     pub counts: Counts,
     #[serde(flatten)]
-    pub placement: Placement,
+    pub(crate) placement: Placement,
     /// In order of offset.
     pub accesses: Vec<Access<'a>>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Placement {
+pub(crate) struct Placement {
     pub cpus: Option<BTreeSet<u32>>,
     /// The NUMA nodes of `cpus`.
-    pub nodes: Option<BTreeSet<u32>>,
+    pub(crate) nodes: Option<BTreeSet<u32>>,
 }
 
 /// What one thread did at one place in a line, from one instruction and caller.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Access<'a> {
+pub(crate) struct Access<'a> {
     pub address: String,
     /// Within the line.
     pub offset: u16,
@@ -182,27 +182,27 @@ pub struct Access<'a> {
     #[cfg_attr(test, schemars(with = "Option<BTreeMap<String, Option<String>>>"))]
     pub container: Option<&'a Container>,
     /// `pid`, as the process itself sees it in its container.
-    pub container_pid: Option<u32>,
+    pub(crate) container_pid: Option<u32>,
     /// Sightings, of which a sample can give several.
-    pub reads: u64,
+    pub(crate) reads: u64,
     pub writes: u64,
     /// Watchpoint hits by writes.
     pub traps: u64,
     /// Watchpoint hits by reads.
-    pub read_traps: u64,
+    pub(crate) read_traps: u64,
     /// A lower bound, if a watchpoint found the word written often.
-    pub writes_per_second: Option<f64>,
+    pub(crate) writes_per_second: Option<f64>,
     /// Samples that were blamed on it.
     pub samples: u64,
     pub cost: Option<f64>,
     /// The global, with an index for an array element.
     pub symbol: Option<String>,
     /// From the first byte of the global.
-    pub symbol_offset: Option<u64>,
+    pub(crate) symbol_offset: Option<u64>,
     /// The outermost type; for an array, its element's.
     #[serde(rename = "type")]
     pub type_name: Option<&'a str>,
-    pub type_offset: Option<u64>,
+    pub(crate) type_offset: Option<u64>,
     /// The path into the type.
     pub field: Option<&'a str>,
     /// The file or mapping that holds the data.
@@ -213,12 +213,12 @@ pub struct Access<'a> {
     #[serde(flatten)]
     pub counts: Counts,
     #[serde(flatten)]
-    pub placement: Placement,
+    pub(crate) placement: Placement,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Code<'a> {
+pub(crate) struct Code<'a> {
     /// The innermost function that is not inlined from a standard library.
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,

@@ -4,29 +4,29 @@
 use prost::Message;
 
 #[derive(Message)]
-pub struct Profile {
+pub(crate) struct Profile {
     #[prost(message, repeated, tag = "1")]
-    pub sample_types: Vec<ValueType>,
+    pub(crate) sample_types: Vec<ValueType>,
     #[prost(message, repeated, tag = "2")]
     pub samples: Vec<Sample>,
     #[prost(message, repeated, tag = "3")]
     pub mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "4")]
-    pub locations: Vec<Location>,
+    pub(crate) locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
     pub functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
-    pub strings: Vec<String>,
+    pub(crate) strings: Vec<String>,
     #[prost(uint64, tag = "10")]
-    pub duration_ns: u64,
+    pub(crate) duration_ns: u64,
     #[prost(uint64, repeated, tag = "13")]
-    pub comments: Vec<u64>,
+    pub(crate) comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
-    pub default_sample_type: u64,
+    pub(crate) default_sample_type: u64,
 }
 
 #[derive(Message)]
-pub struct ValueType {
+pub(crate) struct ValueType {
     #[prost(uint64, tag = "1")]
     pub name: u64,
     #[prost(uint64, tag = "2")]
@@ -34,10 +34,10 @@ pub struct ValueType {
 }
 
 #[derive(Message)]
-pub struct Sample {
+pub(crate) struct Sample {
     /// The leaf first.
     #[prost(uint64, repeated, tag = "1")]
-    pub locations: Vec<u64>,
+    pub(crate) locations: Vec<u64>,
     /// One for each sample type.
     #[prost(uint64, repeated, tag = "2")]
     pub values: Vec<u64>,
@@ -46,7 +46,7 @@ pub struct Sample {
 }
 
 #[derive(Message)]
-pub struct Label {
+pub(crate) struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,
     #[prost(uint64, tag = "2")]
@@ -54,20 +54,20 @@ pub struct Label {
 }
 
 #[derive(Message)]
-pub struct Mapping {
+pub(crate) struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "5")]
     pub file: u64,
     #[prost(uint64, tag = "6")]
-    pub build_id: u64,
+    pub(crate) build_id: u64,
     /// Keeps pprof from looking for the binary to name its code.
     #[prost(bool, tag = "7")]
-    pub has_functions: bool,
+    pub(crate) has_functions: bool,
 }
 
 #[derive(Message)]
-pub struct Location {
+pub(crate) struct Location {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -80,7 +80,7 @@ pub struct Location {
 }
 
 #[derive(Message)]
-pub struct Line {
+pub(crate) struct Line {
     #[prost(uint64, tag = "1")]
     pub function: u64,
     #[prost(uint32, tag = "2")]
@@ -89,7 +89,7 @@ pub struct Line {
 
 /// It has no system name, since pprof strips the template arguments from a name that has one.
 #[derive(Message)]
-pub struct Function {
+pub(crate) struct Function {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]

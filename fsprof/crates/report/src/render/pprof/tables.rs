@@ -7,7 +7,7 @@ use super::message::{self, Function, Line, Location, Mapping};
 use crate::render::terminal::safe;
 use crate::render::words::place;
 
-pub struct Tables<'a> {
+pub(crate) struct Tables<'a> {
     pub message: message::Profile,
     profile: &'a Profile,
     strings: FxHashMap<String, u64>,
@@ -22,7 +22,7 @@ enum LocationKey {
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(profile: &'a Profile) -> Self {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
         let (message, strings, functions, locations) = Default::default();
         let mut tables = Self { message, profile, strings, functions, locations };
         // The format reserves index 0 for this.
@@ -36,7 +36,7 @@ impl<'a> Tables<'a> {
     }
 
     /// pprof prints what it is given, so the text is made safe for a terminal here.
-    pub fn string(&mut self, text: &str) -> u64 {
+    pub(crate) fn string(&mut self, text: &str) -> u64 {
         let strings = &mut self.message.strings;
         *self.strings.entry(safe(text).into()).or_insert_with_key(|text| {
             strings.push(text.clone());
@@ -45,7 +45,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The location of an instruction, with the functions that were inlined there.
-    pub fn code(&mut self, site: usize) -> u64 {
+    pub(crate) fn code(&mut self, site: usize) -> u64 {
         let profile = self.profile;
         let (known, fallback) = (&profile.sites[site], place(&profile.code(site)));
         let nameless = [Frame::default()];
@@ -64,7 +64,7 @@ impl<'a> Tables<'a> {
     }
 
     /// A location that stands for data, in the guise of a function.
-    pub fn data(&mut self, name: &str) -> u64 {
+    pub(crate) fn data(&mut self, name: &str) -> u64 {
         let function = self.function(name, None);
         let lines = vec![Line { function, number: 0 }];
         self.location(LocationKey::Data { function }, Location { lines, ..Location::default() })

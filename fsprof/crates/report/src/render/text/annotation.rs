@@ -15,7 +15,7 @@ const MAX_INSTRUCTIONS: usize = 60;
 const INSTRUCTION_WIDTH: usize = 36;
 const NAME_WIDTH: usize = 72;
 
-pub fn draw(page: &mut Page, profile: &Profile, function: &HotFunction) {
+pub(crate) fn draw(page: &mut Page, profile: &Profile, function: &HotFunction) {
     let title = [
         (STRONG, shorten(function.name.unwrap_or("(unknown function)"), NAME_WIDTH)),
         (FAINT, function.module.map_or("(unknown module)", file_name).into()),

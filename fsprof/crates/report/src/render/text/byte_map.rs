@@ -35,7 +35,7 @@ impl CellMark {
     }
 }
 
-pub fn draw(
+pub(crate) fn draw(
     page: &mut Page,
     indent: usize,
     profile: &Profile,

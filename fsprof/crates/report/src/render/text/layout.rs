@@ -9,7 +9,7 @@ use crate::{Member, Shape};
 
 const MAX_ROWS: usize = 16;
 
-pub fn draw(page: &mut Page, shape: &Shape, line_size: u64) {
+pub(crate) fn draw(page: &mut Page, shape: &Shape, line_size: u64) {
     let line_of = |offset: u64| (shape.start + offset) / line_size;
     // In a long type, fields that nobody was seen to use are not worth a row for each line.
     let long = line_of(shape.size) > 4;

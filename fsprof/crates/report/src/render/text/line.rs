@@ -14,13 +14,13 @@ use crate::{AccessTotals, ThreadLabels};
 const MAX_ROWS: usize = 14;
 
 /// What comes before the byte map.
-pub fn describe(page: &mut Page, profile: &Profile, line: &Line) {
+pub(crate) fn describe(page: &mut Page, profile: &Profile, line: &Line) {
     for paragraph in line_facts(profile, line) {
         page.facts(INDENT, paragraph);
     }
 }
 
-pub fn draw(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &ThreadLabels) {
+pub(crate) fn draw(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &ThreadLabels) {
     if line.accesses.is_empty() {
         return;
     }
@@ -31,7 +31,12 @@ pub fn draw(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &Thr
 }
 
 /// The table of a line's accesses, or of the costliest if there are many.
-pub fn accesses(page: &mut Page, profile: &Profile, line: &Line, thread_labels: &ThreadLabels) {
+pub(crate) fn accesses(
+    page: &mut Page,
+    profile: &Profile,
+    line: &Line,
+    thread_labels: &ThreadLabels,
+) {
     use Column::{Name, Number};
     let mut rows: Vec<_> = AccessTotals::of(profile, line).into_iter().enumerate().collect();
     // Writers first: without them the table would not show why the line is contended.

@@ -9,15 +9,15 @@ use textwrap::{Options, WordSplitter};
 use crate::render::terminal::{Screen, safe};
 
 pub const PLAIN: Style = Style::new();
-pub const STRONG: Style = Style::new().bold();
-pub const FAINT: Style = Style::new().dimmed();
-pub const ALARM: Style = AnsiColor::Red.on_default().bold();
-pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
-pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub const COOL: Style = AnsiColor::Cyan.on_default();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const ALARM: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const COOL: Style = AnsiColor::Cyan.on_default();
 
 /// Between the parts of a line.
-pub const GAP: usize = 2;
+pub(crate) const GAP: usize = 2;
 
 pub struct Page {
     screen: Screen,
@@ -25,27 +25,27 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(screen: Screen) -> Self {
+    pub(crate) fn new(screen: Screen) -> Self {
         Self { screen, text: String::new() }
     }
 
-    pub fn finish(self) -> String {
+    pub(crate) fn finish(self) -> String {
         format!("{}\n", self.text.trim_end())
     }
 
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.screen.width
     }
 
     /// Leaves one empty line, however often it is called.
-    pub fn skip(&mut self) {
+    pub(crate) fn skip(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
     }
 
     /// One line, which the caller has made to fit.
-    pub fn line(&mut self, indent: usize, spans: &[(Style, impl AsRef<str>)]) {
+    pub(crate) fn line(&mut self, indent: usize, spans: &[(Style, impl AsRef<str>)]) {
         self.text.push_str(&" ".repeat(indent));
         for (style, text) in spans {
             let text = safe(text.as_ref());
@@ -57,14 +57,14 @@ impl Page {
         self.text.push('\n');
     }
 
-    pub fn paragraph(&mut self, indent: usize, style: Style, text: &str) {
+    pub(crate) fn paragraph(&mut self, indent: usize, style: Style, text: &str) {
         for line in wrap(text, self.width() - indent) {
             self.line(indent, &[(style, line)]);
         }
     }
 
     /// A paragraph that hangs from `label`.
-    pub fn item(&mut self, indent: usize, (style, label): (Style, &str), text: &str) {
+    pub(crate) fn item(&mut self, indent: usize, (style, label): (Style, &str), text: &str) {
         let hang = display_width(label) + 1;
         for (number, line) in wrap(text, self.width() - indent - hang).into_iter().enumerate() {
             let lead = if number == 0 { format!("{label} ") } else { " ".repeat(hang) };
@@ -74,7 +74,7 @@ impl Page {
 
     /// Phrases with `separator` between them. A line breaks between phrases if it can, and later
     /// lines start at `hang`.
-    pub fn phrases(
+    pub(crate) fn phrases(
         &mut self,
         [indent, hang]: [usize; 2],
         separator: &str,
@@ -102,7 +102,7 @@ impl Page {
     }
 
     /// Short statements, set apart by dots.
-    pub fn facts(&mut self, indent: usize, facts: impl IntoIterator<Item = String>) {
+    pub(crate) fn facts(&mut self, indent: usize, facts: impl IntoIterator<Item = String>) {
         let parts: Vec<_> = facts.into_iter().map(|fact| (PLAIN, fact)).collect();
         self.phrases([indent; 2], " · ", &parts);
     }

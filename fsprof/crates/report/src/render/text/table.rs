@@ -13,7 +13,7 @@ const LEGIBLE: usize = 16;
 const NARROWEST: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Column<'a> {
+pub(crate) enum Column<'a> {
     /// Set to the right, and never cut.
     Number(&'a str),
     Name(&'a str),
@@ -21,18 +21,18 @@ pub enum Column<'a> {
 
 /// A name, which may be shortened, and what follows it, which is kept if at all possible.
 #[derive(Clone, Default)]
-pub struct Cell {
+pub(crate) struct Cell {
     name: String,
     suffix: String,
 }
 
 impl Cell {
-    pub fn new(name: &str, suffix: &str) -> Self {
+    pub(crate) fn new(name: &str, suffix: &str) -> Self {
         Self { name: safe(name).into(), suffix: safe(suffix).into() }
     }
 
     /// The function and its place, after `lead`.
-    pub fn code(lead: &str, code: &CodeLocation) -> Self {
+    pub(crate) fn code(lead: &str, code: &CodeLocation) -> Self {
         match code.function {
             Some(function) => {
                 Self::new(&format!("{lead}{function}"), &format!("  {}", place(code)))
@@ -59,30 +59,30 @@ impl<T: AsRef<str>> From<T> for Cell {
     }
 }
 
-pub struct Table<'a> {
+pub(crate) struct Table<'a> {
     columns: Vec<Column<'a>>,
     rows: Vec<Vec<Cell>>,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(columns: impl IntoIterator<Item = Column<'a>>) -> Self {
+    pub(crate) fn new(columns: impl IntoIterator<Item = Column<'a>>) -> Self {
         let columns: Vec<_> = columns.into_iter().collect();
         let titles =
             columns.iter().map(|(Column::Number(title) | Column::Name(title))| title.into());
         Self { rows: vec![titles.collect()], columns }
     }
 
-    pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.rows.push(cells.into_iter().collect());
     }
 
     /// A row that only adds to the last column of the one above.
-    pub fn remark(&mut self, cell: Cell) {
+    pub(crate) fn remark(&mut self, cell: Cell) {
         self.row(std::iter::repeat_n(Cell::default(), self.columns.len() - 1).chain([cell]));
     }
 
     /// Leaves out the columns that are empty in every row.
-    pub fn draw(&self, page: &mut Page, indent: usize) {
+    pub(crate) fn draw(&self, page: &mut Page, indent: usize) {
         let used = |&column: &usize| self.rows[1..].iter().any(|row| row[column].width() > 0);
         let mut shown: Vec<_> = (0..self.columns.len()).filter(used).collect();
         let room = page.width() - indent;

@@ -16,7 +16,7 @@ pub fn cost(profile: &Profile, cost: Option<f64>) -> String {
     })
 }
 
-pub fn win(profile: &Profile, saving: Interval) -> String {
+pub(crate) fn win(profile: &Profile, saving: Interval) -> String {
     let [estimate, low, high] = [saving.estimate, saving.low, saving.high].map(percent);
     format!("About {estimate} of {}; likely {low} to {high}.", profile.cost_unit())
 }
@@ -70,7 +70,7 @@ pub fn processes(profile: &Profile, lines: &[&Line]) -> String {
 }
 
 /// The worst lines, without those that only show the same fields again in another element.
-pub fn distinct_lines<'a>(finding: &Finding<'a>) -> Vec<&'a Line> {
+pub(crate) fn distinct_lines<'a>(finding: &Finding<'a>) -> Vec<&'a Line> {
     let mut seen = BTreeSet::new();
     let mut adds_fields = |line: &Line| {
         let fields = line.accesses.iter().map(|access| {
@@ -85,7 +85,7 @@ pub fn distinct_lines<'a>(finding: &Finding<'a>) -> Vec<&'a Line> {
 }
 
 /// For a finding with more lines than the `shown`.
-pub fn other_lines(finding: &Finding, shown: usize) -> Option<String> {
+pub(crate) fn other_lines(finding: &Finding, shown: usize) -> Option<String> {
     let (held, all) = (finding.lines.len() as u64, finding.problem.spread);
     let others = all.max(held).checked_sub(shown as u64).filter(|&others| others > 0)?;
     // Their number is an estimate, of which two digits are known at best.
@@ -97,7 +97,7 @@ pub fn other_lines(finding: &Finding, shown: usize) -> Option<String> {
     })
 }
 
-pub fn explanation(profile: &Profile, finding: &Finding) -> String {
+pub(crate) fn explanation(profile: &Profile, finding: &Finding) -> String {
     let mut sentences = vec![match &finding.advice {
         Some(advice) => advice.diagnosis.clone(),
         None => "The line moves between cores, but too few accesses were sampled to show who \
@@ -141,7 +141,7 @@ fn write_rate(finding: &Finding) -> Option<String> {
 }
 
 /// Shortens the long names of a finding's types and variables wherever `text` has them.
-pub fn abridge(text: &str, finding: &Finding) -> String {
+pub(crate) fn abridge(text: &str, finding: &Finding) -> String {
     let shape = finding.advice.as_ref().and_then(|advice| advice.layout.as_ref());
     let members = shape.iter().flat_map(|shape| &shape.members);
     let of_shape = members.filter_map(|member| member.type_name.as_ref());
@@ -155,7 +155,7 @@ pub fn abridge(text: &str, finding: &Finding) -> String {
         .fold(text.into(), |text, (_, name)| text.replace(*name, &shorten(name, NAME_WIDTH)))
 }
 
-pub fn member_names(run: &[Member]) -> String {
+pub(crate) fn member_names(run: &[Member]) -> String {
     let all = run.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
     match run {
         [first, _, .., last] if all.len() > NAME_WIDTH => {

@@ -13,7 +13,8 @@ use crate::{AccessTotals, FieldLabels};
 const MAX_OBJECTS: usize = 4;
 
 /// The headings of [`figures`].
-pub const FIGURES: [&str; 7] = ["reads", "writes", "traps", "time", "HITM", "peer", "cycles"];
+pub(crate) const FIGURES: [&str; 7] =
+    ["reads", "writes", "traps", "time", "HITM", "peer", "cycles"];
 
 const TRANSFERS: [(Counter, Latency, &str); 4] = [
     (Counter::LocalHitm, Latency::LclHitm, "local HITM"),
@@ -40,7 +41,7 @@ const DETAILS: [(Counter, &str); 13] = [
 ];
 
 /// Where the line is, the objects in it, and what the hardware counted.
-pub fn line_facts(profile: &Profile, line: &Line) -> Vec<Vec<String>> {
+pub(crate) fn line_facts(profile: &Profile, line: &Line) -> Vec<Vec<String>> {
     let mut facts = vec![whereabouts(profile, line)];
     facts.extend(line.shared_memory.then(|| "shared memory".into()));
     facts.push(counted(line.samples, "sample"));
@@ -60,7 +61,7 @@ pub fn line_facts(profile: &Profile, line: &Line) -> Vec<Vec<String>> {
 }
 
 /// Loads, stores and the transfers that the source can report, each with its mean latency.
-pub fn counter_facts(profile: &Profile, counters: &Counters) -> Vec<String> {
+pub(crate) fn counter_facts(profile: &Profile, counters: &Counters) -> Vec<String> {
     let mean = |latency| counters.mean(latency).filter(|&mean| mean >= 1.0);
     let mut facts = vec![
         counted(counters.get(Counter::Load), "load"),
@@ -152,7 +153,7 @@ pub fn bytes(row: &AccessTotals) -> String {
 }
 
 /// A figure is empty if it is so for the whole line, which hides its column.
-pub fn figures(profile: &Profile, line: &Line, row: &AccessTotals) -> [String; 7] {
+pub(crate) fn figures(profile: &Profile, line: &Line, row: &AccessTotals) -> [String; 7] {
     let counter = |counter| row.sum(|access| access.counters.get(counter));
     let transfers = |local, remote| match (line.counters.get(local), line.counters.get(remote)) {
         (0, 0) => String::new(),

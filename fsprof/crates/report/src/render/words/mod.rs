@@ -9,15 +9,18 @@ use std::collections::BTreeSet;
 
 use fsprof_profile::CodeLocation;
 
-pub use self::finding::{
-    abridge, cost, distinct_lines, explanation, member_names, other_lines, processes, subject, win,
+pub(crate) use self::finding::{
+    abridge, distinct_lines, explanation, member_names, other_lines, win,
 };
-pub use self::line::{FIGURES, bytes, counter_facts, figures, line_facts};
-pub use self::run::{no_findings, run_facts, sleep, summary};
+pub use self::finding::{cost, processes, subject};
+pub use self::line::bytes;
+pub(crate) use self::line::{FIGURES, counter_facts, figures, line_facts};
+pub(crate) use self::run::no_findings;
+pub use self::run::{run_facts, sleep, summary};
 use crate::render::shorten::file_name;
 
 /// The most that a name takes of a heading or a sentence.
-pub const NAME_WIDTH: usize = 44;
+pub(crate) const NAME_WIDTH: usize = 44;
 
 /// `7,934`.
 pub fn count(number: u64) -> String {

@@ -58,7 +58,7 @@ pub fn summary(report: &Report) -> Vec<String> {
 }
 
 /// The heading of a clean run, and what qualifies it.
-pub fn no_findings(report: &Report) -> (&'static str, Option<String>) {
+pub(crate) fn no_findings(report: &Report) -> (&'static str, Option<String>) {
     match sleep(report.profile) {
         Some(sleep) => ("No cache line costs much", Some(sleep)),
         None if report.saving.unjudged >= LEAST_UNJUDGED => (

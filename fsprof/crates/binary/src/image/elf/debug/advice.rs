@@ -12,7 +12,7 @@ const RPM_DATABASES: [&str; 2] = ["/var/lib/rpm", "/usr/lib/sysimage/rpm"];
 /// Several times what the file lists of a large installation take.
 const MOST_LIST_BYTES: u64 = 256 << 20;
 
-pub fn for_missing_dwarf(binary: &FoundElf, search_paths: &SearchPaths) -> String {
+pub(crate) fn for_missing_dwarf(binary: &FoundElf, search_paths: &SearchPaths) -> String {
     let cure = package_cure(binary, &search_paths.root);
     match (cure, &binary.elf.build_id, search_paths.debuginfod) {
         (Some(cure), Some(_), None) => format!("{cure}, or set DEBUGINFOD_URLS"),

@@ -11,7 +11,7 @@ use crate::image::bytes::{Bytes, SectionReader};
 use crate::image::elf::file::Elf;
 use crate::image::traits::Dwarf;
 
-pub fn load(debug_file: &FoundElf, search_paths: &SearchPaths) -> Result<Arc<Dwarf>> {
+pub(crate) fn load(debug_file: &FoundElf, search_paths: &SearchPaths) -> Result<Arc<Dwarf>> {
     let mut dwarf = sections(&debug_file.elf)?;
     if let Some(link) = supplement_link(&debug_file.elf).context("its dwz link is damaged")? {
         let supplement =
@@ -29,7 +29,7 @@ fn sections(elf: &Elf) -> Result<Dwarf> {
 }
 
 /// Loads the section `id`, which this kind of file calls `name` if it can have it.
-pub fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<SectionReader> {
+pub(crate) fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<SectionReader> {
     // Macros can outweigh all the rest, and name nothing.
     let needed = !matches!(id, SectionId::DebugMacinfo | SectionId::DebugMacro);
     name.filter(|_| needed).map_or_else(|| Ok(Bytes::default().reader()), |name| elf.section(name))

@@ -1,7 +1,7 @@
 //! An ELF file's debug info: finding the files that hold it, and loading them.
 
-pub mod advice;
-pub mod debuginfod;
-pub mod dwarf;
-pub mod search;
-pub mod split;
+pub(crate) mod advice;
+pub(crate) mod debuginfod;
+pub(crate) mod dwarf;
+pub(crate) mod search;
+pub(crate) mod split;

@@ -19,31 +19,31 @@ const LARGEST_CHECKSUMMED: usize = 4 << 30;
 
 /// Where the debug files of an image may be.
 #[derive(Clone, Debug, Default)]
-pub struct SearchPaths {
+pub(crate) struct SearchPaths {
     pub root: Root,
     pub debuginfod: Option<&'static Debuginfod>,
 }
 
 /// An ELF file and where it was found.
 #[derive(Clone, Debug)]
-pub struct FoundElf {
+pub(crate) struct FoundElf {
     pub elf: Elf,
     pub path: PathBuf,
 }
 
 /// Why a search found nothing: the first thing that went wrong, if more did than absence.
 #[derive(Clone, Debug, Default)]
-pub struct NotFound(pub Option<String>);
+pub(crate) struct NotFound(pub Option<String>);
 
 /// One search for one file.
-pub struct FileSearch<'a> {
+pub(crate) struct FileSearch<'a> {
     search_paths: &'a SearchPaths,
     obstacle: Option<String>,
 }
 
 impl SearchPaths {
     /// The file that holds the DWARF of `binary`, which may be that one itself.
-    pub fn debug_file(&self, binary: &FoundElf) -> Result<FoundElf, NotFound> {
+    pub(crate) fn debug_file(&self, binary: &FoundElf) -> Result<FoundElf, NotFound> {
         let mut search = FileSearch::new(self);
         let id = binary.elf.build_id.as_ref();
         let found = (search.check(&binary.path, binary.elf.has_dwarf()) == Some(true))
@@ -55,7 +55,7 @@ impl SearchPaths {
     }
 
     /// The file into which `dwz` moved what `debug_file` has in common with others.
-    pub fn supplement(
+    pub(crate) fn supplement(
         &self,
         debug_file: &FoundElf,
         link: &SupplementLink,
@@ -73,18 +73,18 @@ impl SearchPaths {
 }
 
 /// A debug file's reference to its supplement.
-pub struct SupplementLink {
+pub(crate) struct SupplementLink {
     pub path: PathBuf,
     pub id: BuildId,
 }
 
 impl SupplementLink {
-    pub fn new(path: &[u8], id: &[u8]) -> Result<Self> {
+    pub(crate) fn new(path: &[u8], id: &[u8]) -> Result<Self> {
         Ok(Self { path: path_from(path).to_owned(), id: BuildId::new(id).context("it has no id")? })
     }
 
     /// DWARF 5's form of the link. The supplement has one too, with the same id and no path.
-    pub fn standard(elf: &Elf) -> Result<Option<Self>> {
+    pub(crate) fn standard(elf: &Elf) -> Result<Option<Self>> {
         let mut section = elf.section(".debug_sup")?;
         if section.is_empty() {
             return Ok(None);
@@ -97,22 +97,22 @@ impl SupplementLink {
 }
 
 impl FoundElf {
-    pub fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 }
 
 impl<'a> FileSearch<'a> {
-    pub fn new(search_paths: &'a SearchPaths) -> Self {
+    pub(crate) fn new(search_paths: &'a SearchPaths) -> Self {
         Self { search_paths, obstacle: None }
     }
 
-    pub fn finish<T>(self, found: Option<T>) -> Result<T, NotFound> {
+    pub(crate) fn finish<T>(self, found: Option<T>) -> Result<T, NotFound> {
         found.ok_or(NotFound(self.obstacle))
     }
 
     /// The file at `path`, if there is one and `accept` has nothing against it.
-    pub fn at(
+    pub(crate) fn at(
         &mut self,
         root: &Root,
         path: &Path,
@@ -131,7 +131,7 @@ impl<'a> FileSearch<'a> {
         Some(FoundElf { elf, path: path.to_owned() })
     }
 
-    pub fn check<T>(&mut self, path: &Path, result: Result<T>) -> Option<T> {
+    pub(crate) fn check<T>(&mut self, path: &Path, result: Result<T>) -> Option<T> {
         let note = |error| {
             self.obstacle.get_or_insert_with(|| format!("{}: {error:#}", path.display()));
         };
@@ -139,7 +139,7 @@ impl<'a> FileSearch<'a> {
     }
 
     /// A build id cannot lead anywhere but to that build, so the host's folder is tried too.
-    pub fn by_build_id(&mut self, id: &BuildId) -> Option<FoundElf> {
+    pub(crate) fn by_build_id(&mut self, id: &BuildId) -> Option<FoundElf> {
         [&self.search_paths.root, &Root::default()]
             .into_iter()
             .find_map(|root| self.at(root, &id.debug_path(), |elf| is_debug_file_of(elf, id)))
@@ -172,7 +172,7 @@ impl<'a> FileSearch<'a> {
     }
 }
 
-pub fn is_debug_file_of(elf: &Elf, id: &BuildId) -> Result<()> {
+pub(crate) fn is_debug_file_of(elf: &Elf, id: &BuildId) -> Result<()> {
     let has_dwarf = elf.has_dwarf()?;
     let own_id = elf.build_id.clone().or(SupplementLink::standard(elf)?.map(|link| link.id));
     ensure!(own_id.as_ref() == Some(id), "it belongs to another build");
@@ -181,6 +181,6 @@ pub fn is_debug_file_of(elf: &Elf, id: &BuildId) -> Result<()> {
     Ok(())
 }
 
-pub fn path_from(bytes: &[u8]) -> &Path {
+pub(crate) fn path_from(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }

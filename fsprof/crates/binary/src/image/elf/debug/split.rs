@@ -14,7 +14,7 @@ use crate::image::elf::file::Elf;
 use crate::image::traits::Dwarf;
 
 /// What a binary keeps of a split unit.
-pub struct Skeleton<'a> {
+pub(crate) struct Skeleton<'a> {
     parent: &'a Dwarf,
     id: DwoId,
     compiled_in: PathBuf,
@@ -22,7 +22,7 @@ pub struct Skeleton<'a> {
 }
 
 impl<'a> Skeleton<'a> {
-    pub fn new(parent: &'a Dwarf, unit: &gimli::Unit<SectionReader>) -> Option<Self> {
+    pub(crate) fn new(parent: &'a Dwarf, unit: &gimli::Unit<SectionReader>) -> Option<Self> {
         let path =
             |text: Option<SectionReader>| path_from(text.as_deref().unwrap_or_default()).to_owned();
         let name = unit.dwo_name().ok()?.and_then(|name| parent.attr_string(unit, name).ok());
@@ -37,14 +37,14 @@ impl<'a> Skeleton<'a> {
 
 /// The split units of one image, each loaded once.
 #[derive(Debug, Default)]
-pub struct SplitUnits {
+pub(crate) struct SplitUnits {
     package: OnceLock<Result<DwarfPackage<SectionReader>, NotFound>>,
     loaded: Mutex<FxHashMap<DwoId, Option<Arc<Dwarf>>>>,
     warning: OnceLock<String>,
 }
 
 impl SplitUnits {
-    pub fn get(
+    pub(crate) fn get(
         &self,
         wanted: &Skeleton<'_>,
         binary: &FoundElf,
@@ -59,7 +59,7 @@ impl SplitUnits {
     }
 
     /// One sentence for all units that could not be loaded.
-    pub fn warning(&self) -> Option<&str> {
+    pub(crate) fn warning(&self) -> Option<&str> {
         self.warning.get().map(String::as_str)
     }
 

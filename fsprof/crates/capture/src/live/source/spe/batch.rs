@@ -13,24 +13,24 @@ use crate::perf::{AuxBatch, ClockReading, Record};
 use crate::spe::{ContextSwitches, CoreFamily, SpeAccess, SpeDecoder, TracePauses, UNKNOWN};
 
 /// What ends each record: the running thread, then the time.
-pub const TRAILER: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
+pub(crate) const TRAILER: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
 
 /// What a batch does not tell by itself.
-pub struct BatchContext {
+pub(crate) struct BatchContext {
     pub cpu: u32,
     pub core: CoreFamily,
-    pub clocks: ClockReading,
+    pub(crate) clocks: ClockReading,
     /// The operations that each sample stands for.
-    pub period: u64,
+    pub(crate) period: u64,
     /// When its samples can have been taken, on the clock of entries.
-    pub span_ns: RangeInclusive<u64>,
+    pub(crate) span_ns: RangeInclusive<u64>,
     /// Finds the process of the thread in a context packet. `None` in a pid namespace of
     /// fsprof's own, where the packet's global id means nothing, or another thread.
-    pub process_of: Option<fn(u32) -> Option<u32>>,
+    pub(crate) process_of: Option<fn(u32) -> Option<u32>>,
 }
 
 /// Visits each sample and each loss, and gives the number of samples that the hardware wrote.
-pub fn decode(
+pub(crate) fn decode(
     batch: &AuxBatch<'_>,
     setting: &BatchContext,
     visit: &mut dyn FnMut(TraceEvent),

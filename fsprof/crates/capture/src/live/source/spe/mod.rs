@@ -38,7 +38,7 @@ const RING_BYTES: usize = 256 << 10;
 const WANTED_FULLNESS: f64 = 0.25;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Spe {
+pub(crate) struct Spe {
     units: Vec<CpuTrace>,
     cpus_without: usize,
     pace: SpePeriod,
@@ -59,7 +59,7 @@ struct CpuTrace {
 }
 
 /// `None` if the machine has no SPE.
-pub fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
+pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
     let pmus = Pmu::starting_with(PMU_PREFIX);
     if pmus.is_empty() {
         return Ok(None);

@@ -21,7 +21,7 @@ const REVIEW_AFTER: Duration = Duration::from_secs(1);
 
 /// Samples a second on a busy CPU.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-pub fn rate_hz(rate: Rate, cpus: usize) -> u32 {
+pub(crate) fn rate_hz(rate: Rate, cpus: usize) -> u32 {
     let affordable = (rate.sampling_budget() / SAMPLE_COST.as_secs_f64()).round() as u32;
     let most = MOST_HZ.min(MOST_HZ_IN_ALL / u32::try_from(cpus.max(1)).unwrap_or(u32::MAX));
     rate.fixed_hz.unwrap_or(affordable.min(most).max(LEAST_HZ)).max(1)
@@ -29,9 +29,9 @@ pub fn rate_hz(rate: Rate, cpus: usize) -> u32 {
 
 /// All CPUs have the same period.
 #[derive(Debug)]
-pub struct SpePeriod {
+pub(crate) struct SpePeriod {
     pub rate_hz: u32,
-    pub period: u64,
+    pub(crate) period: u64,
     shortest_period: u64,
     /// Since the last review.
     samples: u64,
@@ -40,7 +40,7 @@ pub struct SpePeriod {
 
 impl SpePeriod {
     /// `min_interval` is the shortest period that the hardware is good for.
-    pub fn new(rate_hz: u32, min_interval: u64) -> Self {
+    pub(crate) fn new(rate_hz: u32, min_interval: u64) -> Self {
         let usual = ACCESSES_A_SECOND / u64::from(rate_hz);
         let shortest_period = (usual / MOST_SHORTENING).max(min_interval);
         let period = valid_period(usual, shortest_period);
@@ -48,12 +48,12 @@ impl SpePeriod {
     }
 
     /// For a first sample as soon as can be, with the smallest buffers.
-    pub fn shortest(min_interval: u64) -> Self {
+    pub(crate) fn shortest(min_interval: u64) -> Self {
         Self { period: valid_period(0, min_interval), ..Self::new(1, min_interval) }
     }
 
     /// Takes what the busiest CPU gave in a while. Gives a new period, if one is due.
-    pub fn observe(&mut self, samples: u64, elapsed: Duration) -> Option<u64> {
+    pub(crate) fn observe(&mut self, samples: u64, elapsed: Duration) -> Option<u64> {
         self.samples += samples;
         self.elapsed += elapsed;
         if self.elapsed < REVIEW_AFTER && self.samples < self.rate_hz.into() {

@@ -46,7 +46,7 @@ pub fn abandon_downloads() -> bool {
 }
 
 impl Debuginfod {
-    pub fn from_environment() -> Option<&'static Self> {
+    pub(crate) fn from_environment() -> Option<&'static Self> {
         static CLIENT: LazyLock<Option<Debuginfod>> =
             LazyLock::new(|| Debuginfod::new(|name| std::env::var(name).ok()));
         // Tests talk only to servers that they start.

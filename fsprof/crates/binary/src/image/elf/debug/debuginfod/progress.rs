@@ -9,21 +9,21 @@ const QUIET_START: Duration = Duration::from_secs(1);
 /// Between two lines, where standard error is no terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Progress {
+pub(crate) struct Progress {
     subject: String,
     bar: ProgressBar,
     due: Instant,
 }
 
 impl Progress {
-    pub fn new(subject: String) -> Self {
+    pub(crate) fn new(subject: String) -> Self {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         Self { subject, bar, due: Instant::now() + QUIET_START }
     }
 
-    pub fn show(&mut self, received: u64, size: Option<u64>) {
+    pub(crate) fn show(&mut self, received: u64, size: Option<u64>) {
         // `fsprof top` turns the log off while it has the screen.
         if Instant::now() < self.due || !log::log_enabled!(log::Level::Info) {
             return;

@@ -19,15 +19,15 @@ const PIECES_AHEAD: usize = 16;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub(crate) struct Limits {
     pub timeout: Option<Duration>,
-    pub max_time: Option<Duration>,
-    pub max_size: u64,
+    pub(crate) max_time: Option<Duration>,
+    pub(crate) max_size: u64,
 }
 
 /// The error for a server that would delay the next request as it has this one.
 #[derive(Debug)]
-pub struct Unresponsive(String);
+pub(crate) struct Unresponsive(String);
 
 impl fmt::Display for Unresponsive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -42,7 +42,7 @@ enum Message {
 }
 
 #[derive(Debug)]
-pub struct Downloader {
+pub(crate) struct Downloader {
     agent: Agent,
     limits: Limits,
     running: AtomicUsize,
@@ -50,17 +50,22 @@ pub struct Downloader {
 }
 
 impl Downloader {
-    pub fn new(agent: Agent, limits: Limits) -> Self {
+    pub(crate) fn new(agent: Agent, limits: Limits) -> Self {
         Self { agent, limits, running: 0.into(), is_abandoned: false.into() }
     }
 
     /// If a download is running, fails it and all later ones, and says so.
-    pub fn abandon(&self) -> bool {
+    pub(crate) fn abandon(&self) -> bool {
         self.running.load(Ordering::Relaxed) > 0 && !self.is_abandoned.swap(true, Ordering::Relaxed)
     }
 
     /// Gives `false` if the server does not have it.
-    pub fn copy(&self, url: String, file: &mut impl Write, progress: Progress) -> Result<bool> {
+    pub(crate) fn copy(
+        &self,
+        url: String,
+        file: &mut impl Write,
+        progress: Progress,
+    ) -> Result<bool> {
         self.check_wanted()?;
         let (agent, (sender, messages)) = (self.agent.clone(), mpsc::sync_channel(PIECES_AHEAD));
         let receive = move || _ = sender.send(Message::End(receive(&agent, &url, &sender)));
