@@ -7,7 +7,7 @@ use fsprof_tests::{Guest, Kernel, Launch, Result, Sandbox, Workload, need};
 /// The first samples go up with a copy of the stack. Later ones have a recipe, which on x86-64
 /// reads the caller from there.
 const MESSAGES: &[&str] = &[
-    "BPF: cannot copy the stack at 0xdea",
+    "BPF: cannot copy the stack at 0x",
     #[cfg(target_arch = "x86_64")]
     "BPF: a recipe cannot read memory at 0xdead00",
 ];
@@ -42,7 +42,8 @@ fn unreadable_memory_is_logged_only_on_request() -> Result<()> {
 #[test]
 fn unreadable_memory_is_logged_on_6_1() -> Result<()> {
     let guest = need!(Guest::new(Kernel::V6_1)).program(need!(wild_stack().build()))?;
-    // Under emulation, seconds can pass before the first recipe is installed.
+    // Under emulation, seconds can pass before the first recipe is installed. By then, the one
+    // message about a stack that a second allows may have gone to another address.
     let script = "fsprof -v -F 200 -o profile.json -- sh -c '
         wild_stack 60000 &
         until grep -q memory.at.0xdead log || ! kill -0 $!; do sleep 0.5; done

@@ -12,7 +12,10 @@ use crate::connection;
 
 /// Starts fsprof with no duration, and waits until it has samples.
 fn attach(sandbox: &Sandbox, target: &[&str]) -> Result<Process> {
-    let mut fsprof = sandbox.fsprof()?.args(["--format", "json"]).args(target).start()?;
+    // Under `nohup` or `&`, the tests themselves inherit signals that are ignored.
+    let mut fsprof = sandbox.command("env");
+    fsprof.arg("--default-signal").arg(paths::fsprof()?);
+    let mut fsprof = fsprof.args(["--format", "json"]).args(target).start()?;
     fsprof.wait_for_events()?;
     sandbox.cgroup().wait_for_cpu_time(Duration::from_secs(1))?;
     Ok(fsprof)

@@ -110,7 +110,8 @@ impl Drop for Cgroup {
 
 /// Fails for as long as a killed process has not left.
 fn remove(cgroup: &Path) -> io::Result<()> {
-    let members = fs::read_to_string(cgroup.join("cgroup.procs"))?;
+    // A threaded cgroup lists no processes: its domain does.
+    let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     for pid in members.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
         // It may have ended by itself.
         let _ = kill_process(pid, Signal::KILL);

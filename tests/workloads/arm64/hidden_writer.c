@@ -1,8 +1,10 @@
 /* A hot read beside a field that is written too seldom for a timer to see much of it.
  *
  * With -DEXCLUSIVE the writer is far too slow to matter, and uses a load/store-exclusive loop, which
- * fails whenever it traps. The program then prints the most failures in a row. */
+ * fails whenever it traps. The program then prints the most failures in a row. SIGUSR1 ends it. */
 #include "workload.h"
+
+#include <signal.h>
 
 volatile struct limiter {
     uint64_t rate;
@@ -51,8 +53,14 @@ static void *admit(void *unused)
     return unused;
 }
 
+static void wake(int signal)
+{
+    (void)signal;
+}
+
 int main(int argc, char **argv)
 {
+    signal(SIGUSR1, wake);
     spawn("admit", 0, admit, NULL);
     spawn("refill", 1, keep_refilling, NULL);
     run(argc, argv);
