@@ -288,8 +288,16 @@ fn prometheus_finds_the_costliest_struct_of_a_fleet() -> Result<()> {
     // The nodes take turns, since they share two CPUs.
     for (node, agent) in nodes.iter().zip(&agents) {
         let _target = contend(agent, node, &program)?;
-        let rising = format!("rate({COST}{{instance=\"{}\"}}[1h]) > 0", agent.address);
-        wait_until("Prometheus to scrape the cost twice", || Ok(query(address, &rising)?.pop()))?;
+        let of_node = format!("{{instance=\"{}\"}}[1h]", agent.address);
+        let scraped = format!("count_over_time({COST}{of_node}) > 0");
+        wait_until("Prometheus to scrape the cost", || Ok(query(address, &scraped)?.pop()))?;
+        let windows = |query: Vec<Value>| query.first()?["value"][1].as_str()?.parse::<u32>().ok();
+        let changes = format!("changes(fsprof_samples_total{of_node})");
+        let enough = windows(query(address, &changes)?).unwrap_or(0) + 2;
+        wait_until("Prometheus to scrape two more windows", || {
+            Ok(windows(query(address, &changes)?).filter(|&seen| seen >= enough))
+        })?;
+        assert!(!query(address, &format!("rate({COST}{of_node}) > 0"))?.is_empty());
     }
     let fleet = fs::read_to_string(paths::workspace().join("deploy/prometheus/fleet.promql"))?;
     let ranking = query(address, &fleet)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{Launch, Report, Sandbox, paths};
+use crate::{Launch, Process, Report, Sandbox, paths};
 
 /// A live run of fsprof, yet to start.
 #[must_use]
@@ -14,6 +14,13 @@ pub struct Profiling<'a> {
     binary: Option<PathBuf>,
     args: Vec<OsString>,
     seconds: f32,
+}
+
+impl Sandbox {
+    /// Prepares to profile a running process.
+    pub fn profile(&self, target: &Process) -> Profiling<'_> {
+        Profiling::new(self).args(["--pid", &target.pid().to_string()])
+    }
 }
 
 impl<'a> Profiling<'a> {

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::{Cgroup, Launch, Process, Profiling, paths, turn};
+use crate::{Cgroup, Launch, Process, paths, turn};
 
 /// Dropping it ends its processes and leaves nothing behind.
 pub struct Sandbox {
@@ -72,10 +72,5 @@ impl Sandbox {
         let mut process = self.command(program).start()?;
         process.wait_for("ready")?;
         Ok(process)
-    }
-
-    /// Prepares to profile a running process.
-    pub fn profile(&self, target: &Process) -> Profiling<'_> {
-        Profiling::new(self).args(["--pid", &target.pid().to_string()])
     }
 }

@@ -3,8 +3,7 @@
 //! It uses the dev profile and the usual target directory, so that build scripts and macros are
 //! those that the host's build has compiled already.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +16,6 @@ use crate::steps::Lacking;
 use crate::{crates, runner, setup, target_dir, tools_dir};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
-const TOOLS: [&str; 5] = ["gcc", "g++", "ar", "objdump", "strip"];
 
 /// The host's build optimizes these, but the arm64 guest spends little time in them.
 const UNOPTIMIZED: [&str; 4] = ["fsprof-names", "fsprof-report", "iced-x86", "zlib-rs"];
@@ -60,16 +58,6 @@ pub(crate) fn build_unit_tests(sh: &Shell) -> Result<PathBuf> {
 pub(crate) fn lint(sh: &Shell) -> Result<()> {
     let clippy = cargo(sh, "clippy")?.args(crates::selection(sh)?).arg("--all-targets");
     Ok(clippy.args(["--", "-D", "warnings"]).run()?)
-}
-
-/// Makes `bin/gcc` and the like in the compiler's bundle, which work wherever it lies.
-pub(crate) fn add_launchers(sh: &Shell, bundle: &Path) -> Result<()> {
-    for tool in TOOLS {
-        let path = bundle.join("bin").join(tool);
-        sh.write_file(&path, include_str!("cross_launcher.sh"))?;
-        fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    }
-    Ok(())
 }
 
 fn output_dir(sh: &Shell) -> PathBuf {

@@ -59,7 +59,8 @@ fn stage(sh: &Shell, built: &Path, prefix: &Path) -> Result<()> {
     sh.copy_file("deploy/systemd/fsprof.service", units)?;
     sh.copy_file("deploy/systemd/fsprof.conf", sh.create_dir(prefix.join("lib/sysusers.d"))?)?;
     let doc = sh.create_dir(prefix.join("share/doc/fsprof"))?;
-    cmd!(sh, "cp -R README.md docs LICENSE-APACHE LICENSE-MIT {doc}").quiet().run()?;
+    cmd!(sh, "cp -R README.md CHANGELOG.md docs LICENSE-APACHE LICENSE-MIT {doc}").quiet().run()?;
+    cmd!(sh, "cp --parents bench/corpus/README.md {doc}").quiet().run()?;
     Ok(())
 }
 

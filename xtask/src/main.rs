@@ -57,6 +57,7 @@ fn main() -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(workspace_root()?);
     forget_own_package();
+    root::refuse_sudo(&sh)?;
     match task {
         Task::Setup => setup::run(&sh),
         Task::Test(options) => test::run(&sh, &options),

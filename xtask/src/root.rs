@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 /// Runs its arguments. However they end, root's files in the directory `$0` go to the caller.
@@ -12,6 +12,13 @@ trap 'exit 130' HUP INT TERM
 
 fn is_root(sh: &Shell) -> Result<bool> {
     Ok(cmd!(sh, "id -u").read()? == "0")
+}
+
+/// Under `sudo`, cargo itself would leave root's files in the user's `target/`.
+pub(crate) fn refuse_sudo(sh: &Shell) -> Result<()> {
+    let is_sudo = is_root(sh)? && sh.var("SUDO_UID").is_ok_and(|uid| uid != "0");
+    ensure!(!is_sudo, "run this without sudo: it calls sudo for the parts that need root");
+    Ok(())
 }
 
 /// `env` as root: its arguments are settings of variables, and then a command.

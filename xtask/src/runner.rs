@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::root::as_user_with_root;
-use crate::target_dir;
+use crate::{crates, target_dir};
 
 /// `tests/src/sandbox.rs` has the other end of these two.
 const AMONG_OTHERS: &str = "FSPROF_AMONG_OTHERS";
@@ -21,6 +21,8 @@ const NEEDS_IDLE_CPUS: &str = "this test waits for its turn on idle CPUs";
 
 /// Each may be a guest, with 2 GiB of memory.
 const MOST_AT_ONCE: usize = 6;
+
+static SKIPPED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// One run of a test binary.
 #[derive(Clone)]
@@ -36,8 +38,8 @@ pub(crate) fn build(sh: &Shell, filters: &[String]) -> Result<Vec<Job>> {
     let build = cmd!(sh, "cargo test --locked --no-run --tests --workspace")
         .args(["--exclude=fsprof-ebpf", "--exclude=fsprof-manifest-check"]);
     let messages = build.arg("--message-format=json-render-diagnostics").read()?;
-    ensure!(messages.contains(r#""name":"e2e""#), "cargo did not build the end-to-end tests");
-    let mut jobs = Vec::new();
+    let (mut jobs, mut expected) = (Vec::new(), crates::published(sh)?);
+    expected.extend(["e2e", "fsprof-tests", "xtask"].map(String::from));
     for message in messages.lines() {
         let Some(binary) = member(message, "executable").map(PathBuf::from) else { continue };
         let name = member(message, "name").context("cargo named no target")?;
@@ -46,12 +48,16 @@ pub(crate) fn build(sh: &Shell, filters: &[String]) -> Result<Vec<Job>> {
         let listing = cmd!(sh, "{binary} --list --format=terse {filters...}").read()?;
         let mut tests = listing.lines().filter_map(|line| line.strip_suffix(": test"));
         let job = |name, args| Job { name, binary: binary.clone(), package: package.clone(), args };
+        expected.retain(|it| it.replace('-', "_") != name);
         if name == "e2e" {
-            jobs.extend(tests.map(|test| job(test.into(), vec!["--exact".into(), test.into()])));
+            // An ignored test would pass without running.
+            let args = |test| ["--include-ignored", "--exact", test].map(String::from).into();
+            jobs.extend(tests.map(|test| job(test.into(), args(test))));
         } else if tests.next().is_some() {
             jobs.push(job(format!("unit tests of {name}"), filters.to_vec()));
         }
     }
+    ensure!(expected.is_empty(), "cargo built no tests of {}", expected.join(", "));
     ensure!(!jobs.is_empty(), "no test has such a name");
     jobs.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(jobs)
@@ -91,11 +97,19 @@ pub(crate) fn run_alone(sh: &Shell, jobs: &[Job]) -> Result<()> {
     sum_up(&ends, &[End::Failed, End::NeedsIdleCpus])
 }
 
+/// The tests so far that were skipped in whole or part.
+pub(crate) fn skipped() -> Vec<String> {
+    SKIPPED.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
 fn sum_up(ends: &[(Job, End)], failures: &[End]) -> Result<()> {
     let count = |end| ends.iter().filter(|it| it.1 == end).count();
     eprintln!("{} passed, {} skipped in whole or part", count(End::Passed), count(End::Skipped));
-    let failed = ends.iter().filter(|(_, end)| failures.contains(end));
-    let failed: Vec<_> = failed.map(|(job, _)| job.name.as_str()).collect();
+    let names = |wanted: &[End]| -> Vec<_> {
+        ends.iter().filter(|it| wanted.contains(&it.1)).map(|it| it.0.name.clone()).collect()
+    };
+    SKIPPED.lock().unwrap_or_else(PoisonError::into_inner).extend(names(&[End::Skipped]));
+    let failed = names(failures);
     ensure!(failed.is_empty(), "{}", failed.join(", "));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,10 +14,10 @@ use crate::packages::{
     INSTALLED,
 };
 use crate::steps::{Lacking, need};
-use crate::{cross, tools_dir};
+use crate::tools_dir;
 
 /// The file in which a bundle records what it was made from.
-const RECIPE: &str = ".recipe";
+const STAMP: &str = ".recipe";
 
 /// Gets all that it can, and then fails with [`Lacking`] and the names of the rest.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
@@ -82,8 +83,8 @@ fn unpack_all(sh: &Shell, apt: &Apt, bundles: &[&Bundle], dir: &Path) -> Vec<Str
 }
 
 fn is_current(bundle: &Bundle, dir: &Path) -> bool {
-    let recipe = fs::read_to_string(dir.join(bundle.name).join(RECIPE));
-    recipe.is_ok_and(|recipe| recipe == format!("{bundle:?}"))
+    let stamp = fs::read_to_string(dir.join(bundle.name).join(STAMP));
+    stamp.is_ok_and(|stamp| stamp == format!("{bundle:?}"))
 }
 
 /// Works beside the bundle's place, so that an interrupted set-up leaves no half of one.
@@ -101,9 +102,9 @@ fn unpack(sh: &Shell, apt: &Apt, bundle: &Bundle, dir: &Path) -> Result<()> {
         cmd!(sh, "dpkg-deb --extract {deb} {tree}").quiet().run()?;
     }
     if bundle.name == CROSS_COMPILER {
-        cross::add_launchers(sh, &tree)?;
+        add_launchers(sh, &tree)?;
     }
-    sh.write_file(tree.join(RECIPE), format!("{bundle:?}"))?;
+    sh.write_file(tree.join(STAMP), format!("{bundle:?}"))?;
     let place = dir.join(bundle.name);
     sh.remove_path(&place)?;
     fs::rename(tree, place)?;
@@ -136,4 +137,14 @@ fn contents(sh: &Shell, apt: &Apt, bundle: &Bundle) -> Result<BTreeSet<String>> 
         }
     };
     Ok(named.iter().map(|&name| name.to_owned()).chain(dependencies).collect())
+}
+
+/// Makes `bin/gcc` and the like in the compiler's bundle, which work wherever it lies.
+fn add_launchers(sh: &Shell, bundle: &Path) -> Result<()> {
+    for tool in ["gcc", "g++", "ar", "objdump", "strip"] {
+        let path = bundle.join("bin").join(tool);
+        sh.write_file(&path, include_str!("cross_launcher.sh"))?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(())
 }

@@ -32,7 +32,11 @@ pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
         sh.set_var("FSPROF_PACKAGES", packages.path());
         test(sh, &steps, options, jobs, |sh| package(sh, &steps, &fsprof, packages.path()));
     }
-    steps.finish()
+    let outcome = steps.finish();
+    for name in runner::skipped() {
+        eprintln!("SKIPPED {name}");
+    }
+    outcome
 }
 
 /// Gives the tests, and the binary under test.

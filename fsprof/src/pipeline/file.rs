@@ -35,7 +35,7 @@ fn measure(
     let (line_size, note_on_lines) = line_size::choose([recording.line_size()], in_pairs);
     let binaries = Box::new(RecordedBinaries::new(symfs));
     let mut tally = Tally::new(line_size, recording.slot_ns(), Limits::RECORDING, binaries);
-    recording.replay(|event| tally.take(event))?;
+    recording.read_events(|event| tally.take(event))?;
     let warnings = recording.warnings();
     for warning in &warnings {
         log::warn!("{warning}");

@@ -12,7 +12,7 @@ use fsprof_capture::event::NoBinaries;
 use fsprof_capture::live::bpf::{Ledgers, Sizes};
 use fsprof_common::ledger::Control;
 use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
-use fsprof_profile::{Cpu, Loss, Profile, Run, Verdict};
+use fsprof_profile::{Cpu, DropReason, Profile, Run, Verdict};
 use fsprof_report::render::terminal::Screen;
 use fsprof_report::render::{html, json, pprof, text};
 use fsprof_report::{Filter, Report};
@@ -176,7 +176,7 @@ fn an_entry_with_an_unknown_role_or_usage_is_counted_and_not_visited() -> Result
     ledgers.drain(|entry| tids.push(entry.sighting.task.tid));
     assert_eq!(tids, (3..=THREADS_PER_CPU).collect::<Vec<_>>());
     let mut losses = || ledgers.new_losses().filter(|&(_, count)| count > 0).collect::<Vec<_>>();
-    assert_eq!([losses(), losses()], [vec![(Loss::Damaged, 2)], vec![]]);
+    assert_eq!([losses(), losses()], [vec![(DropReason::Damaged, 2)], vec![]]);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fsprof_profile::{Loss, Run};
+use fsprof_profile::{DropReason, Run};
 use fsprof_report::{Report, Status};
 
 use super::labels::{self, CostShares, MetricLabels};
@@ -21,7 +21,7 @@ pub(crate) struct History {
     pub(crate) resolved: u64,
     pub(crate) recipe_failures: u64,
     pub(crate) cpu_seconds: f64,
-    pub(crate) losses: BTreeMap<Loss, u64>,
+    pub(crate) losses: BTreeMap<DropReason, u64>,
 }
 
 impl History {
@@ -37,7 +37,7 @@ impl History {
             resolved: 0,
             recipe_failures: 0,
             cpu_seconds: 0.0,
-            losses: Loss::ALL.map(|loss| (loss, 0)).into(),
+            losses: DropReason::ALL.map(|loss| (loss, 0)).into(),
         }
     }
 

@@ -38,10 +38,19 @@ profile by-name.json --container web
 fsprof report --all by-name.json >by-name.txt
 unset DOCKER_HOST
 
-start_fsprof restart.json --duration 200 --container "$(cut -c1-6 id)"
-sleep 1
+# Waits until the container's first process has run for another second.
+let_run() {
+    local ticks goal
+    ticks="cut -d' ' -f14 /proc/$(pidof first)/stat"
+    goal=$(($(sh -c "$ticks") + 100))
+    await "[ \$($ticks) -ge $goal ]"
+}
+
+start_fsprof restart.json -v --duration 200 --container "$(cut -c1-6 id)" 2>restart.log
+let_run
 podman restart --time 0 web
-sleep 2
+await "pidof first && grep -q 'reopened the events: Ok' restart.log"
+let_run
 stop_fsprof
 
 # Podman's seccomp profile ties bpf and perf_event_open to CAP_SYS_ADMIN.

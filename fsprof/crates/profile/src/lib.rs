@@ -36,7 +36,7 @@ pub use self::names::{
     OperandName, Site, Storage, Thread, Variable, Written, without_indexes,
 };
 pub use self::problem::{Fix, Interval, Problem};
-pub use self::run::{Caches, Cpu, Loss, Run, Source, Totals, Unjudged};
+pub use self::run::{Caches, Cpu, DropReason, Run, Source, Totals, Unjudged};
 pub use self::when::When;
 
 /// Members that refer to a thread, module, site, layout or line hold an index into its list.

@@ -102,8 +102,8 @@ pub struct Cpu {
 /// Why something could not be counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Loss {
-    /// A CPU's tally had no room.
+pub enum DropReason {
+    /// A CPU's ledger had no room.
     MapFull,
     /// A sample interrupted the counting of another.
     Busy,
@@ -121,7 +121,7 @@ pub enum Loss {
     NoThread,
 }
 
-impl Loss {
+impl DropReason {
     pub const ALL: [Self; 8] = [
         Self::MapFull,
         Self::Busy,
@@ -154,7 +154,7 @@ pub struct Totals {
     pub resolved: u64,
     /// Samples that had no memory access to blame.
     pub without_operand: u64,
-    pub losses: BTreeMap<Loss, u64>,
+    pub losses: BTreeMap<DropReason, u64>,
     pub bytes_drained: u64,
     /// How often the kernel refused to install or withdraw a recipe.
     #[serde(default)]
@@ -197,9 +197,9 @@ impl Totals {
     }
 
     /// The losses that are of samples, by reason.
-    pub fn dropped_samples(&self) -> impl Iterator<Item = (Loss, u64)> {
+    pub fn dropped_samples(&self) -> impl Iterator<Item = (DropReason, u64)> {
         let losses = self.losses.iter().map(|(&loss, &count)| (loss, count));
-        losses.filter(|&(loss, count)| loss != Loss::Sideband && count > 0)
+        losses.filter(|&(loss, count)| loss != DropReason::Sideband && count > 0)
     }
 
     pub fn dropped(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fsprof_profile::{Loss, Profile, Unjudged};
+use fsprof_profile::{DropReason, Profile, Unjudged};
 use serde::Serialize;
 
 /// With fewer, a line that takes a tenth of the time has too few samples for a verdict.
@@ -49,7 +49,7 @@ impl Doubt {
         let totals = &profile.totals;
         let Unjudged { lines: undecided, without_address: unexplained, .. } = totals.unjudged;
         let dropped = totals.share_dropped();
-        let throttled = totals.losses.get(&Loss::Throttled).copied().unwrap_or(0);
+        let throttled = totals.losses.get(&DropReason::Throttled).copied().unwrap_or(0);
         let loss = if throttled > totals.dropped() / 2 { Self::Throttled } else { Self::Dropped };
         let too_few = totals.samples < MIN_SAMPLES;
         [

@@ -1,6 +1,6 @@
 //! How lines become findings, and what the filters and the status make of them.
 
-use fsprof_profile::{Address, Language, Loss, MemoryMode, Source, Unjudged, Verdict};
+use fsprof_profile::{Address, DropReason, Language, MemoryMode, Source, Unjudged, Verdict};
 
 use super::fixture::{Fixture, Object};
 use super::*;
@@ -123,16 +123,16 @@ fn a_run_without_findings_is_clean_only_without_doubts() {
     type Change = fn(&mut Profile);
     let cases: [(Change, _); 8] = [
         (|_| (), None),
-        (|it| it.totals.losses = [(Loss::Sideband, it.totals.samples)].into(), None),
+        (|it| it.totals.losses = [(DropReason::Sideband, it.totals.samples)].into(), None),
         (|profile| profile.totals.samples = 99, Some(Doubt::TooFewSamples(99))),
         (|profile| profile.totals.never_parallel = true, Some(Doubt::NeverParallel)),
         (|it| it.totals.unjudged.without_address = 0.5, Some(Doubt::Unexplained(0.5))),
         (
-            |it| it.totals.losses = [(Loss::MapFull, it.totals.samples)].into(),
+            |it| it.totals.losses = [(DropReason::MapFull, it.totals.samples)].into(),
             Some(Doubt::Dropped(0.5)),
         ),
         (
-            |it| it.totals.losses = [(Loss::Throttled, it.totals.samples)].into(),
+            |it| it.totals.losses = [(DropReason::Throttled, it.totals.samples)].into(),
             Some(Doubt::Throttled(0.5)),
         ),
         (|it| it.totals.unjudged.lines = 1.0, Some(Doubt::Undecided(1.0))),

@@ -11,7 +11,7 @@ use fsprof_common::recipe::RegisterFile;
 use fsprof_common::settings::ProcessGeneration;
 use fsprof_common::sighting::{Entry, Task};
 use fsprof_common::snapshot::Snapshot;
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 
 use super::pending::PendingEvent;
 use super::{Session, remaps};
@@ -167,7 +167,7 @@ impl Session {
             }
             SidebandEvent::Lost(loss, count) => {
                 tally.lose(loss, count);
-                lost_records |= loss == Loss::Sideband;
+                lost_records |= loss == DropReason::Sideband;
             }
         });
         if lost_records {

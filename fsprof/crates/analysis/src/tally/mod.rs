@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use fsprof_capture::event::{Binaries, CaptureEvent, Change};
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 
 pub(crate) use self::amounts::Amounts;
 use self::bytes::Footprint;
@@ -53,7 +53,7 @@ pub struct Counts {
     pub classes: Classes,
     pub resolved: u64,
     pub(crate) without_operand: u64,
-    pub losses: BTreeMap<Loss, u64>,
+    pub losses: BTreeMap<DropReason, u64>,
     pub timeline: Timeline,
     /// Counted from the first sample's.
     pub(crate) last_slot: u64,
@@ -100,7 +100,7 @@ impl Tally {
         self.spaces.apply(change);
     }
 
-    pub fn lose(&mut self, loss: Loss, count: u64) {
+    pub fn lose(&mut self, loss: DropReason, count: u64) {
         if count > 0 {
             let sum = self.counts.losses.entry(loss).or_default();
             *sum = sum.saturating_add(count);

@@ -13,20 +13,20 @@ use super::file_mapping::FileMapping;
 pub type SectionReader = EndianReader<LittleEndian, Bytes>;
 
 #[derive(Clone)]
-pub struct Bytes(Arc<Backing>);
+pub struct Bytes(Arc<ByteOwner>);
 
-enum Backing {
+enum ByteOwner {
     Mapped(FileMapping),
     Owned(Vec<u8>),
 }
 
 impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
-        Ok(Self(Arc::new(Backing::Mapped(FileMapping::new(file)?))))
+        Ok(Self(Arc::new(ByteOwner::Mapped(FileMapping::new(file)?))))
     }
 
     pub(crate) fn was_truncated(&self) -> bool {
-        matches!(&*self.0, Backing::Mapped(mapped) if mapped.was_truncated())
+        matches!(&*self.0, ByteOwner::Mapped(mapped) if mapped.was_truncated())
     }
 
     pub fn reader(&self) -> SectionReader {
@@ -49,7 +49,7 @@ impl Default for Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Backing::Owned(bytes)))
+        Self(Arc::new(ByteOwner::Owned(bytes)))
     }
 }
 
@@ -58,8 +58,8 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         match &*self.0 {
-            Backing::Mapped(mapped) => mapped,
-            Backing::Owned(bytes) => bytes,
+            ByteOwner::Mapped(mapped) => mapped,
+            ByteOwner::Owned(bytes) => bytes,
         }
     }
 }

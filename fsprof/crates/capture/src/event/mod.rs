@@ -12,13 +12,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use fsprof_binary::image::Image;
 use fsprof_common::sighting::Entry;
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 
 /// A source gives these in order of time.
 pub enum CaptureEvent {
     Change(Change),
     Entry(Entry),
-    Lost(Loss, u64),
+    Lost(DropReason, u64),
 }
 
 /// Which file or memory object is behind a mapping.

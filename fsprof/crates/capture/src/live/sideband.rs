@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bytes::Buf;
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 use perf_event_open_sys::bindings as abi;
 
 use super::bpf::ring_bytes;
@@ -24,7 +24,7 @@ const FLOOD_BYTES: usize = 4 * WAKE_AFTER_BYTES as usize;
 
 pub enum SidebandEvent {
     Change { time_ns: u64, change: Change },
-    Lost(Loss, u64),
+    Lost(DropReason, u64),
 }
 
 pub struct Sideband {
@@ -114,10 +114,11 @@ impl Sideband {
 
 fn parse(record: &perf::Record<'_>) -> Option<SidebandEvent> {
     match record.kind {
-        abi::PERF_RECORD_THROTTLE => Some(SidebandEvent::Lost(Loss::Throttled, 1)),
-        abi::PERF_RECORD_LOST => {
-            Some(SidebandEvent::Lost(Loss::Sideband, record.body.get(8..)?.try_get_u64_le().ok()?))
-        }
+        abi::PERF_RECORD_THROTTLE => Some(SidebandEvent::Lost(DropReason::Throttled, 1)),
+        abi::PERF_RECORD_LOST => Some(SidebandEvent::Lost(
+            DropReason::Sideband,
+            record.body.get(8..)?.try_get_u64_le().ok()?,
+        )),
         kind => {
             let (body, time) = record.body.split_last_chunk()?;
             let time_ns = u64::from_le_bytes(*time);

@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fsprof_binary::image::Image;
 use fsprof_common::counter::Counter;
-use fsprof_profile::{Counters, Loss, Profile, Run};
+use fsprof_profile::{Counters, DropReason, Profile, Run};
 
 pub use self::binaries::RecordedBinaries;
 pub use self::header::{IN_PARTS, MAGIC_SIZE, is_recording};
@@ -64,9 +64,9 @@ impl Recording {
         (PERIODS_PER_SLOT * 1_000_000_000).div_ceil(hz.into())
     }
 
-    pub fn replay(&mut self, mut deliver: impl FnMut(CaptureEvent)) -> Result<()> {
+    pub fn read_events(&mut self, mut deliver: impl FnMut(CaptureEvent)) -> Result<()> {
         let (mut first_ns, mut last_ns) = (u64::MAX, 0);
-        self.reader.replay(|item| match item {
+        self.reader.read_events(|item| match item {
             OrderedEvent::Change(change) => deliver(CaptureEvent::Change(change)),
             OrderedEvent::Sample(entry) => {
                 (first_ns, last_ns) = (first_ns.min(entry.first_ns), last_ns.max(entry.first_ns));
@@ -76,22 +76,22 @@ impl Recording {
         self.duration = Duration::from_nanos(last_ns.saturating_sub(first_ns));
         let RecordParser { losses, trace, .. } = &self.reader.parser;
         for (loss, count) in [
-            (Loss::RingFull, losses.lost()),
-            (Loss::Throttled, losses.throttled),
-            (Loss::Collision, losses.collisions),
-            (Loss::Damaged, trace.as_ref().map_or(0, SpeTrace::damaged_records)),
+            (DropReason::RingFull, losses.lost()),
+            (DropReason::Throttled, losses.throttled),
+            (DropReason::Collision, losses.collisions),
+            (DropReason::Damaged, trace.as_ref().map_or(0, SpeTrace::damaged_records)),
         ] {
             deliver(CaptureEvent::Lost(loss, count));
         }
         Ok(())
     }
 
-    /// What is wrong with the part that has been replayed.
+    /// What is wrong with the part that has been read.
     pub fn warnings(&self) -> Vec<String> {
         summary::warnings(&self.reader.parser, self.reader.damage.as_ref())
     }
 
-    /// Fails unless loads or stores were `seen` in the replay.
+    /// Fails unless loads or stores were `seen` among its events.
     pub fn run(&self, seen: &Counters) -> Result<Run> {
         ensure!(seen.get(Counter::Load) + seen.get(Counter::Store) > 0, NO_MEMORY_SAMPLES);
         let duration_s = self.duration.as_secs_f64();

@@ -28,7 +28,7 @@ const MAX_LOST: u64 = 1 << 48;
 
 /// What went missing while perf was recording, or could not be read now.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct LossCounts {
+pub(crate) struct DropCounts {
     overrun: u64,
     lost_samples: u64,
     pub(crate) throttled: u64,
@@ -38,7 +38,7 @@ pub(crate) struct LossCounts {
     pub(crate) from_guests: u64,
 }
 
-impl LossCounts {
+impl DropCounts {
     /// Since 6.1 perf repeats the kernel's count of overruns as a count of lost samples.
     pub(crate) fn lost(&self) -> u64 {
         self.overrun.max(self.lost_samples)
@@ -52,7 +52,7 @@ pub(crate) struct RecordParser {
     pub order: TimeOrder,
     pub trace: Option<SpeTrace>,
     pub clock: Option<TimeConversion>,
-    pub losses: LossCounts,
+    pub losses: DropCounts,
     pub(crate) pauses: TracePauses,
     /// Of all samples so far.
     pub weight: u64,
@@ -144,7 +144,7 @@ impl RecordParser {
         Record { kind, misc, mut body }: Record<'_>,
         origin: SampleId,
     ) -> Result<()> {
-        let LossCounts { overrun, lost_samples, throttled, collisions, .. } = &mut self.losses;
+        let DropCounts { overrun, lost_samples, throttled, collisions, .. } = &mut self.losses;
         let mut word = |skipped| take(&mut body, skipped).and_then(|_| body.try_get_u64_le());
         let (counter, count) = match kind {
             perf::PERF_RECORD_LOST => (overrun, word(8)?),

@@ -50,7 +50,7 @@ impl RecordingReader {
     }
 
     /// Delivers all samples and changes in order of time.
-    pub(crate) fn replay(&mut self, mut deliver: impl FnMut(OrderedEvent)) -> io::Result<()> {
+    pub(crate) fn read_events(&mut self, mut deliver: impl FnMut(OrderedEvent)) -> io::Result<()> {
         loop {
             self.parser.release(&mut deliver);
             if matches!(self.state, ReadState::End) {

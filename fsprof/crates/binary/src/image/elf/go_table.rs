@@ -23,7 +23,7 @@ const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 /// The start of `runtime.moduledata`. A slice is an address, a length and a capacity.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Module {
+struct ModuleData {
     header: u64,
     names: [u64; 3],
     other_slices: [[u64; 3]; 5],
@@ -52,7 +52,7 @@ pub(crate) fn functions(elf: &Elf) -> SymbolTable {
 
 fn entries(elf: &Elf) -> Option<Vec<TableEntry>> {
     let data = loaded_data(elf)?;
-    let mut modules = (0..data.len()).step_by(8).map_while(|at| read::<Module>(&data, at));
+    let mut modules = (0..data.len()).step_by(8).map_while(|at| read::<ModuleData>(&data, at));
     let (code_start, (header, table)) =
         modules.find_map(|module| Some((module.code_start, table_of(elf, &module)?)))?;
     let (names, functions) = (table.get(header.names..)?, table.get(header.functions..)?);
@@ -68,7 +68,7 @@ fn entries(elf: &Elf) -> Option<Vec<TableEntry>> {
 }
 
 /// `None` unless `module` is one: it leads to a header, and agrees with that on where the names are.
-fn table_of<'a>(elf: &'a Elf, module: &Module) -> Option<(GoTableHeader, &'a [u8])> {
+fn table_of<'a>(elf: &'a Elf, module: &ModuleData) -> Option<(GoTableHeader, &'a [u8])> {
     let table = elf.bytes.get(usize::try_from(elf.file_offset_of(module.header)?).ok()?..)?;
     let header: GoTableHeader = read(table, 0)?;
     let agrees = module.names[0].checked_sub(module.header) == Some(header.names as u64);

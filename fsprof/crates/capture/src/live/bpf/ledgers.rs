@@ -10,14 +10,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fsprof_binary::shared_memory::SharedMemory;
 use fsprof_common::ledger::Control;
 use fsprof_common::sighting::Entry;
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 
 use super::sizes;
 
-const LOSSES: [(Loss, usize); 3] = [
-    (Loss::MapFull, offset_of!(Control, lost_map_full)),
-    (Loss::Busy, offset_of!(Control, lost_busy)),
-    (Loss::RingFull, offset_of!(Control, lost_ring_full)),
+const LOSSES: [(DropReason, usize); 3] = [
+    (DropReason::MapFull, offset_of!(Control, lost_map_full)),
+    (DropReason::Busy, offset_of!(Control, lost_busy)),
+    (DropReason::RingFull, offset_of!(Control, lost_ring_full)),
 ];
 
 pub struct Ledgers {
@@ -108,14 +108,14 @@ impl Ledgers {
     }
 
     /// What was lost since the last call.
-    pub fn new_losses(&mut self) -> impl Iterator<Item = (Loss, u64)> + use<> {
+    pub fn new_losses(&mut self) -> impl Iterator<Item = (DropReason, u64)> + use<> {
         let in_kernel: [_; LOSSES.len()] = std::array::from_fn(|index| {
             let (loss, member) = LOSSES[index];
             let of_cpu = |cpu| self.control(cpu, member).load(Ordering::Relaxed);
             let total = (0..self.possible_cpus).map(of_cpu).sum();
             (loss, total - std::mem::replace(&mut self.reported_losses[index], total))
         });
-        in_kernel.into_iter().chain([(Loss::Damaged, std::mem::take(&mut self.damaged))])
+        in_kernel.into_iter().chain([(DropReason::Damaged, std::mem::take(&mut self.damaged))])
     }
 
     /// The samples of targets that the CPU has taken so far.

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use fsprof_binary::instructions::Architecture;
 use fsprof_common::recipe::{Recipe, RecipeKey, slot};
 use fsprof_common::sighting::Role;
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 use fsprof_tests::{Unavailable, need};
 
 use super::{Bpf, Sizes};
@@ -105,7 +105,8 @@ fn each_reason_for_a_loss_is_logged_at_most_once_a_second() -> Result<()> {
         bpf.program(name)?;
     }
     let (start, _event) = (Instant::now(), sample_this_thread(&mut bpf)?);
-    for (loss, words) in [(Loss::RingFull, "the ring is full"), (Loss::MapFull, "the map is full")]
+    for (loss, words) in
+        [(DropReason::RingFull, "the ring is full"), (DropReason::MapFull, "the map is full")]
     {
         let mut lost = 0;
         while lost < 100 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fsprof_common::sighting::Entry;
-use fsprof_profile::{Loss, Run};
+use fsprof_profile::{DropReason, Run};
 
 use crate::live::bpf::Bpf;
 use crate::live::sideband::Sideband;
@@ -13,7 +13,7 @@ use crate::live::sideband::Sideband;
 pub enum TraceEvent {
     /// Of any process that the events see.
     Entry(Entry),
-    Lost(Loss, u64),
+    Lost(DropReason, u64),
 }
 
 /// A source whose events are open, and disabled until it starts.

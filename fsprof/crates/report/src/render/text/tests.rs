@@ -1,7 +1,7 @@
 //! What the text report looks like, and that it fits whatever it is given.
 
 use fsprof_common::counter::{Class, Counter};
-use fsprof_profile::{Fix, HotSite, Language, Loss, Module, OperandName, Source, Verdict};
+use fsprof_profile::{DropReason, Fix, HotSite, Language, Module, OperandName, Source, Verdict};
 use textwrap::core::display_width;
 
 use super::*;
@@ -145,7 +145,7 @@ fn many_programs_still_show_their_containers() {
 #[test]
 fn lost_news_is_shown_apart_from_dropped_samples() {
     let mut profile = Fixture::connection(Language::C).profile;
-    profile.totals.losses = [(Loss::NoThread, 2), (Loss::Sideband, 7)].into();
+    profile.totals.losses = [(DropReason::NoThread, 2), (DropReason::Sideband, 7)].into();
     let facts = run_facts(&profile).join("; ");
     assert!(facts.ends_with("2 dropped (no thread: 2); 7 records of mappings and threads lost"));
 }

@@ -121,7 +121,7 @@ pub(crate) fn explanation(profile: &Profile, finding: &Finding) -> String {
     let evidence = finding.basis.iter().rev().map(|basis| match basis {
         Basis::Transfers => "the hardware saw the line move between caches",
         Basis::ConcurrentSamples => "the threads were sampled on this line at the same time",
-        Basis::Watchpoints => "watchpoints saw the threads take turns",
+        Basis::Watchpoints => "watchpoints saw the line change hands",
     });
     if !finding.basis.is_empty() {
         sentences.push(format!("Evidence: {}.", evidence.collect::<Vec<_>>().join(", and ")));

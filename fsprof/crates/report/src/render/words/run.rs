@@ -1,7 +1,7 @@
 //! What is said of a run as a whole.
 
 use fsprof_profile::number::ratio;
-use fsprof_profile::{Loss, Profile};
+use fsprof_profile::{DropReason, Profile};
 
 use super::{cost, count, counted, percent, subject};
 use crate::{Finding, LEAST_UNJUDGED, Report, Status};
@@ -26,7 +26,7 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
         count(totals.dropped()),
         losses(profile)
     );
-    let lost_records = totals.losses.get(&Loss::Sideband).filter(|&&lost| lost > 0);
+    let lost_records = totals.losses.get(&DropReason::Sideband).filter(|&&lost| lost > 0);
     let lost_records = lost_records
         .map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
     let recipes = (totals.recipe_failures > 0)

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::{Buf, TryGetError};
 use fsprof_common::sighting::{Entry, Task};
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
@@ -38,7 +38,7 @@ pub(crate) fn decode(
     let mut journal = BatchRecords::default();
     for record in batch.records() {
         if journal.take(&record, visit).is_err() {
-            visit(TraceEvent::Lost(Loss::Sideband, 1));
+            visit(TraceEvent::Lost(DropReason::Sideband, 1));
         }
     }
     let cuts = std::mem::take(&mut journal.cuts);
@@ -50,13 +50,13 @@ pub(crate) fn decode(
         match threads.task_of(&access, setting) {
             Some(Task { pid: 0, .. }) => {}
             Some(task) => visit(TraceEvent::Entry(entry(&access, task, setting))),
-            None => visit(TraceEvent::Lost(Loss::NoThread, 1)),
+            None => visit(TraceEvent::Lost(DropReason::NoThread, 1)),
         }
     };
     let cuts = cuts.into_iter().map(|cut| cut.saturating_sub(batch.position));
     decoder.feed_with_cuts(batch.trace, cuts, &mut found);
     decoder.interrupt();
-    visit(TraceEvent::Lost(Loss::Damaged, decoder.damaged_records()));
+    visit(TraceEvent::Lost(DropReason::Damaged, decoder.damaged_records()));
     samples
 }
 
@@ -116,14 +116,20 @@ impl BatchRecords {
                 let has = |flag| flags & u64::from(flag) != 0;
                 self.cuts
                     .extend(has(abi::PERF_AUX_FLAG_PARTIAL).then_some(offset.saturating_add(size)));
-                visit(TraceEvent::Lost(Loss::RingFull, self.pauses.begins(0, size, flags).into()));
-                visit(TraceEvent::Lost(Loss::Collision, has(abi::PERF_AUX_FLAG_COLLISION).into()));
+                visit(TraceEvent::Lost(
+                    DropReason::RingFull,
+                    self.pauses.begins(0, size, flags).into(),
+                ));
+                visit(TraceEvent::Lost(
+                    DropReason::Collision,
+                    has(abi::PERF_AUX_FLAG_COLLISION).into(),
+                ));
                 return Ok(());
             }
             // They are missing from the end of the batch before, which has allowed for that.
             abi::PERF_RECORD_LOST => {
                 let (_id, count) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
-                visit(TraceEvent::Lost(Loss::Sideband, count));
+                visit(TraceEvent::Lost(DropReason::Sideband, count));
                 return Ok(());
             }
             _ => return Ok(()),

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
-use fsprof_profile::Loss;
+use fsprof_profile::DropReason;
 use perf_event_open_sys::bindings::{self as abi, perf_event_mmap_page as Page};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,10 +34,10 @@ struct Kernel {
 
 /// Each sample as its address, thread and time, and the losses.
 #[derive(Debug, Default, PartialEq)]
-struct Found(Vec<(u64, u32, u64)>, BTreeMap<Loss, u64>);
+struct Found(Vec<(u64, u32, u64)>, BTreeMap<DropReason, u64>);
 
 impl Found {
-    fn lose(&mut self, loss: Loss, count: u64) {
+    fn lose(&mut self, loss: DropReason, count: u64) {
         if count > 0 {
             *self.1.entry(loss).or_default() += count;
         }
@@ -232,7 +232,7 @@ fn take(step: &Step, kernel: &mut Kernel, expected: &mut Found) {
     for _ in 0..count {
         if kernel.is_enabled && kernel.room() < ALIGNMENT {
             kernel.publish(abi::PERF_AUX_FLAG_TRUNCATED);
-            expected.lose(Loss::RingFull, 1);
+            expected.lose(DropReason::RingFull, 1);
         }
         match *step {
             _ if !kernel.is_enabled => return,
@@ -246,17 +246,17 @@ fn take(step: &Step, kernel: &mut Kernel, expected: &mut Found) {
                 kernel.put(&bytes[..after]);
                 let truncation = if truncates { abi::PERF_AUX_FLAG_TRUNCATED } else { 0 };
                 kernel.publish(abi::PERF_AUX_FLAG_PARTIAL | truncation);
-                expected.lose(Loss::Damaged, 1);
-                expected.lose(Loss::RingFull, truncates.into());
+                expected.lose(DropReason::Damaged, 1);
+                expected.lose(DropReason::RingFull, truncates.into());
             }
             Step::Garbage => {
                 let bytes = [vec![0xff, 0xfe], kernel.load(None, true)].concat();
                 kernel.put(&bytes);
-                expected.lose(Loss::Damaged, 1);
+                expected.lose(DropReason::Damaged, 1);
             }
             _ => {
                 kernel.publish(abi::PERF_AUX_FLAG_COLLISION);
-                expected.lose(Loss::Collision, 1);
+                expected.lose(DropReason::Collision, 1);
             }
         }
     }
@@ -303,7 +303,7 @@ fn a_buffer_that_overflows_again_and_again_wraps_and_resumes() {
         take(&Step::Samples { count: usize::MAX, has_context: false }, &mut kernel, &mut expected);
         // A restart that finds no room is the same pause.
         kernel.publish(abi::PERF_AUX_FLAG_TRUNCATED);
-        assert_eq!(expected.1, [(Loss::RingFull, 1)].into());
+        assert_eq!(expected.1, [(DropReason::RingFull, 1)].into());
         assert_eq!(kernel.drain(None), expected);
     }
     assert!(kernel.aux_head > 11 * page());
@@ -318,7 +318,7 @@ fn a_context_packet_counts_only_in_the_first_pid_namespace() {
         kernel.sample(Some(11), false);
         kernel.sample(None, false);
         let found = kernel.drain(process_of);
-        assert_eq!((&found.tids()[..], found.1), (tids, [(Loss::NoThread, unknown)].into()));
+        assert_eq!((&found.tids()[..], found.1), (tids, [(DropReason::NoThread, unknown)].into()));
     }
 }
 
@@ -335,11 +335,11 @@ fn no_thread_is_guessed_once_switches_are_lost() {
     }
     let lost = kernel.lost + 1;
     let found = kernel.drain(Some(PROCESS_OF));
-    assert_eq!((found.tids(), found.1), (vec![11, 33], [(Loss::NoThread, 2)].into()));
+    assert_eq!((found.tids(), found.1), (vec![11, 33], [(DropReason::NoThread, 2)].into()));
 
     kernel.sample(None, true);
     let found = kernel.drain(Some(PROCESS_OF));
-    assert_eq!((found.tids(), found.1), (vec![33], [(Loss::Sideband, lost)].into()));
+    assert_eq!((found.tids(), found.1), (vec![33], [(DropReason::Sideband, lost)].into()));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use ureq::Agent;
 use ureq::tls::{Certificate, TlsConfig};
 
 use self::progress::Progress;
-use self::transfer::{Downloader, Limits, Unresponsive};
+use self::transfer::{DownloadLimits, Downloader, Unresponsive};
 use crate::image::build_id::BuildId;
 use crate::image::elf::file::Elf;
 
@@ -150,14 +150,14 @@ impl Server {
     }
 }
 
-fn limits(variable: impl Fn(&str) -> Option<String>) -> Limits {
+fn limits(variable: impl Fn(&str) -> Option<String>) -> DownloadLimits {
     // Zero or less means that there is no limit.
     let limit = |name, default: i64| {
         let set = variable(name).and_then(|value| value.trim().parse().ok());
         u64::try_from(set.unwrap_or(default)).ok().filter(|&limit| limit > 0)
     };
     let seconds = |limit: u64| Duration::from_secs(limit.min(u32::MAX.into()));
-    Limits {
+    DownloadLimits {
         timeout: limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_S).map(seconds),
         max_time: limit("DEBUGINFOD_MAXTIME", 0).map(seconds),
         max_size: limit("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE).unwrap_or(u64::MAX),
@@ -165,7 +165,7 @@ fn limits(variable: impl Fn(&str) -> Option<String>) -> Limits {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
-fn agent(limits: Limits) -> Agent {
+fn agent(limits: DownloadLimits) -> Agent {
     // These only end the thread of a download that has been given up.
     let patience = limits.timeout.or(limits.max_time).map(|limit| limit * 2);
     let trusted = rustls_native_certs::load_native_certs().certs;
@@ -215,13 +215,13 @@ mod tests {
     fn the_limits_mean_what_they_do_to_elfutils() {
         let all = |value: Option<&str>| limits(|_| value.map(Into::into));
         let seconds = |count| Some(Duration::from_secs(count));
-        let default = Limits { timeout: seconds(90), max_time: None, max_size: 2 << 30 };
+        let default = DownloadLimits { timeout: seconds(90), max_time: None, max_size: 2 << 30 };
         assert_eq!([None, Some("soon")].map(all), [default; 2]);
-        let none = Limits { timeout: None, max_time: None, max_size: u64::MAX };
+        let none = DownloadLimits { timeout: None, max_time: None, max_size: u64::MAX };
         assert_eq!([Some("0"), Some("-1")].map(all), [none; 2]);
         assert_eq!(
             all(Some("7")),
-            Limits { timeout: seconds(7), max_time: seconds(7), max_size: 7 }
+            DownloadLimits { timeout: seconds(7), max_time: seconds(7), max_size: 7 }
         );
     }
 }

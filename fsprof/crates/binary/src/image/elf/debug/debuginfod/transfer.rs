@@ -19,7 +19,7 @@ const PIECES_AHEAD: usize = 16;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Limits {
+pub(crate) struct DownloadLimits {
     pub timeout: Option<Duration>,
     pub(crate) max_time: Option<Duration>,
     pub(crate) max_size: u64,
@@ -44,13 +44,13 @@ enum Message {
 #[derive(Debug)]
 pub(crate) struct Downloader {
     agent: Agent,
-    limits: Limits,
+    limits: DownloadLimits,
     running: AtomicUsize,
     is_abandoned: AtomicBool,
 }
 
 impl Downloader {
-    pub(crate) fn new(agent: Agent, limits: Limits) -> Self {
+    pub(crate) fn new(agent: Agent, limits: DownloadLimits) -> Self {
         Self { agent, limits, running: 0.into(), is_abandoned: false.into() }
     }
 
@@ -148,7 +148,7 @@ impl Pace {
         self.received += bytes;
     }
 
-    fn check(&self, limits: Limits, now: Duration) -> Result<()> {
+    fn check(&self, limits: DownloadLimits, now: Duration) -> Result<()> {
         let exceeded = |limit: Option<Duration>, time| limit.filter(|&limit| time > limit);
         if let Some(limit) = exceeded(limits.timeout, now.saturating_sub(self.last_advance)) {
             let seconds = limit.as_secs();
@@ -170,7 +170,8 @@ mod tests {
     /// The second in which a server that sends so much in each is given up, within an hour.
     fn given_up(bytes: impl Fn(u64) -> u64, timeout: u64, max_time: u64) -> Option<u64> {
         let limit = |seconds| (seconds > 0).then(|| Duration::from_secs(seconds));
-        let limits = Limits { timeout: limit(timeout), max_time: limit(max_time), max_size: 0 };
+        let limits =
+            DownloadLimits { timeout: limit(timeout), max_time: limit(max_time), max_size: 0 };
         let mut pace = Pace::default();
         (1..3600).find(|&second| {
             pace.add(bytes(second), Duration::from_secs(second));
