@@ -4,6 +4,7 @@
 //! that `$FSPROF` names, and most need root and an otherwise idle machine.
 
 mod accuracy;
+mod allocations;
 mod bpf;
 mod bytes;
 mod caller;
@@ -11,6 +12,7 @@ mod figures;
 mod memory;
 mod names;
 mod overhead;
+mod own_names;
 mod profiler;
 mod real;
 mod report;
@@ -38,6 +40,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("truth", truth::run),
     ("real", real::run),
     ("overhead", overhead::run),
+    ("allocations", allocations::run),
     ("bpf", bpf::run),
     ("bytes", bytes::run),
     ("start", start::run),

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::figures::{Table, float, median, megabytes, percent};
 use crate::profiler::Profiler;
-use crate::{Options, target, usage};
+use crate::{Options, own_names, target, usage};
 
 const DWARF_BYTES: u64 = 100_000_000;
 const SAMPLING: Duration = Duration::from_secs(4);
@@ -37,6 +37,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         table.row([format!("`{case}`"), all, share(coverage.typed), share(coverage.complete)]);
     }
     println!("{table}");
+    own_names::run(options)?;
     if options.selects("bulk") {
         println!("{}", cost(options)?);
     }

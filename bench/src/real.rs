@@ -21,8 +21,8 @@ const CASES: [(&str, Case); 5] = [
     ("crossbeam-epoch-0.9.15", || alone(&epoch("0.9.15")?)),
     ("crossbeam-epoch-0.9.16", || alone(&epoch("0.9.16")?)),
     ("go-collector", || alone(&target("collector.go").build()?)),
-    ("postgresql", postgresql),
-    ("memcached", memcached),
+    ("postgresql", || postgresql(None)),
+    ("memcached", || memcached(Path::new("memcached"))),
 ];
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -75,36 +75,41 @@ fn profile(sandbox: &Sandbox, pid: u32) -> Result<Report> {
     fsprof.report()
 }
 
-fn alone(program: &Path) -> Result<Report> {
+pub(crate) fn alone(program: &Path) -> Result<Report> {
     let sandbox = Sandbox::with_two_cpus()?;
     let target = sandbox.start(program)?;
     profile(&sandbox, target.pid())
 }
 
-/// Builds `epoch.rs` in a package of its own, since no package can have both versions.
 fn epoch(version: &str) -> Result<PathBuf> {
-    let dir = paths::cache(format!("crossbeam-epoch-{version}"))?;
+    let dependency = format!(r#"crossbeam-epoch = "={version}""#);
+    with_crate("epoch", &format!("crossbeam-epoch-{version}"), &dependency)
+}
+
+/// Builds a target in a package of its own, in `folder`: no package can have two versions of a crate.
+pub(crate) fn with_crate(name: &str, folder: &str, dependency: &str) -> Result<PathBuf> {
+    let (dir, source) = (paths::cache(folder)?, format!("{name}.rs"));
     let manifest = format!(
         r#"
-        package = {{ name = "epoch", edition = "2024" }}
-        bin = [{{ name = "epoch", path = "epoch.rs" }}]
-        dependencies.crossbeam-epoch = "={version}"
+        package = {{ name = "{name}", edition = "2024" }}
+        bin = [{{ name = "{name}", path = "{source}" }}]
+        dependencies.{dependency}
         profile.release.debug = true
         [workspace]"#
     );
-    let program = dir.join("release/epoch");
+    let program = dir.join("release").join(name);
     if !program.exists() {
         fs::write(dir.join("Cargo.toml"), manifest)?;
-        fs::copy(paths::workspace().join("bench/targets/epoch.rs"), dir.join("epoch.rs"))?;
+        fs::copy(paths::workspace().join("bench/targets").join(&source), dir.join(&source))?;
         caller::give(&dir)?;
         caller::cargo().current_dir(&dir).args(["build", "--release", "--target-dir=."]).read()?;
     }
     Ok(program)
 }
 
-fn postgresql() -> Result<Report> {
+pub(crate) fn postgresql(server: Option<&Path>) -> Result<Report> {
     let sandbox = Sandbox::with_two_cpus()?;
-    let postgres = Postgres::start(&sandbox)?;
+    let postgres = Postgres::start_with(&sandbox, server)?;
     let mut fsprof = Profiler::DEFAULT.attach(&sandbox, postgres.server.pid())?;
     fsprof.process.wait_for_events()?;
     let _clients = Postgres::load(&sandbox)?;
@@ -114,12 +119,12 @@ fn postgresql() -> Result<Report> {
     report
 }
 
-fn memcached() -> Result<Report> {
+pub(crate) fn memcached(program: &Path) -> Result<Report> {
     const CURE: &str = "install the packages memcached and libmemcached-tools";
     let sandbox = Sandbox::with_two_cpus()?;
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let listen = ["--listen".into(), address.to_string()];
-    let mut server = sandbox.command("memcached");
+    let mut server = sandbox.command(program);
     let server =
         server.args(["--user=nobody", "--threads=2"]).args(listen).start().context(CURE)?;
     wait_until("memcached", || Ok(TcpStream::connect(address).ok()))?;

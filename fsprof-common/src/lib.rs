@@ -11,6 +11,7 @@ pub mod recipe;
 pub mod settings;
 pub mod sighting;
 pub mod snapshot;
+pub mod stack_copy;
 
 /// How many bytes of the kernel's memory one run of the program `read_kernel` can copy.
 pub const KERNEL_BUFFER_BYTES: usize = 4096;

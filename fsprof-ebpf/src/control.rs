@@ -5,7 +5,7 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
 
 use fsprof_common::ledger::Control;
 
-use crate::maps::CONTROLS;
+use crate::maps::{CONTROLS, CREDITS};
 
 #[derive(Clone, Copy)]
 pub struct SharedControl(*mut Control);
@@ -39,6 +39,10 @@ impl SharedControl {
 }
 
 impl SharedWord {
+    pub fn credit(index: u32) -> Option<Self> {
+        CREDITS.get_ptr_mut(index).map(Self)
+    }
+
     pub fn get(self) -> u64 {
         // SAFETY: the word is valid and aligned, so this is one load.
         unsafe { self.0.read_volatile() }

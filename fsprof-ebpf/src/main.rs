@@ -6,6 +6,7 @@
 #![expect(internal_features, reason = "this target has no other atomic operations")]
 #![expect(clippy::needless_pass_by_value, reason = "aya fixes the signature of a program")]
 
+mod allocation;
 mod arch;
 mod control;
 mod diagnostic;
@@ -16,6 +17,7 @@ mod log;
 mod maps;
 mod memory;
 mod snapshot;
+mod stack;
 mod task;
 mod timer;
 

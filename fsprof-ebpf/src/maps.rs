@@ -9,6 +9,7 @@ use fsprof_common::ledger::{Control, LedgerIndex};
 use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile};
 use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::sighting::Entry;
+use fsprof_common::stack_copy::credit;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is `Zeroable`.
@@ -37,6 +38,17 @@ pub static RECIPES: LruHashMap<RecipeKey, Recipe> = LruHashMap::with_max_entries
 
 #[map]
 pub static SNAPSHOTS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+/// Its words are those of `credit`.
+#[map]
+pub static CREDITS: Array<u64> = Array::with_max_entries(credit::WORDS, BPF_F_MMAPABLE);
+
+#[map]
+pub static STACKS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+/// By thread: the size that an allocator has been asked for, and where it will put the address.
+#[map]
+pub static ALLOCATING: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(1, 0);
 
 /// Where `read_kernel` puts what it has read.
 #[map]

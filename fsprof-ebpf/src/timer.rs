@@ -9,11 +9,12 @@ use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
 use crate::maps::{RECIPES, REGISTERS, SETTINGS};
 use crate::memory::{Half, RecipeMemory};
-use crate::{arch, log, snapshot, task};
+use crate::{arch, log, snapshot, stack, task};
 
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
     sample(&context);
+    stack::offer(&context);
     log::flush(&context);
     0
 }

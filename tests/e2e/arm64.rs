@@ -12,7 +12,7 @@ use anyhow::Context;
 use fsprof_tests::{Access, Guest, GuestRun, Kernel, Report, Result, Verdict, Workload, need};
 use serde_json::Value;
 
-use crate::{connection, debug_info, verdicts};
+use crate::{callers, connection, debug_info, verdicts};
 
 const DOCTOR: &str = "fsprof doctor --format json >doctor.json\n";
 const SAMPLING: &str = "--frequency 2000 --no-watch --user-only";
@@ -189,7 +189,11 @@ fn finds_the_queue(report: &Report, addresses: &str) -> Result<()> {
 }
 
 fn finds_the_one_mutex(report: &Report, _: &str) -> Result<()> {
-    verdicts::assert_finding(report, &Verdict::TrueSharing, &["lock"])
+    verdicts::assert_finding(report, &Verdict::TrueSharing, &["lock"])?;
+    assert!(callers::has_stack(report, &["lock_and_unlock"]), "{}", report.json["stacks"]);
+    let depths = report.json["stacks"].as_array().into_iter().flatten().filter_map(Value::as_array);
+    assert!(depths.map(Vec::len).max() >= Some(3), "{}", report.json["stacks"]);
+    Ok(())
 }
 
 fn finds_the_two_mutexes(report: &Report, _: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod advice;
 mod arm64;
 mod bad_input;
 mod bpf_log;
+mod callers;
 mod cgroups;
 mod connection;
 mod debug_info;

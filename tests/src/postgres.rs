@@ -1,5 +1,6 @@
 //! PostgreSQL under pgbench, as real code to profile.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -15,8 +16,16 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
+        Self::start_with(sandbox, None)
+    }
+
+    /// `build` takes the place of Debian's `postgres`. It must have that one's release and folders.
+    pub fn start_with(sandbox: &Sandbox, build: Option<&Path>) -> Result<Self> {
         install(sandbox)?;
         program(sandbox, "initdb")?.args(["--no-sync", "--auth=trust"]).read()?;
+        if let Some(build) = build {
+            fs::copy(build, programs(sandbox)?.join("postgres"))?;
+        }
         let mut server = program(sandbox, "postgres")?
             .args(["--listen_addresses=", "--fsync=off", "--unix_socket_directories=."])
             // POSIX segments would outlive a killed server.
@@ -27,8 +36,7 @@ impl Postgres {
         Ok(Self { server })
     }
 
-    /// Starts clients that keep the sandbox's server busy with `SELECT`. Attach a profiler first:
-    /// their backends are children of the server, and only later children are followed.
+    /// Starts clients that keep the sandbox's server busy with `SELECT`.
     pub fn load(sandbox: &Sandbox) -> Result<Process> {
         let load = ["--select-only", "--client=4", "--jobs=2", "--time=120"];
         program(sandbox, "pgbench")?.args(load).start()
@@ -48,12 +56,16 @@ fn install(sandbox: &Sandbox) -> Result<()> {
     sandbox.command("install").args(["-d", "-o", "nobody", "data"]).read().map(drop)
 }
 
+fn programs(sandbox: &Sandbox) -> Result<PathBuf> {
+    let mut versions = fs::read_dir(sandbox.path("postgresql/usr/lib/postgresql"))?;
+    Ok(versions.next().context("no server")??.path().join("bin"))
+}
+
 /// One of PostgreSQL's programs. They talk through a socket in the data directory alone.
 fn program(sandbox: &Sandbox, name: &str) -> Result<Command> {
     let (root, data) = (sandbox.path("postgresql"), sandbox.path("data"));
     let libraries = ["usr/lib", "lib"].map(|dir| root.join(dir).join("x86_64-linux-gnu"));
-    let version = fs::read_dir(root.join("usr/lib/postgresql"))?.next().context("no server")??;
-    let mut command = sandbox.unprivileged(version.path().join("bin").join(name));
+    let mut command = sandbox.unprivileged(programs(sandbox)?.join(name));
     command.env_clear().env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
     command.env("PGDATA", &data).env("PGHOST", &data).env("PGDATABASE", "postgres");
     Ok(command)

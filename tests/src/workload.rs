@@ -1,4 +1,4 @@
-//! Builds the programs that the tests profile, in C, C++, Rust or Go, and keeps the results.
+//! Builds the programs that the tests profile, in C, C++, Rust, Go or Fortran, and keeps the results.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -86,6 +86,7 @@ impl Workload {
             Some("cc" | "cpp") => ("g++", &["-g", "-pthread", "-std=c++17"]),
             Some("rs") => ("rustc", &["-g", "--edition=2024"]),
             Some("go") => ("go", &["build"]),
+            Some("f90") => ("gfortran", &["-g"]),
             _ => bail!("{} is in no known language", source.display()),
         };
         let compiler = self.compiler.as_deref().unwrap_or(Path::new(usual));

@@ -10,12 +10,13 @@ use crate::{bpf, cross, setup, target_dir};
 
 type Linter = fn(&Shell) -> Result<()>;
 
-const LINTERS: [(&str, Linter); 8] = [
+const LINTERS: [(&str, Linter); 9] = [
     ("crates", crates),
     ("arm64", cross::lint),
     ("BPF", bpf::lint_all),
     ("Rust programs", rust_programs),
     ("C and C++", c_and_cpp),
+    ("Fortran", fortran),
     ("Go", go),
     ("JavaScript", javascript),
     ("shell", shell),
@@ -63,7 +64,8 @@ fn rust_programs(sh: &Shell) -> Result<()> {
     cmd!(sh, "rustfmt --check --edition 2024").args(&sources).quiet().run()?;
     let (programs, _) = split_by(sh, "fn main(", sources);
     // Clippy cannot check one that uses a crate which only its benchmark fetches.
-    for file in split_by(sh, "use crossbeam_", programs).1 {
+    let (_, programs) = split_by(sh, "use crossbeam_", programs);
+    for file in split_by(sh, "use tokio::", programs).1 {
         cmd!(sh, "clippy-driver --edition 2024 --emit=metadata --out-dir {out} {file}")
             .args(["-Dwarnings", "-Dclippy::pedantic"])
             .quiet()
@@ -88,8 +90,15 @@ fn c_and_cpp(sh: &Shell) -> Result<()> {
 fn compile_strictly(sh: &Shell, source: &Path) -> Result<()> {
     let is_c = source.extension().is_some_and(|extension| extension == "c");
     let compiler = if is_c { cmd!(sh, "gcc -D_GNU_SOURCE") } else { cmd!(sh, "g++ -std=c++17") };
-    let strict = compiler.args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror"]);
+    let strict = compiler.args(["-fsyntax-only", "-fopenmp", "-Wall", "-Wextra", "-Werror"]);
     Ok(strict.arg(INCLUDE).arg(source).quiet().run()?)
+}
+
+fn fortran(sh: &Shell) -> Result<()> {
+    need(&["gfortran"])?;
+    let (modules, sources) = (sh.create_temp_dir()?, files(sh, &["*.f90"])?);
+    let strict = cmd!(sh, "gfortran -fsyntax-only -fopenmp -std=f2018 -Wall -Wextra -Werror -J");
+    Ok(strict.arg(modules.path()).args(sources).quiet().run()?)
 }
 
 fn go(sh: &Shell) -> Result<()> {

@@ -10,6 +10,7 @@ pub(crate) const INSTALLED: &[&str] = &[
     "clang",
     "g++",
     "gcc",
+    "gfortran",
     "golang-go",
     "libc6-dev",
     "lld",
@@ -19,6 +20,7 @@ pub(crate) const INSTALLED: &[&str] = &[
     "libc6-dbg",
     "llvm",
     "python3-dbg",
+    "xz-utils",
     // Packing the guest's files, and building modules for it.
     "cpio",
     "libelf1t64 | libelf1",

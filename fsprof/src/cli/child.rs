@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use fsprof_capture::live::{ProcessTree, procfs};
 use fsprof_report::render::words::counted;
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait,
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait, waitpid,
 };
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{sleep, timeout};
@@ -33,6 +34,7 @@ pub(crate) enum Streams {
 
 pub(crate) struct Child {
     pid: u32,
+    is_held: bool,
     status: Option<WaitStatus>,
     /// The children that fsprof had before.
     strangers: Vec<u32>,
@@ -40,11 +42,12 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    /// `None` if there are no words.
+    /// `None` if there are no words. One that `is_held` runs nothing until it is released.
     pub(crate) fn start(
         words: &[OsString],
         streams: Streams,
         sudo_user: Option<SudoUser>,
+        is_held: bool,
     ) -> Result<Option<Self>> {
         let Some((program, arguments)) = words.split_first() else {
             return Ok(None);
@@ -59,6 +62,10 @@ impl Child {
         };
         if let Some(sudo_user) = sudo_user {
             sudo_user.own(&mut command)?;
+        }
+        if is_held {
+            // SAFETY: this makes one system call. A traced process stops once its program is loaded.
+            unsafe { command.pre_exec(|| Ok(nix::sys::ptrace::traceme()?)) };
         }
         // Orphans come to fsprof, so a daemon stays in the tree.
         set_child_subreaper(Some(getpid()))?;
@@ -78,7 +85,17 @@ impl Child {
                 _ => anyhow!("cannot run {name}: {error}; check that it is an executable file"),
             }
         })?;
-        Ok(Some(Self { pid: process.id(), status: None, strangers, exits }))
+        if is_held {
+            waitpid(Some(Pid::from_child(&process)), WaitOptions::empty())?;
+        }
+        Ok(Some(Self { pid: process.id(), is_held, status: None, strangers, exits }))
+    }
+
+    pub(crate) fn release(&self) {
+        if self.is_held {
+            // This fails only if the process has been killed.
+            _ = nix::sys::ptrace::detach(nix::unistd::Pid::from_raw(self.pid.cast_signed()), None);
+        }
     }
 
     pub(crate) fn pid(&self) -> u32 {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fsprof_capture::live::Target;
 use fsprof_profile::Profile;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -28,6 +28,10 @@ pub(crate) struct Args {
     #[arg(default_value = "0", hide_default_value = true)]
     delay: Duration,
 
+    /// Also record who allocated each contended heap object; this slows every allocation
+    #[arg(long)]
+    allocations: bool,
+
     #[command(flatten)]
     sampling: sampling::Options,
 
@@ -45,6 +49,11 @@ impl Args {
         if !self.program.is_empty() {
             options.target = Target::Command;
         }
+        options.allocations = self.allocations;
+        ensure!(
+            !self.allocations || options.target.listed().is_some(),
+            "--allocations probes single processes: give it a command or --pid"
+        );
         let mut destination = self.output.clone().prepare()?;
         destination.sink.keep_private();
         let streams = if destination.needs_stdout_alone() {
@@ -78,9 +87,11 @@ impl Args {
         if !self.delay.is_zero() {
             session.pause();
         }
-        let mut child = Child::start(&self.program, streams, self.output.user.sudo_user())?;
+        let sudo_user = self.output.user.sudo_user();
+        let mut child = Child::start(&self.program, streams, sudo_user, self.allocations)?;
         if let Some(child) = &child {
             session.follow(child.pid());
+            child.release();
         }
         // In this order, since a signal from the terminal also ends the command.
         let ending = tokio::select! {

@@ -69,6 +69,7 @@ impl Options {
             rate,
             watch: !self.no_watch,
             in_pairs: self.double_cl,
+            allocations: false,
         })
     }
 }

@@ -69,7 +69,7 @@ impl Args {
         let stop = stop(self.duration)?;
         let mut session = Session::start(options)?;
         let mut view = View::open(Box::new(move |it| save(it, self.output.as_deref(), self.user)))?;
-        let mut child = Child::start(&self.program, Streams::None, self.user.sudo_user())?;
+        let mut child = Child::start(&self.program, Streams::None, self.user.sudo_user(), false)?;
         if let Some(child) = &child {
             session.follow(child.pid());
         }

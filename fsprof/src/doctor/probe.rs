@@ -43,6 +43,7 @@ pub(crate) fn sample(source: Source) -> Result<Profile> {
     let target = Target::Processes(vec![std::process::id()]);
     let rate = Rate { overhead: 0.01, fixed_hz: None };
     let mut session = Session::start(&Options {
+        allocations: false,
         target,
         source: Some(source),
         rate,

@@ -1,8 +1,9 @@
 //! The one pipeline: events go into a tally, which is measured, named and judged.
 //!
 //! A [`Session`] feeds the tally from live sources, and [`read`] from a recording. Both end in a
-//! [`MeasuredProfile`], which takes the remaining steps. A live run also carries two things back to
-//! the kernel: `recipes` for the code that the timer lands on, and the lines to `watch`.
+//! [`MeasuredProfile`], which takes the remaining steps. A live run also carries three things back to
+//! the kernel: `recipes` for the code that the timer lands on, the lines to `watch`, and requests
+//! for `stacks`.
 
 mod file;
 mod measured;
@@ -12,6 +13,7 @@ mod scale;
 mod session;
 #[cfg(test)]
 mod single_step;
+mod stacks;
 pub(crate) mod watch;
 
 pub(crate) use self::file::read;

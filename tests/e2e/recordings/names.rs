@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
-use fsprof_tests::perf_data::{Format, Mapping, Recording, Sample};
+use fsprof_tests::perf_data::{Fields, Format, Mapping, Recording, Sample};
 use fsprof_tests::{Launch, Report, Result, Workload, need};
+use serde_json::json;
 
 use super::{LOCAL_HITM, MAIN, Made, STORE_MISS, WORKER, fsprof_report, notes, record};
 
@@ -51,6 +52,10 @@ fn use_of(listing: &str, operand: &str) -> Result<Sample> {
 
 impl Scene {
     fn new(program: PathBuf, with_build_id: bool) -> Result<Self> {
+        Self::in_format(Format::default(), program, with_build_id)
+    }
+
+    fn in_format(format: Format, program: PathBuf, with_build_id: bool) -> Result<Self> {
         let home = tempfile::TempDir::new()?;
         let recorded_path = home.path().join("bin/connection");
         let path = recorded_path.to_str().context("not UTF-8")?;
@@ -59,7 +64,7 @@ impl Scene {
         let listing = Command::new("objdump").arg("-d").arg(&program).read()?;
         let read = Sample { data_src: LOCAL_HITM, weight: 200, ..use_of(&listing, "<conn+0x4>")? };
         let write = Sample { data_src: STORE_MISS, ..use_of(&listing, "<conn+0x10>")? };
-        let made = record(Format::default(), |recording| {
+        let made = record(format, |recording| {
             map_segments(recording, &program, path)?;
             if with_build_id {
                 let byte = |at| Ok(u8::try_from(hex(&build_id[at..at + 2])?)?);
@@ -111,6 +116,18 @@ fn the_recorded_path_gives_names_only_if_its_build_id_matches() -> Result<()> {
     assert_unnamed(&scene.report(&[])?, "build id");
     install(&scene.program, &scene.recorded_path)?;
     assert_named(&scene.report(&[])?);
+    Ok(())
+}
+
+#[test]
+fn a_call_chain_becomes_the_stack_of_its_access() -> Result<()> {
+    let with_chains = Format { fields: Fields::Mixed, ..Format::default() };
+    let scene = Scene::in_format(with_chains, need!(build(&[])), true)?;
+    install(&scene.program, &scene.recorded_path)?;
+    let report = scene.report(&[])?;
+    let [load, store] = [0, 1].map(|nth| &report.json["lines"][0]["accesses"][nth]["stacks"]);
+    assert_eq!([load, store], [&json!([{"stack": 0, "count": 100}]), &json!([])]);
+    assert!(crate::callers::has_stack(&report, &["find_conn"]), "{}", report.json["stacks"]);
     Ok(())
 }
 

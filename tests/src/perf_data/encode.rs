@@ -116,7 +116,8 @@ pub(super) fn sample(
         }
         Fields::Old => start.words([address, event, weight.into()]),
         Fields::Mixed if event == LOAD_EVENT => {
-            start.words([address, cpu, 2, ip, ip, weight.into()])
+            // The marker of user space, the instruction, and a call that ends just before it.
+            start.words([address, cpu, 3, 512_u64.wrapping_neg(), ip, ip, weight.into()])
         }
         Fields::Mixed => start.words([address, cpu]).halves([weight, other_latencies]),
         Fields::NoMemory => return start.words([event]),

@@ -15,3 +15,4 @@ pub mod address_space;
 pub mod handoffs;
 pub mod planner;
 pub mod tally;
+pub mod unwind;

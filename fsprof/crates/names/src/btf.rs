@@ -63,6 +63,7 @@ impl<'i> BtfSource<'i> {
         (returns == btf::BtfTypeId::VOID || table.fills_one_register(returns)).then_some(())?;
         let in_place = parameters.into_iter().take_while(|&ty| table.fills_one_register(ty));
         let local = |(ty, &register)| Local {
+            function: 0,
             variable: self.declare(None, table.id(ty)),
             code: code.clone(),
             bytes: 0..u64::MAX,
@@ -135,7 +136,14 @@ impl BtfTable {
             }
             &BtfType::Array { element, count } => {
                 let lengths = vec![(count > 0).then_some(count.into())];
-                (None, TypeForm::Array { element: self.id(element), lengths })
+                (
+                    None,
+                    TypeForm::Array {
+                        element: self.id(element),
+                        lengths,
+                        first_indexes: Vec::new(),
+                    },
+                )
             }
             BtfType::Composite { union, members, .. } => {
                 let fields = members.iter().map(|member| self.field(member)).collect();

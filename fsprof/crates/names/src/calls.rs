@@ -96,3 +96,13 @@ pub(crate) fn is_noreturn(image: &dyn Code, callee: &GotEntry) -> bool {
     };
     NORETURN_FUNCTIONS.contains(&callee.name.as_str()) || has_no_way_out() == Some(true)
 }
+
+/// Whether it is a function of Go's runtime after which its caller does not go on. It either
+/// panics, or grows the stack and has the caller start over with the same arguments.
+pub(crate) fn leaves_go_function(image: &dyn Image, callee: &GotEntry) -> bool {
+    const NAMES: [&str; 4] =
+        ["runtime.morestack", "runtime.panic", "runtime.gopanic", "runtime.throw"];
+    let symbol = callee.target.and_then(|target| image.symbol_at(target));
+    let checks = |name: &str| name.starts_with("runtime.panicCheck");
+    symbol.is_some_and(|it| NAMES.iter().any(|name| it.name.starts_with(name)) && !checks(&it.name))
+}

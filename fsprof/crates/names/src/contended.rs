@@ -45,7 +45,7 @@ fn wanted_sites(profile: &Profile) -> BTreeSet<usize> {
     let of_accesses = accesses.flat_map(|access| [Some(access.site), access.caller]).flatten();
     let is_much = profile.share(profile.totals.unexplained_weight) >= MUCH_UNEXPLAINED;
     let unexplained = profile.unexplained.iter().filter(|_| is_much).map(|hot| hot.site);
-    of_accesses.chain(unexplained).collect()
+    of_accesses.chain(unexplained).chain(profile.stacks.iter().flatten().copied()).collect()
 }
 
 #[cfg(test)]

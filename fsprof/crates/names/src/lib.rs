@@ -10,12 +10,14 @@
 //! | 3 | `flow`, `pointee`, `module` | Works out what each memory operand of a function points into. |
 //! | 4 | `locate` | Matches each access to a field: a global by its address, all else by its instruction. |
 //! | 5 | `propagate` | Passes what one access has shown on to the others in the same object. |
+//! | 6 | `expression` | Follows each contended access back along its stacks, to the user's variable. |
 
 mod btf;
 mod calls;
 mod contended;
 mod demangle;
 mod dwarf;
+mod expression;
 mod flow;
 mod locate;
 mod module;
@@ -31,7 +33,11 @@ mod types;
 use std::sync::Arc;
 
 use fsprof_binary::image::Image;
-use fsprof_profile::{Access, Address, DataName, OperandName, Profile, Region, Site, Variable};
+use fsprof_profile::{
+    Access, Address, DataName, Frame, Language, Library, OperandName, Profile, Region, Site,
+    Variable,
+};
+use rustc_hash::FxHashSet;
 
 pub use self::contended::name_contended;
 use self::demangle::demangle;
@@ -46,7 +52,7 @@ use self::types::object::Extent;
 pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     let modules: Vec<_> =
         images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
-    let operands = name_sites(&mut profile.sites, &modules);
+    let operands = name_sites(profile, &modules);
     let mut located = Locator { profile, modules: &modules, operands: &operands }.locate_all();
     propagate::share_types(profile, &mut located);
 
@@ -60,12 +66,33 @@ pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
         }
     }
     profile.layouts = layouts.into_list();
+    add_go_modules(profile);
+    name_callees(profile, &modules);
+    let expressions =
+        expression::find(&Locator { profile, modules: &modules, operands: &operands });
+    let contended = profile.lines.iter_mut().filter(|line| line.verdict.is_contended());
+    let accesses = contended.flat_map(|line| &mut line.accesses);
+    for (access, expression) in accesses.zip(expressions.into_iter().flatten()) {
+        access.name.expression = expression;
+    }
     let notes = notes(profile, &modules);
     profile.notes.extend(notes);
 }
 
 /// Gives the memory operands of each site.
-fn name_sites(sites: &mut [Site], modules: &[Option<ModuleNames<'_>>]) -> Vec<Vec<NamedOperand>> {
+fn name_sites(
+    profile: &mut Profile,
+    modules: &[Option<ModuleNames<'_>>],
+) -> Vec<Vec<NamedOperand>> {
+    // The last byte of a call is no instruction, and analysing its function takes time.
+    let calls: FxHashSet<_> = profile
+        .stacks
+        .iter()
+        .flatten()
+        .map(|&it| &profile.sites[it])
+        .map(|it| (it.module, it.address))
+        .collect();
+    let sites = &mut profile.sites;
     let mut operands: Vec<_> = sites.iter().map(|_| Vec::new()).collect();
     let module_of = |site: &Site| modules.get(site.module?)?.as_ref();
     let mut in_order: Vec<_> = sites.iter_mut().zip(&mut operands).collect();
@@ -75,7 +102,8 @@ fn name_sites(sites: &mut [Site], modules: &[Option<ModuleNames<'_>>]) -> Vec<Ve
         site.frames = module_of(site).map(|it| it.frames(site.address.0)).unwrap_or_default();
     }
     for (site, operands) in in_order {
-        let Some(module) = module_of(site) else { continue };
+        let is_call = calls.contains(&(site.module, site.address));
+        let Some(module) = module_of(site).filter(|_| !is_call) else { continue };
         site.instruction = module.instruction(site.address.0);
         *operands = module.operands(site.address.0).unwrap_or_default();
         site.operand = operands.iter().find_map(|it| operand_name(module, it));
@@ -121,6 +149,38 @@ fn data_name(access: &Access, matched: &FieldMatch, layouts: &mut Layouts) -> Da
         layout: Some(layouts.add(ty)),
         object: type_offset.map(|offset| Address(access.address.0.wrapping_sub(offset))),
         array: matched.array,
+        expression: None,
+    }
+}
+
+/// A stripped library has no name for much of its code, but its caller knows what it called.
+fn name_callees(profile: &mut Profile, modules: &[Option<ModuleNames<'_>>]) {
+    let contended = profile.lines.iter().filter(|line| line.verdict.is_contended());
+    let ways = contended.flat_map(|line| &line.accesses).flat_map(|it| profile.ways_to(it));
+    let enters_nameless = |&[inner, call]: &[usize; 2]| {
+        let (inner, outer) = (&profile.sites[inner], &profile.sites[call]);
+        (inner.frames.is_empty() && inner.module != outer.module).then_some(call)
+    };
+    let calls: FxHashSet<_> =
+        ways.filter_map(|(way, _)| way.array_windows().find_map(enters_nameless)).collect();
+    for call in calls {
+        let site = &mut profile.sites[call];
+        let module = site.module.and_then(|module| modules.get(module)?.as_ref());
+        site.callee = module.and_then(|module| module.imported_callee(site.address.0));
+    }
+}
+
+/// Go gives a type no file, so it takes the module of the functions whose package it is in.
+fn add_go_modules(profile: &mut Profile) {
+    let frames = profile.sites.iter().flat_map(|site| &site.frames);
+    let modules: FxHashSet<_> = frames.filter_map(Frame::library).collect();
+    for layout in profile.layouts.iter_mut().filter(|it| it.language == Language::Go) {
+        let has_it = |module: &&Library| {
+            let rest =
+                module.name.as_ref().and_then(|path| layout.name.strip_prefix(path.as_str()));
+            rest.is_some_and(|rest| rest.starts_with(['.', '/']))
+        };
+        layout.library = layout.library.take().or_else(|| modules.iter().find(has_it).cloned());
     }
 }
 

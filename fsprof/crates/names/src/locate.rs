@@ -88,6 +88,11 @@ impl Locator<'_> {
         typed.types.as_ref()?.match_field(&object, at, size, TypeEvidence::Declared).map(Rc::new)
     }
 
+    /// Which operand of its instruction made the access, and the bytes of that in its line.
+    pub(crate) fn operand(&self, access: &Access) -> Option<(usize, u64)> {
+        self.query(access).map(|query| (query.operand, query.size))
+    }
+
     /// `None` unless exactly one operand of the instruction can have made the access.
     fn query(&self, access: &Access) -> Option<AccessQuery> {
         let operands = self.operands.get(access.site)?;
@@ -102,7 +107,9 @@ impl Locator<'_> {
             .pointees
             .iter()
             .any(|it| matches!(it.target, PointerTarget::Argument(_)));
-        let caller = access.caller.filter(|_| is_passed).and_then(|site| self.code(site));
+        let by_stack = || self.profile.stacks[access.stacks.first()?.stack].first().copied();
+        let caller =
+            access.caller.or_else(by_stack).filter(|_| is_passed).and_then(|site| self.code(site));
         let size = u64::from(operands[operand].operand.size.saturating_sub(access.skipped).max(1));
         Some(AccessQuery { caller, site: access.site, operand, skipped: access.skipped, size })
     }

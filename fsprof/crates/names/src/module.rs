@@ -1,8 +1,10 @@
 //! Answers for one module: its functions, its instructions, and what those point into.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
+use std::slice;
 
 use fsprof_binary::image::{GotEntry, Image};
 use fsprof_binary::instructions::instruction::{Flow, Instruction, MemoryOperand, Reg};
@@ -10,7 +12,7 @@ use fsprof_profile::Frame;
 
 use super::calls::{self, LOOKAHEAD_BYTES};
 use super::demangle::demangle;
-use super::flow::FunctionFlow;
+use super::flow::{FunctionFlow, Lead};
 use super::pointee::Pointee;
 use super::typed_image::TypedImage;
 use super::types::Types;
@@ -18,11 +20,16 @@ use super::types::Types;
 /// Libraries implement these under other names, and pass their arguments on unchanged.
 const FORWARDING_FAMILIES: [&str; 5] = ["mem", "str", "pthread_", "sem_", "atomic_"];
 
+/// Of code whose analysis is kept.
+const RECENT_BYTES: u64 = 32 << 10;
+
 pub(crate) struct ModuleNames<'i> {
     pub typed: TypedImage<'i>,
-    /// An analysis is large, and questions come in order of address.
-    latest: RefCell<(Range<u64>, Option<Rc<FunctionFlow>>)>,
+    /// The latest last. An analysis is large, and questions come in order of address or of a stack.
+    recent: RefCell<VecDeque<AnalysedCode>>,
 }
+
+type AnalysedCode = (Range<u64>, Option<Rc<FunctionFlow>>);
 
 /// A memory operand, and what the code says of it.
 pub(crate) struct NamedOperand {
@@ -40,7 +47,7 @@ pub(crate) struct Argument {
 
 impl<'i> ModuleNames<'i> {
     pub(crate) fn new(image: &'i dyn Image) -> Self {
-        Self { typed: TypedImage::new(image), latest: RefCell::default() }
+        Self { typed: TypedImage::new(image), recent: RefCell::default() }
     }
 
     pub(crate) fn frames(&self, address: u64) -> Vec<Frame> {
@@ -92,20 +99,68 @@ impl<'i> ModuleNames<'i> {
         let instructions = &flow.function.instructions;
         let position =
             instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
+        let certain = self.goes_to(&instructions[position], callee, inside)?;
+        Some(Argument { pointees: flow.argument(&self.typed, position, reg), certain })
+    }
+
+    /// The function of another module that the call whose last byte is at `call` goes to.
+    pub(crate) fn imported_callee(&self, call: u64) -> Option<String> {
+        let function = &self.flow_at(call)?.function;
+        let position =
+            function.instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end);
+        let callee = calls::callee(self.typed.image, function, position.ok()?)?;
+        (!callee.name.is_empty()).then(|| demangle(&callee.name))
+    }
+
+    pub(crate) fn operand_leads(&self, address: u64, operand: usize) -> Option<Vec<Lead>> {
+        let flow = self.flow_at(address)?;
+        Some(flow.operand_leads(&self.typed, flow.function.position(address)?, operand))
+    }
+
+    /// Like [`Self::argument`], but it also follows a function that ends by jumping to the callee.
+    pub(crate) fn argument_leads(
+        &self,
+        call: u64,
+        reg: Reg,
+        callee: &Self,
+        inside: u64,
+    ) -> Option<Vec<Lead>> {
+        let flow = self.flow_at(call)?;
+        let instructions = &flow.function.instructions;
+        let position =
+            instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
+        let passed = |reg| flow.argument_leads(&self.typed, position, reg);
+        if self.goes_to(&instructions[position], callee, inside).is_some() {
+            return Some(passed(reg));
+        }
+        let Flow::Call(Some(target)) = instructions[position].flow else { return None };
+        let between = self.flow_at(target)?;
+        let mut jumps = (between.function.instructions.iter().enumerate()).filter(|(_, it)| {
+            matches!(it.flow, Flow::Jump(to) if between.function.position(to).is_none())
+                && self.goes_to(it, callee, inside).is_some()
+        });
+        let (jump, _) = jumps.next().filter(|_| jumps.next().is_none())?;
+        let leads = between.argument_leads(&self.typed, jump, reg);
+        Some(leads.iter().flat_map(|lead| lead.passed(&passed)).collect())
+    }
+
+    /// Whether a call or jump certainly goes to the function of `callee` that holds `inside`.
+    /// `None` if it certainly does not.
+    fn goes_to(&self, call: &Instruction, callee: &Self, inside: u64) -> Option<bool> {
         let entry = callee.typed.image.function_at(inside)?.start;
         let is_entry = |target| std::ptr::eq(self, callee) && target == Some(entry);
         let leads_there =
             |link: GotEntry| is_entry(link.target) || callee.is_called(entry, &link.name);
         let image = self.typed.image;
-        let certain = match instructions[position].flow {
-            Flow::Call(Some(target)) => (is_entry(Some(target))
+        match call.flow {
+            Flow::Call(Some(target)) | Flow::Jump(target) => (is_entry(Some(target))
                 || calls::plt_target(image, target).is_some_and(leads_there))
-            .then_some(true)?,
-            Flow::Call(None) => calls::got_entry_read_by(image, &instructions[position..=position])
-                .is_some_and(leads_there),
-            _ => return None,
-        };
-        Some(Argument { pointees: flow.argument(&self.typed, position, reg), certain })
+            .then_some(true),
+            Flow::Call(None) => Some(
+                calls::got_entry_read_by(image, slice::from_ref(call)).is_some_and(leads_there),
+            ),
+            _ => None,
+        }
     }
 
     /// Why names are missing, each with its cure.
@@ -122,13 +177,18 @@ impl<'i> ModuleNames<'i> {
     }
 
     fn flow_at(&self, address: u64) -> Option<Rc<FunctionFlow>> {
-        let mut latest = self.latest.borrow_mut();
-        if !latest.0.contains(&address) {
-            let code = self.typed.image.function_at(address)?;
-            latest.1 = None;
-            *latest = (code.clone(), FunctionFlow::new(&self.typed, &code).map(Rc::new));
+        let mut recent = self.recent.borrow_mut();
+        if let Some((_, flow)) = recent.iter().find(|(code, _)| code.contains(&address)) {
+            return flow.clone();
         }
-        latest.1.clone()
+        let code = self.typed.image.function_at(address)?;
+        let length = |code: &Range<u64>| code.end.saturating_sub(code.start);
+        while recent.iter().map(|it| length(&it.0)).sum::<u64>() + length(&code) > RECENT_BYTES
+            && recent.pop_front().is_some()
+        {}
+        let flow = FunctionFlow::new(&self.typed, &code).map(Rc::new);
+        recent.push_back((code, flow.clone()));
+        flow
     }
 
     fn is_called(&self, entry: u64, name: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fsprof_binary::instructions::instruction::Reg;
-use fsprof_profile::{Bits, Declaration, Frame, Language};
+use fsprof_profile::{Bits, Declaration, Frame, Language, Library};
 
 /// Means something only to the source that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,11 @@ pub(crate) trait TypeSource {
         Vec::new()
     }
 
+    /// The name and the file of the function that declares a local, and the local's line.
+    fn function_of(&self, _local: &Local) -> Frame {
+        Frame::default()
+    }
+
     /// The first damage met so far.
     fn damage(&self) -> Option<String> {
         None
@@ -76,6 +81,7 @@ pub(crate) struct TypeDescription {
     pub(crate) alignment: Option<u64>,
     pub(crate) language: Language,
     pub(crate) declaration: Option<Declaration>,
+    pub(crate) library: Option<Library>,
     pub(crate) form: TypeForm,
 }
 
@@ -92,6 +98,8 @@ pub(crate) enum TypeForm {
     Array {
         element: TypeId,
         lengths: Vec<Option<u64>>,
+        /// The index of each rank's first element. Those that are left out are 0.
+        first_indexes: Vec<i64>,
     },
     Record(RecordType<TypeId>),
 }
@@ -118,6 +126,9 @@ pub(crate) struct Field<Type> {
     pub(crate) declaration: Option<Declaration>,
 }
 
+/// The field of a slice, or of a Fortran array's descriptor, that leads to the elements.
+pub(crate) const ELEMENTS: &str = "data_ptr";
+
 /// The name of the field that tells a Rust enum's variant.
 pub(crate) const DISCRIMINANT: &str = "(discriminant)";
 
@@ -143,6 +154,8 @@ pub(crate) struct UnlocatedVariable {
 /// Where some bytes of a local variable are while some code runs.
 #[derive(Clone, Debug)]
 pub(crate) struct Local {
+    /// The function that declares it, which may be inlined. Only its source knows what it means.
+    pub function: u64,
     pub variable: VariableId,
     pub code: Range<u64>,
     pub bytes: Range<u64>,

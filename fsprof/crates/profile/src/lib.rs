@@ -12,6 +12,7 @@
 mod address;
 mod container;
 mod counters;
+mod library;
 mod line;
 pub mod line_size;
 mod lookup;
@@ -29,11 +30,12 @@ use serde::{Deserialize, Serialize};
 pub use self::address::Address;
 pub use self::container::Container;
 pub use self::counters::{Counters, Latency};
-pub use self::line::{Access, Basis, Line, Region, Verdict};
+pub use self::library::Library;
+pub use self::line::{Access, Allocation, Basis, Line, Region, SeenStack, Verdict};
 pub use self::lookup::{CodeLocation, MemoryMode, Rank, is_atomic_helper};
 pub use self::names::{
-    Array, Bits, DataName, Declaration, Frame, Language, Layout, LayoutKind, Member, Module,
-    OperandName, Site, Storage, Thread, Variable, Written, without_indexes,
+    Array, Bits, DataName, Declaration, Expression, Frame, Language, Layout, LayoutKind, Member,
+    Module, OperandName, Site, Storage, Thread, Variable, Written, without_indexes,
 };
 pub use self::problem::{Fix, Interval, Problem};
 pub use self::run::{Caches, Cpu, DropReason, Run, Source, Totals, Unjudged};
@@ -47,6 +49,9 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub sites: Vec<Site>,
+    /// Each lists the sites of calls, the innermost first. A site is the call's last byte.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<Vec<usize>>,
     #[serde(default)]
     pub layouts: Vec<Layout>,
     /// Contended lines, then the others; each kind with the costliest first.

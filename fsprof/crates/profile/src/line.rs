@@ -104,8 +104,30 @@ pub struct Access {
     /// Accesses with different parts belong in different lines, by the fix of their problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<u16>,
+    /// The calls that were seen to lead to it, the most often seen first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<SeenStack>,
+    /// The heap block that it was most often seen in, if allocations were recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Allocation>,
     pub region: Region,
     pub name: DataName,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeenStack {
+    /// An index into [`super::Profile::stacks`].
+    pub stack: usize,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Allocation {
+    pub address: Address,
+    /// As it was asked for.
+    pub size: u64,
+    /// The calls that led to the allocator: an index into [`super::Profile::stacks`].
+    pub stack: usize,
 }
 
 /// Where an accessed byte lives.

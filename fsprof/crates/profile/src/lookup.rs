@@ -5,24 +5,9 @@ use std::ops::Range;
 
 use fsprof_common::counter::Counter;
 
+use crate::library::is_standard_source;
 use crate::number::{ratio, real};
-use crate::{Access, Address, Counters, Line, Profile, Region, Verdict};
-
-/// Parts of the paths of standard libraries, whose inlined code says little about a program.
-const LIBRARY_SOURCES: &[&str] = &[
-    "/usr/include/",
-    "/include/c++/",
-    "/lib/gcc/",
-    "/lib/clang/",
-    "/rustc/",
-    "/rustlib/src/",
-    "/src/sync/atomic/",
-    "/internal/atomic/",
-    "/runtime/atomic/",
-    "/include/asm/",
-    "include/linux/atomic/",
-    "include/asm-generic/",
-];
+use crate::{Access, Address, Counters, Frame, Line, Profile, Region, Verdict};
 
 /// Whose memory a line is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +73,29 @@ impl Profile {
 
     /// The innermost frame of a site that is not inlined from a standard library.
     pub fn code(&self, site: usize) -> CodeLocation<'_> {
+        let frames = &self.sites[site].frames;
+        let frame = frames.iter().find(|it| !it.file.as_deref().is_some_and(is_standard_source));
+        self.locate(site, frame.or(frames.last()))
+    }
+
+    /// Every frame of a site, the innermost first. There is at least one.
+    pub fn frames(&self, site: usize) -> impl Iterator<Item = CodeLocation<'_>> {
+        let frames = &self.sites[site].frames;
+        (0..frames.len().max(1)).map(move |nth| self.locate(site, frames.get(nth)))
+    }
+
+    /// The sites of each way to an access, its own first, with how often that way was seen. If none
+    /// was, the one way is as far as its caller, and has a count of 0.
+    pub fn ways_to(&self, access: &Access) -> Vec<(Vec<usize>, u64)> {
+        let way = |calls: &[usize]| [&[access.site], calls].concat();
+        if access.stacks.is_empty() {
+            return vec![(way(access.caller.as_slice()), 0)];
+        }
+        access.stacks.iter().map(|seen| (way(&self.stacks[seen.stack]), seen.count)).collect()
+    }
+
+    pub(crate) fn locate<'a>(&'a self, site: usize, frame: Option<&'a Frame>) -> CodeLocation<'a> {
         let site = &self.sites[site];
-        let frame = site.frames.iter().find(|frame| !is_library(frame.file.as_deref()));
-        let frame = frame.or(site.frames.last());
         let module = site.module.map(|module| &self.modules[module]);
         CodeLocation {
             function: frame.and_then(|frame| frame.function.as_deref()),
@@ -119,19 +124,9 @@ impl Profile {
     }
 }
 
-impl CodeLocation<'_> {
-    pub fn is_library(&self) -> bool {
-        is_library(self.file)
-    }
-}
-
 /// Whether it is one of the functions that compilers for arm64 call in place of an atomic.
 pub fn is_atomic_helper(function: &str) -> bool {
     function.starts_with("__aarch64_")
-}
-
-fn is_library(file: Option<&str>) -> bool {
-    file.is_some_and(|file| LIBRARY_SOURCES.iter().any(|part| file.contains(part)))
 }
 
 /// Orders lines: by their time, then, for lines that are only stored to, by misses.
@@ -190,7 +185,8 @@ impl Access {
     /// The global, with an index for an array element.
     pub fn symbol(&self) -> Option<String> {
         let variable = self.name.variable.as_ref()?;
-        Some(format!("{}{}", variable.name, self.name.index.as_deref().unwrap_or_default()))
+        let index = self.name.index.as_deref().unwrap_or_default();
+        Some(format!("{}{}", variable.name, variable.language.spell_path(index)))
     }
 
     /// Orders accesses by their cost, then by how often they were seen.

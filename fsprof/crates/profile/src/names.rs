@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Container};
+use super::{Address, Container, Library};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread {
@@ -41,6 +41,9 @@ pub struct Site {
     /// What its memory operand points into, as far as the code alone tells.
     #[serde(default)]
     pub operand: Option<OperandName>,
+    /// For a call into a library whose code has no names: the function that it calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callee: Option<String>,
 }
 
 /// The parts of `# data-type: struct flex +0x4 (data)`.
@@ -93,6 +96,28 @@ pub struct DataName {
     /// Set if the object is known to be an element of an array. Otherwise it is an allocation of
     /// its own, or nothing in the code shows which it is.
     pub array: Option<Array>,
+    /// How the user's code reaches it, unless it is in a variable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expression: Option<Expression>,
+}
+
+/// The way from one of the user's variables to some bytes, without the insides of library types.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Expression {
+    /// As far as the last pointer, or the variable if there is none: `http.requests`, `bins`.
+    pub object: String,
+    /// All the way: `http.requests->count`, `bins[…]`.
+    pub text: String,
+    /// If the bytes lie inside or behind a library's type: that type, as `text` has it.
+    pub library_type: Option<String>,
+    /// The library's own fields that then lead on: `_M_refcount._M_pi._M_use_count`.
+    pub internals: String,
+    /// The dependency whose own pointer leads to the bytes, and which so decides where they lie.
+    pub placed_by: Option<Library>,
+    /// Of the last variable or field in `object`.
+    pub declaration: Option<Declaration>,
+    pub language: Language,
 }
 
 /// Elements that lie one after another. An array of several ranks counts as one long row.
@@ -143,6 +168,7 @@ pub enum Language {
     Cpp,
     Rust,
     Go,
+    Fortran,
     #[default]
     #[serde(other)]
     Unknown,
@@ -162,6 +188,9 @@ pub struct Layout {
     /// Whether it belongs to a library and stands for one value, as `std::atomic` and
     /// `pthread_mutex_t` do. Its members are not the user's to see or to move.
     pub wrapper: bool,
+    /// Set if it is not the user's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<Library>,
     /// In order of offset.
     pub members: Vec<Member>,
 }
@@ -208,6 +237,22 @@ pub struct Bits {
     pub count: u16,
 }
 
+impl Language {
+    /// A profile writes every path as C does. Fortran's `a(3,1)%hits` is `a[1][3].hits` there.
+    pub fn spell_path(self, path: &str) -> String {
+        if self != Self::Fortran {
+            return path.to_owned();
+        }
+        let part = |part: &str| {
+            let Some((name, indexes)) = part.split_once('[') else { return part.to_owned() };
+            let indexes = indexes.trim_end_matches(']').rsplit("][");
+            let indexes: Vec<_> = indexes.map(|it| if it.is_empty() { "…" } else { it }).collect();
+            format!("{name}({})", indexes.join(","))
+        };
+        path.split('.').map(part).collect::<Vec<_>>().join("%")
+    }
+}
+
 /// `slots[3].hits` becomes `slots[].hits`.
 pub fn without_indexes(field: &str) -> String {
     let pieces = field.split_inclusive('[');
@@ -217,6 +262,12 @@ pub fn without_indexes(field: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn fortran_has_its_own_spelling() {
+        assert_eq!(Language::Fortran.spell_path("a[1][3].hits[]"), "a(3,1)%hits(…)");
+        assert_eq!(Language::C.spell_path("a[1][3].hits[]"), "a[1][3].hits[]");
+    }
 
     #[test]
     fn indexes_are_dropped() {

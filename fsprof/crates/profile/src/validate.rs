@@ -20,6 +20,9 @@ pub(crate) fn profile(profile: &Profile) -> Result<()> {
     for site in &profile.sites {
         index(site.module, &profile.modules, "module")?;
     }
+    for &site in profile.stacks.iter().flatten() {
+        index(site, &profile.sites, "site")?;
+    }
     for hot in profile.unexplained.iter().chain(&profile.hot) {
         index(hot.site, &profile.sites, "site")?;
     }
@@ -62,6 +65,10 @@ fn access(profile: &Profile, access: &Access) -> Result<()> {
     index(access.thread, &profile.threads, "thread")?;
     index(access.site, &profile.sites, "site")?;
     index(access.caller, &profile.sites, "site")?;
+    let allocating = access.allocation.map(|it| it.stack);
+    for stack in access.stacks.iter().map(|it| it.stack).chain(allocating) {
+        index(stack, &profile.stacks, "stack")?;
+    }
     index(access.name.layout, &profile.layouts, "layout")
 }
 
@@ -81,6 +88,7 @@ fn counts(profile: &Profile) -> impl Iterator<Item = u64> {
         [it.reads, it.writes, it.traps, it.read_traps, it.samples, it.weight]
             .into_iter()
             .chain(counted(&it.counters))
+            .chain(it.stacks.iter().map(|seen| seen.count))
     });
     let lines = profile.lines.iter().flat_map(|it| {
         let sums = [it.samples, it.weight].into_iter();

@@ -3,29 +3,28 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use fsprof_profile::{Access, CodeLocation, Line, Profile, is_atomic_helper};
+use fsprof_profile::{Access, CodeLocation, Line, Profile};
 
+use super::user_code::UserCode;
 use super::{FieldLabels, ThreadGroup, ThreadLabels};
 
 /// With more threads than this on a line, those of one pool share a row.
 const FEW_THREADS: usize = 4;
-/// These call the first function of every thread, and so tell no code from any other.
-const STARTERS: [&str; 4] = [
-    "start_thread",
-    "__libc_start_main",
-    "__libc_start_call_main",
-    "execute_native_thread_routine",
-];
 
 #[derive(Debug)]
 pub struct AccessTotals<'a> {
     pub bytes: Range<usize>,
     pub name: Option<String>,
+    /// How many other fields or elements have been merged into the row.
+    pub(crate) other_names: usize,
     pub threads: ThreadGroup,
-    /// The hottest of the row's instructions.
+    /// The user's innermost frame. If none is known, the hottest of the row's instructions.
     pub code: CodeLocation<'a>,
-    /// Set if the function is a library's, and so says little by itself.
-    pub caller: Option<CodeLocation<'a>>,
+    pub(crate) is_in_user_code: bool,
+    /// The user's functions that call `code`, the hottest first.
+    pub callers: Vec<CodeLocation<'a>>,
+    /// Other functions of the user's that reach the same instructions.
+    pub also: Vec<CodeLocation<'a>>,
     pub accesses: Vec<&'a Access>,
 }
 
@@ -40,22 +39,40 @@ impl<'a> AccessTotals<'a> {
             // The parts of a lock or an atomic have one name, and so share a row.
             let what = labels.of(access).ok_or((access.offset, access.size));
             let who = (thread_labels.family(access.thread), (!crowded).then_some(access.thread));
-            let code = telling_caller(profile, access).unwrap_or_else(|| profile.code(access.site));
-            rows.entry((what, who, code.module, code.function)).or_default().push(access);
+            // A library's own functions are too many to tell apart.
+            let code = UserCode::of(profile, line, &[access])
+                .first()
+                .map(|it| (it.code.module, it.code.function));
+            rows.entry((what, who, code)).or_default().push(access);
+        }
+        // Threads of one pool that do the same to the same bytes share a row too.
+        let mut merged = BTreeMap::<_, Vec<&Access>>::new();
+        for ((what, (family, _), code), accesses) in rows {
+            let (bytes, writes) = (span(&accesses), accesses.iter().any(|it| it.is_write()));
+            merged
+                .entry((what, family, code, bytes.start, bytes.end, writes))
+                .or_default()
+                .extend(accesses);
         }
         let row = |accesses: Vec<&'a Access>| {
             let hottest = *accesses.iter().max_by_key(|access| access.heat())?;
-            let ranges = accesses.iter().map(|access| access.bytes());
+            let mut users = UserCode::of(profile, line, &accesses).into_iter();
+            let is_in_user_code = users.len() > 0;
+            let alone = || UserCode { code: profile.code(hottest.site), callers: Vec::new() };
+            let UserCode { code, callers } = users.next().unwrap_or_else(alone);
             Some(Self {
-                bytes: ranges.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))?,
+                bytes: span(&accesses),
                 name: labels.of(hottest),
+                other_names: 0,
                 threads: accesses.iter().map(|access| access.thread).collect(),
-                code: profile.code(hottest.site),
-                caller: telling_caller(profile, hottest),
+                code,
+                is_in_user_code,
+                callers,
+                also: users.map(|it| it.code).collect(),
                 accesses,
             })
         };
-        let mut rows: Vec<_> = rows.into_values().filter_map(row).collect();
+        let mut rows: Vec<_> = merged.into_values().filter_map(row).collect();
         rows.sort_by_key(|row| row.bytes.start);
         rows
     }
@@ -65,12 +82,7 @@ impl<'a> AccessTotals<'a> {
     }
 }
 
-fn telling_caller<'a>(profile: &'a Profile, access: &Access) -> Option<CodeLocation<'a>> {
-    let (code, caller) = (profile.code(access.site), profile.code(access.caller?));
-    let is_atomic = code.function.is_some_and(is_atomic_helper);
-    let helper = is_atomic || code.is_library() || (code.file.is_none() && caller.file.is_some());
-    // A stripped libstdc++ has no symbol for its starter.
-    let in_runtime = || !helper && caller.module.is_some_and(|path| path.contains("/libstdc++.so"));
-    let is_start = caller.function.map_or_else(in_runtime, |function| STARTERS.contains(&function));
-    (!is_start && (helper || code.module != caller.module)).then_some(caller)
+fn span(accesses: &[&Access]) -> Range<usize> {
+    let ranges = accesses.iter().map(|access| access.bytes());
+    ranges.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end)).unwrap_or_default()
 }

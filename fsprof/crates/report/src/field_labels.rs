@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fsprof_profile::{Access, Line, Variable};
+use fsprof_profile::{Access, Expression, Language, Line, Variable, without_indexes};
 
+use super::familiar::{self, REFERENCE_COUNT, is_reference_count};
 use super::spelling::unqualified;
 
 pub(crate) struct FieldLabels<'a> {
@@ -24,17 +25,62 @@ impl<'a> FieldLabels<'a> {
         self.objects.iter().map(|(&address, &access)| (address, access))
     }
 
-    /// `bytes_rx`, `stats[1].bytes`, `Session#2.frames`, `table+0x10`.
+    /// `bytes_rx`, `stats[1].bytes`, `Session#2.frames`, `db.queries->count`, `table+0x10`.
     pub(crate) fn of(&self, access: &Access) -> Option<String> {
-        let name = &access.name;
-        let field = name.folded_field.as_deref();
+        let (name, language) = (&access.name, language(access));
+        let label = match &name.expression {
+            Some(expression) if self.is_told_by(access, expression) => {
+                self.reached(access, expression)
+            }
+            _ if is_reference_count(access) => {
+                format!("{} {REFERENCE_COUNT}", self.object(access)?)
+            }
+            _ => self.typed(access)?,
+        };
+        Some(familiar::path(&label, language))
+    }
+
+    /// Whether the expression tells more than the field alone, or than numbered objects.
+    fn is_told_by(&self, access: &Access, expression: &Expression) -> bool {
+        let object = |it: &'a Access| it.name.expression.as_ref().map(|it| &it.object);
+        let namesakes = self.objects().filter(|(_, it)| object(it) == Some(&expression.object));
+        !ends_in_field(access, expression)
+            || access.name.object.is_none() && access.name.array.is_some()
+            || self.objects.len() > 1 && namesakes.count() == 1
+    }
+
+    fn reached(&self, access: &Access, expression: &Expression) -> String {
+        let Expression { text, .. } = expression;
+        let is_alike = |it: &Access| {
+            it.name.type_name == access.name.type_name
+                && it.name.expression.as_ref().is_some_and(|it| it.text == *text)
+        };
+        let alike: Vec<_> = self.objects().filter(|(_, it)| is_alike(it)).map(|it| it.0).collect();
+        // The numbers in one array need no telling apart.
+        let is_number = expression.library_type.is_none() && text.contains('…');
+        let place = alike.iter().position(|&start| Some(start) == self.line.object(access));
+        let text = match place {
+            Some(place) if alike.len() > 1 && !is_number => format!("{text}#{}", place + 1),
+            _ => text.clone(),
+        };
+        match &access.name.folded_field {
+            _ if is_reference_count(access) => format!("{text} {REFERENCE_COUNT}"),
+            Some(field) if !ends_in_field(access, expression) => format!("{text} ({field})"),
+            _ => text,
+        }
+    }
+
+    fn typed(&self, access: &Access) -> Option<String> {
+        let (name, language) = (&access.name, language(access));
+        let field = name.folded_field.as_deref().map(|field| language.spell_path(field));
+        let (field, dot) = (field.as_deref(), language.spell_path("."));
         if self.objects.len() == 1 && name.index.is_none() && field.is_some() {
             return field.map(Into::into);
         }
         let object = self.object(access)?;
         Some(match (field, &name.variable) {
             (Some(field), _) if field.starts_with('[') => format!("{object}{field}"),
-            (Some(field), _) => format!("{object}.{field}"),
+            (Some(field), _) => format!("{object}{dot}{field}"),
             (None, Some(variable)) if name.type_name.is_none() && !is_whole(access, variable) => {
                 format!("{object}+{:#x}", variable.offset)
             }
@@ -52,9 +98,11 @@ impl<'a> FieldLabels<'a> {
                 _ => symbol,
             });
         }
-        let type_name = access.name.type_name.as_deref()?;
-        let bare =
-            if access.name.folded_field.is_some() { unqualified(type_name) } else { type_name };
+        let type_name = &familiar::type_name(access.name.type_name.as_deref()?);
+        let is_bare = access.name.folded_field.is_some()
+            && !is_reference_count(access)
+            && !type_name.starts_with("chan ");
+        let bare = if is_bare { unqualified(type_name) } else { type_name };
         let alike =
             || self.objects().filter(|(_, other)| other.name.type_name == access.name.type_name);
         let place = alike().position(|(start, _)| Some(start) == self.line.object(access));
@@ -63,6 +111,24 @@ impl<'a> FieldLabels<'a> {
             _ => bare.into(),
         })
     }
+}
+
+fn language(access: &Access) -> Language {
+    let of_variable = access.name.variable.as_ref().map(|it| it.language);
+    of_variable.or(access.name.expression.as_ref().map(|it| it.language)).unwrap_or_default()
+}
+
+/// Whether the expression ends in the access's field, which is then one of the user's own.
+fn ends_in_field(access: &Access, expression: &Expression) -> bool {
+    let plain = |path: &str| {
+        let path = without_indexes(&path.replace('(', "[").replace(')', "]"));
+        path.replace("[]", "").replace('%', ".")
+    };
+    access
+        .name
+        .folded_field
+        .as_ref()
+        .is_some_and(|it| plain(&expression.text).ends_with(&plain(it)))
 }
 
 fn is_whole(access: &Access, variable: &Variable) -> bool {

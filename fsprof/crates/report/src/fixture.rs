@@ -120,6 +120,7 @@ impl Fixture {
             alignment: 8,
             declaration: declaration(10),
             wrapper: false,
+            library: None,
             members,
         });
         self.profile.layouts.len() - 1
@@ -204,6 +205,7 @@ impl Fixture {
             layout: object.layout,
             object: Some(Address(object.address + offset - within)),
             array: object.length.map(|length| Array { stride: layout.size, length: Some(length) }),
+            expression: None,
         };
         (name, member.map_or(8, |member| u16::try_from(member.alignment).unwrap()))
     }

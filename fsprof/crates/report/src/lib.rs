@@ -10,6 +10,7 @@
 mod access_totals;
 mod advice;
 pub mod diff;
+mod familiar;
 mod field_labels;
 mod filter;
 mod finding;
@@ -26,6 +27,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 mod thread_labels;
+mod user_code;
 
 use std::cmp::Reverse;
 

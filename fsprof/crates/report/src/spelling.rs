@@ -24,7 +24,9 @@ pub(crate) fn cpp(type_name: &str) -> String {
 
 /// A name as its declaration has it: without keyword, scope, package or arguments.
 pub(crate) fn unqualified(name: &str) -> &str {
-    let head = name.split(['<', '[']).next().unwrap_or(name);
+    // A class within a template is named after the arguments.
+    let nested = name.rsplit_once(">::").map(|it| it.1).filter(|it| !it.contains('>'));
+    let head = nested.or(name.split(['<', '[']).next()).unwrap_or(name);
     head.rsplit([':', ' ', '.'])
         .next()
         .filter(|bare| !bare.is_empty() && !bare.ends_with(')'))
@@ -39,6 +41,12 @@ fn each_path(text: &str, shorten: impl Fn(&str) -> &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_nested_class_is_not_taken_for_its_template() {
+        assert_eq!(unqualified("tbb::map<int, a<b>::c>::node"), "node");
+        assert_eq!(unqualified("tbb::map<int, a<b>::c>"), "map");
+    }
 
     #[test]
     fn a_type_is_spelled_as_a_program_would() {

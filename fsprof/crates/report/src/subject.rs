@@ -1,8 +1,12 @@
 //! What a problem is about, as its advice and its heading need to know it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use fsprof_profile::{Access, CodeLocation, Line, Problem, Profile, Verdict, When};
+use fsprof_profile::{Access, CodeLocation, Expression, Line, Problem, Profile, Verdict, When};
+
+use crate::familiar;
+use crate::user_code::UserCode;
 
 /// A problem, with its lines looked up.
 pub(crate) struct ProblemView<'a> {
@@ -32,8 +36,14 @@ pub struct Subject<'a> {
     pub program: Option<&'a str>,
     /// The module or mapping that holds the data.
     pub mapping: Option<&'a str>,
-    /// The hottest code that uses it.
+    /// The hottest code that uses it: the user's own, if any is known.
     pub code: Option<CodeLocation<'a>>,
+    pub(crate) is_in_user_code: bool,
+    /// How that code reaches the hottest object, and another of its type, unless it is a global.
+    pub(crate) expressions: [Option<&'a Expression>; 2],
+    /// The library's type that the user declared, if `type_name` is of something inside that.
+    pub(crate) library_type: Option<&'a str>,
+    pub(crate) is_reference_count: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -60,15 +70,69 @@ impl<'a> Subject<'a> {
         });
         hottest.map_or_else(Self::default, |access| {
             let (symbol, type_name) = object(access);
+            let mut by_heat: Vec<_> = accesses().collect();
+            by_heat.sort_by_key(|it| {
+                Reverse((std::ptr::eq(*it, access), object(it) == (symbol, type_name), it.heat()))
+            });
+            let layout = access.name.layout.map(|layout| &profile.layouts[layout]);
+            let is_own = layout.is_some_and(|it| it.library.is_none() && !it.members.is_empty());
+            // An expression says more than a library's type, whichever access has it.
+            let alike = by_heat.iter().filter(|it| {
+                symbol.is_none() && (!is_own || it.name.type_name.as_deref() == type_name)
+            });
+            let mut expressions = alike
+                .filter_map(|it| it.name.expression.as_ref())
+                .filter(|it| !is_own || !is_self(it));
+            let first = expressions.next();
+            let second = expressions.find(|it| {
+                first.is_some_and(|first| {
+                    first.object != it.object && first.library_type == it.library_type
+                })
+            });
+            let user = user_code(profile, &by_heat);
             Self {
                 symbol,
                 type_name,
                 program: profile.threads[access.thread].program.as_deref(),
                 mapping: profile.mapping(access),
-                code: Some(profile.code(access.site)),
+                code: user.or_else(|| Some(profile.code(access.site))),
+                is_in_user_code: user.is_some(),
+                expressions: [first, second],
+                library_type: first.filter(|_| !is_own).and_then(|it| it.library_type.as_deref()),
+                is_reference_count: !is_own && familiar::is_reference_count(access),
             }
         })
     }
+}
+
+impl Subject<'_> {
+    /// What the user calls it: `conn`, `bins[…]`, `http.requests and db.queries`.
+    pub(crate) fn name(&self) -> Option<String> {
+        let name = |expression: &Expression| {
+            let Expression { object, text, language, .. } = expression;
+            let index = language.spell_path("[…]");
+            let name = match text.strip_prefix(object.as_str()) {
+                _ if self.library_type.is_some() => text.clone(),
+                Some(rest) if rest.starts_with(&index[..1]) => format!("{object}{index}"),
+                _ => object.clone(),
+            };
+            familiar::path(&name, *language)
+        };
+        let names: Vec<_> = self.expressions.into_iter().flatten().map(name).collect();
+        self.symbol.map(Into::into).or_else(|| (!names.is_empty()).then(|| names.join(" and ")))
+    }
+}
+
+/// `this` alone names nothing.
+fn is_self(expression: &Expression) -> bool {
+    ["this", "self"].contains(&expression.object.as_str())
+}
+
+/// That of the first of `accesses` to have any.
+fn user_code<'a>(profile: &'a Profile, accesses: &[&Access]) -> Option<CodeLocation<'a>> {
+    // Every access with stacks of its own is among them, so none needs those of its line.
+    let line = Line::default();
+    accesses.iter().find_map(|&access| Some(UserCode::of(profile, &line, &[access]).first()?.code))
 }
 
 /// The accesses of a line, without those that are seen to happen while no other thread is there.

@@ -51,8 +51,37 @@ impl<'a> ThreadLabels<'a> {
         } else if count == 2 {
             threads.iter().map(|&thread| self.single(thread)).collect::<Vec<_>>().join(", ")
         } else {
-            format!("{count} threads")
+            format!("{count} {}", self.plural(threads))
         }
+    }
+
+    /// `process` if no two of its threads are in one process. Otherwise `thread`.
+    pub(crate) fn noun(&self) -> &'static str {
+        let all = self.namesakes.values().flatten().copied().collect();
+        if self.are_processes(&all) { "process" } else { "thread" }
+    }
+
+    /// Has fixed sentences speak of processes, if that is what they are about.
+    pub(crate) fn reword(&self, text: &str) -> String {
+        const PHRASES: [(&str, &str); 6] = [
+            ("he threads", "he processes"),
+            ("hese threads", "hese processes"),
+            ("different threads", "different processes"),
+            ("each thread", "each process"),
+            ("Each thread", "Each process"),
+            ("one thread", "one process"),
+        ];
+        let phrases = PHRASES.iter().filter(|_| self.noun() == "process");
+        phrases.fold(text.into(), |text, (thread, process)| text.replace(thread, process))
+    }
+
+    fn plural(&self, threads: &ThreadGroup) -> &'static str {
+        if self.are_processes(threads) { "processes" } else { "threads" }
+    }
+
+    fn are_processes(&self, threads: &ThreadGroup) -> bool {
+        let pids: BTreeSet<_> = threads.iter().map(|&it| self.profile.threads[it].pid).collect();
+        threads.len() > 1 && pids.len() == threads.len()
     }
 
     /// As the subject of a sentence: `"lookup"`, `"a" and "b"`, `12 "worker-*" threads`.
@@ -65,9 +94,10 @@ impl<'a> ThreadLabels<'a> {
             }
             (count, Some(family)) if families.len() == 1 => {
                 let numbered = threads.iter().any(|&thread| self.name(thread) != *family);
-                format!("{count} \"{family}{}\" threads", if numbered { "*" } else { "" })
+                let star = if numbered { "*" } else { "" };
+                format!("{count} \"{family}{star}\" {}", self.plural(threads))
             }
-            (count, _) => format!("{count} threads"),
+            (count, _) => format!("{count} {}", self.plural(threads)),
         }
     }
 

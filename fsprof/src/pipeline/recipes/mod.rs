@@ -69,6 +69,18 @@ impl Recipes {
         recipe
     }
 
+    /// The recipe for a sample that came with a copy of its stack. The kernel has no need of it.
+    pub(crate) fn for_stack(
+        &mut self,
+        sample: &Snapshot,
+        spaces: &AddressSpaces,
+    ) -> Option<Recipe> {
+        let area = spaces.area(sample.task.pid, sample.ip());
+        let area = area.filter(|_| !runs_32_bit_code(sample, spaces))?;
+        let from_file = self.for_timer_in_file(area.code.as_ref()?, sample.ip());
+        from_file.or_else(|| compile_from_memory(area, sample, recipe::for_timer))
+    }
+
     pub(crate) fn for_trap(
         &mut self,
         snapshot: &Snapshot,

@@ -63,7 +63,7 @@ pub(crate) fn context(
     address: u64,
     frame: Option<FrameRule>,
 ) -> Option<SampleContext<'_>> {
-    let link = frame.and_then(|FrameRule { cfa, return_address }| match return_address {
+    let link = frame.and_then(|FrameRule { cfa, return_address, .. }| match return_address {
         ReturnAddress::AtCfa(offset) => Some(ReturnSlot::InMemory(Sum {
             displacement: cfa.displacement.wrapping_add(offset),
             ..cfa

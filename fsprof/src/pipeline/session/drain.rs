@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fsprof_capture::event::Change;
+use fsprof_capture::event::{Change, StackCopy};
 use fsprof_capture::live::kernel_modules::kernel_mapping;
 use fsprof_capture::live::sideband::SidebandEvent;
 use fsprof_capture::live::source::TraceEvent;
@@ -14,7 +14,7 @@ use fsprof_common::snapshot::Snapshot;
 use fsprof_profile::DropReason;
 
 use super::pending::PendingEvent;
-use super::{Session, remaps};
+use super::{Session, allocations, remaps};
 use crate::pipeline::watch::Watcher;
 
 /// Drains come quickly at first, while every sample still lacks its recipe.
@@ -44,6 +44,11 @@ impl Session {
         self.merge_events();
         self.reopen_if_stale();
         self.measure_waits_and_caches();
+        self.stack_sampler.request(&mut self.bpf.stacks);
+        if let Some(allocations) = &mut self.allocations {
+            allocations.cover(self.members.running(), &mut self.bpf);
+            self.interval = self.interval.min(allocations::LONGEST_INTERVAL);
+        }
         if let Some(watcher) = self.watcher.as_mut().filter(|_| self.sampler.is_some()) {
             watcher.proceed(&self.scope, &mut self.bpf, &self.tally);
         }
@@ -114,7 +119,14 @@ impl Session {
                         self.add(&entry);
                     }
                 }
-                PendingEvent::Snapshot(_) => {}
+                PendingEvent::Stack(copy) if self.is_target(copy.header.task) => {
+                    self.add_stack(&copy);
+                }
+                PendingEvent::LostAllocations(count) => {
+                    self.tally.forget_blocks();
+                    self.allocations.iter_mut().for_each(|it| it.missed += count);
+                }
+                PendingEvent::Snapshot(_) | PendingEvent::Stack(_) => {}
             }
         }
         self.remaps.forget_before(now);
@@ -160,6 +172,12 @@ impl Session {
         bytes += self
             .bpf
             .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
+        bytes += self.bpf.stacks.read(|copy| {
+            waiting.push((copy.header.time_ns, PendingEvent::Stack(Box::new(copy))));
+        });
+        if let lost @ 1.. = self.bpf.stacks.new_lost_allocations() {
+            waiting.push((perf::now_ns(), PendingEvent::LostAllocations(lost)));
+        }
         let mut lost_records = false;
         bytes += self.sideband.read(|event| match event {
             SidebandEvent::Change { time_ns, change } => {
@@ -198,6 +216,7 @@ impl Session {
             }
             _ => {}
         }
+        self.allocations.iter_mut().for_each(|it| it.notice(&change));
         self.members.apply(change, &mut self.tally);
     }
 
@@ -223,8 +242,19 @@ impl Session {
     fn add(&mut self, entry: &Entry) {
         let Some(entry) = &remaps::unnamed_within(&self.just_loaded, *entry) else { return };
         let (_, code) = self.tally.add(entry);
+        self.stack_sampler.suspects.observe(entry, &self.tally);
         if let Some(watcher) = &mut self.watcher {
             watcher.observe(entry, code, &self.tally);
+        }
+    }
+
+    fn add_stack(&mut self, copy: &StackCopy) {
+        match self.allocations.as_mut().filter(|_| copy.header.block[0] != 0) {
+            Some(allocations) if self.stack_sampler.add_allocation(copy, &mut self.tally) => {
+                allocations.recorded += 1;
+            }
+            Some(allocations) => allocations.missed += 1,
+            None => self.stack_sampler.add_sample(copy, &mut self.recipes, &mut self.tally),
         }
     }
 

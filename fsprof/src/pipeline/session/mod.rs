@@ -1,5 +1,6 @@
 //! One live run: what it holds open, and the windows of time that it reports on.
 
+mod allocations;
 mod drain;
 mod members;
 mod moves;
@@ -22,11 +23,13 @@ use fsprof_capture::live::kernel_modules::{KernelModules, kernel_mapping};
 use fsprof_capture::live::scope::EventScope;
 use fsprof_capture::live::sideband::Sideband;
 use fsprof_capture::live::source::{Rate, Sampler};
+use fsprof_capture::live::stack_timer::StackTimer;
 use fsprof_capture::live::target::Target;
 use fsprof_capture::live::wait_sampler::WaitSampler;
 use fsprof_capture::live::{machine, scope, source, target};
 use fsprof_profile::{Run, Source};
 
+use self::allocations::Allocations;
 use self::drain::{FIRST_INTERVAL, LOOK_PAUSES};
 use self::members::TargetProcesses;
 use self::pending::PendingEvent;
@@ -35,6 +38,7 @@ use self::scope_monitor::ScopeMonitor;
 use self::wakeup::SidebandWakeup;
 use super::measured::MeasuredProfile;
 use super::recipes::Recipes;
+use super::stacks::StackSampler;
 use super::watch::Watcher;
 
 /// Below every symbol.
@@ -52,6 +56,8 @@ pub(crate) struct Options {
     pub(crate) watch: bool,
     /// Whether aligned pairs of lines are judged as one.
     pub(crate) in_pairs: bool,
+    /// Whether the allocators of the listed processes, or of the command, are probed.
+    pub(crate) allocations: bool,
 }
 
 /// Everything that it has put into the kernel goes when it is dropped, or when fsprof dies.
@@ -60,6 +66,9 @@ pub(crate) struct Session {
     sampler: Option<Box<dyn Sampler>>,
     is_paused: bool,
     watcher: Option<Watcher>,
+    stack_sampler: StackSampler,
+    stack_timer: Option<StackTimer>,
+    allocations: Option<Allocations>,
     /// The hardware sources measure latencies by themselves.
     cache_timer: Option<CacheTimer>,
     wait_sampler: WaitSampler,
@@ -112,6 +121,7 @@ impl Session {
         let listed = options.target.listed().map(target::with_descendants);
         let listed = listed.as_deref();
         let sizes = Sizes::new(scope.cpus.len(), sampler.bpf_rate_hz());
+        let sizes = if options.allocations { sizes.with_allocations() } else { sizes };
         let mut bpf =
             Bpf::load(sizes, slot_ns.ilog2(), listed.map(|pids| (pids, sideband.since_ns())))?;
         bpf.ledgers.share_among(&scope.cpus);
@@ -125,6 +135,8 @@ impl Session {
             members.meet(pid, &mut tally);
         }
         let cache_timer = (run.source == Source::Timer).then(CacheTimer::of_this_machine);
+        let probe = || Allocations::start(listed.unwrap_or_default(), &mut bpf);
+        let allocations = options.allocations.then(probe).transpose()?;
         sampler.start(&mut bpf, &sideband)?;
         Ok(Self {
             sampler: Some(sampler),
@@ -132,6 +144,9 @@ impl Session {
             // The hardware sources see stores by themselves.
             watcher: (options.watch && run.source == Source::Timer)
                 .then(|| Watcher::new(options.rate.overhead)),
+            stack_sampler: StackSampler::new(),
+            stack_timer: stack_timer(&run, &scope, &mut bpf)?,
+            allocations,
             cache_timer,
             wait_sampler: WaitSampler::default(),
             next_look: (Instant::now(), LOOK_PAUSES[0]),
@@ -160,9 +175,11 @@ impl Session {
         })
     }
 
-    /// Makes a target of the command that fsprof has just started.
+    /// Makes a target of the command that fsprof has just started. If its allocations are to be
+    /// recorded, it must not run until this returns.
     pub(crate) fn follow(&mut self, child: u32) {
         self.members.add(child);
+        self.allocations.iter_mut().for_each(|it| it.cover_command(child, &mut self.bpf));
     }
 
     /// Stops sampling, but goes on following the target.
@@ -211,6 +228,7 @@ impl Session {
         profile.totals.never_parallel |=
             has_one_cpu && self.wait_sampler.are_starved() && profile.totals.long_sleep().is_none();
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
+        profile.notes.extend(self.allocations.iter().flat_map(Allocations::notes));
         profile.notes.extend(self.scope_monitor.notes().chain(self.notes.clone()));
         measured.container_tasks = Some(self.container_tasks.of(&profile.threads));
         measured
@@ -222,6 +240,7 @@ impl Session {
         let profile = self.snapshot();
         self.watcher.iter_mut().for_each(Watcher::start_window);
         self.wait_sampler = WaitSampler::default();
+        self.stack_sampler = StackSampler::new();
         self.tally.reset();
         self.container_tasks.forget();
         self.scope_monitor.start_window();
@@ -240,8 +259,13 @@ impl Session {
     fn stop_sampling(&mut self) {
         self.sampler.iter_mut().for_each(|sampler| sampler.stop());
         self.collect_trace();
-        self.sampler = None;
+        (self.sampler, self.stack_timer) = (None, None);
     }
+}
+
+/// The timer source takes the stacks itself.
+fn stack_timer(run: &Run, scope: &EventScope, bpf: &mut Bpf) -> Result<Option<StackTimer>> {
+    run.source.is_hardware().then(|| StackTimer::start(scope, bpf)).transpose()
 }
 
 /// Starts to read the target's sideband, on the narrowest scope that the kernel accepts.

@@ -1,6 +1,6 @@
 //! What a drain has read, and holds until all can be put in order of time.
 
-use fsprof_capture::event::Change;
+use fsprof_capture::event::{Change, StackCopy};
 use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
@@ -12,6 +12,9 @@ pub(crate) enum PendingEvent {
     /// An entry that BPF has not seen, and need not be told to ignore.
     Traced(Entry),
     Snapshot(Box<Snapshot>),
+    Stack(Box<StackCopy>),
+    /// So many allocations before this were not reported.
+    LostAllocations(u64),
     /// The sideband from before this is incomplete, even of a process that it announced.
     Gap,
 }

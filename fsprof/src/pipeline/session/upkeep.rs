@@ -53,6 +53,7 @@ impl Session {
         let (mut sampler, _) = source::open(Some(self.run.source), &self.scope, rate)?;
         sampler.start(&mut self.bpf, &self.sideband)?;
         self.sampler = Some(sampler);
+        self.stack_timer = super::stack_timer(&self.run, &self.scope, &mut self.bpf)?;
         Ok(())
     }
 

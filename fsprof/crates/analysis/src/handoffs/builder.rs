@@ -6,14 +6,15 @@ use std::sync::Arc;
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Usage};
 use fsprof_profile::{
-    Access, Address, Basis, HotSite, Line, Profile, Region, Site, Thread, Verdict,
+    Access, Address, Allocation, Basis, HotSite, Line, Profile, Region, SeenStack, Site, Thread,
+    Verdict,
 };
 use rustc_hash::FxHashMap;
 
 use super::{Accesses, Images, ObservedLine};
 use crate::address_space::LoadedModule;
 use crate::tally::{
-    AccessCount, AccessKey, AddressOwner, Sampled, SiteId, SiteRecord, Tally, ThreadId,
+    AccessCount, AccessKey, AddressOwner, Sampled, SiteId, SiteRecord, Stack, Tally, ThreadId,
 };
 
 const MOST_ACCESSES_OF_A_LINE: usize = 1024;
@@ -27,12 +28,13 @@ pub(crate) struct ProfileBuilder<'a> {
     threads: FxHashMap<ThreadId, usize>,
     sites: FxHashMap<SiteId, usize>,
     modules: FxHashMap<u64, usize>,
+    stacks: FxHashMap<Stack, usize>,
 }
 
 impl<'a> ProfileBuilder<'a> {
     pub(crate) fn new(tally: &'a Tally, profile: Profile) -> Self {
-        let (images, threads, sites, modules) = Default::default();
-        Self { tally, profile, images, threads, sites, modules }
+        let (images, threads, sites, modules, stacks) = Default::default();
+        Self { tally, profile, images, threads, sites, modules, stacks }
     }
 
     pub(crate) fn add_line(
@@ -42,7 +44,7 @@ impl<'a> ProfileBuilder<'a> {
         basis: Option<Basis>,
     ) {
         let count = seen.count;
-        let accesses = self.accesses(seen.accesses);
+        let accesses = self.accesses(seen.accesses, verdict.is_contended());
         let start = |access: &Access| access.address.0.wrapping_sub(access.offset.into());
         let line = Line {
             address: Address(accesses.first().map_or(seen.key.start, start)),
@@ -79,7 +81,7 @@ impl<'a> ProfileBuilder<'a> {
     }
 
     /// The tally keeps an access apart by CPU and by class; a profile does not.
-    fn accesses(&mut self, all: Accesses<'_>) -> Vec<Access> {
+    fn accesses(&mut self, all: Accesses<'_>, with_stacks: bool) -> Vec<Access> {
         let merged =
             |key: &AccessKey| AccessKey { usage: Usage::Read, class: Class::NONE, cpu: 0, ..*key };
         let all: Vec<_> = all.iter().filter(|(_, it)| it.amounts.seen() > 0).copied().collect();
@@ -91,7 +93,41 @@ impl<'a> ProfileBuilder<'a> {
             groups.truncate(MOST_ACCESSES_OF_A_LINE);
             groups.sort_by_key(|group| group[0].0);
         }
-        groups.into_iter().map(|group| self.access(group)).collect()
+        let access = |group: Accesses<'_>| {
+            let mut access = self.access(group);
+            if with_stacks {
+                self.add_stacks(group[0].0, &mut access);
+            }
+            access
+        };
+        groups.into_iter().map(access).collect()
+    }
+
+    fn add_stacks(&mut self, key: &AccessKey, access: &mut Access) {
+        let (known, place) =
+            (&self.tally.counts.stacks, (key.line, key.offset, key.thread, key.site));
+        for (stack, count) in known.of_accesses.get(&place) {
+            if key.caller.is_none_or(|caller| stack.first() == Some(&caller)) {
+                access.stacks.push(SeenStack { stack: self.stack(stack), count: *count });
+            }
+        }
+        access.stacks.sort_by_key(|seen| Reverse(seen.count));
+        let block = known.blocks_of_accesses.get(&place).iter().max_by_key(|(_, count)| count);
+        access.allocation = block.map(|(block, _)| Allocation {
+            address: Address(block.address),
+            size: block.size,
+            stack: self.stack(&block.stack),
+        });
+    }
+
+    fn stack(&mut self, stack: &Stack) -> usize {
+        if let Some(&index) = self.stacks.get(stack) {
+            return index;
+        }
+        let sites = stack.iter().map(|&site| self.site(site)).collect();
+        self.stacks.insert(Arc::clone(stack), self.profile.stacks.len());
+        self.profile.stacks.push(sites);
+        self.profile.stacks.len() - 1
     }
 
     fn access(&mut self, parts: Accesses<'_>) -> Access {

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fsprof_profile::number::ratio;
 use fsprof_profile::{Access, Line, Profile, Region};
+
+/// Of all samples.
+const HOT_SHARE: f64 = 0.01;
 
 /// What a line may be part of. A later variant says more, and is preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +18,8 @@ enum Owner<'a> {
     },
     /// All objects of one struct type, since one change to the type fixes them all.
     Type(&'a str),
+    /// One hot value of a type that many parts of a program use, such as a mutex or a number.
+    Expression(&'a str),
     Global {
         name: &'a str,
         module: Option<usize>,
@@ -48,8 +54,9 @@ impl<'a> Owner<'a> {
             Self::Line(_) => 0,
             Self::Code { .. } => 1,
             Self::Type(_) => 2,
-            Self::Global { .. } => 3,
-            Self::Given(_) => 4,
+            Self::Expression(_) => 3,
+            Self::Global { .. } => 4,
+            Self::Given(_) => 5,
         }
     }
 }
@@ -61,7 +68,7 @@ pub(crate) fn problems(
 ) -> Vec<Vec<usize>> {
     let contended: Vec<_> = (profile.lines.iter().enumerate())
         .filter(|(_, line)| line.verdict.is_contended())
-        .map(|(index, line)| (index, owners(line, index, given(index))))
+        .map(|(index, line)| (index, owners(profile, line, index, given(index))))
         .collect();
 
     // A line with several owners goes to the one with most at stake in the whole profile, so that
@@ -83,7 +90,21 @@ pub(crate) fn problems(
     problems.into_values().collect()
 }
 
-fn owners(line: &Line, index: usize, given: Option<usize>) -> BTreeSet<Owner<'_>> {
-    let by_access = line.accesses.iter().map(Owner::of);
+fn owners<'a>(
+    profile: &Profile,
+    line: &'a Line,
+    index: usize,
+    given: Option<usize>,
+) -> BTreeSet<Owner<'a>> {
+    // A line of a thinly shared table gets its expression by chance, and stays with its like.
+    let is_hot = ratio(line.samples, profile.totals.samples) >= HOT_SHARE;
+    let has_own_type = line.accesses.iter().filter_map(|it| it.name.layout).any(|layout| {
+        let layout = &profile.layouts[layout];
+        layout.library.is_none() && !layout.members.is_empty()
+    });
+    let expressions = line.accesses.iter().filter_map(|access| access.name.expression.as_ref());
+    let single = expressions.filter(|it| is_hot && !has_own_type && !it.text.contains('…'));
+    let by_expression = single.map(|it| Owner::Expression(&it.text));
+    let by_access = line.accesses.iter().map(Owner::of).chain(by_expression);
     by_access.chain(given.map(Owner::Given)).chain([Owner::Line(index)]).collect()
 }

@@ -4,7 +4,9 @@ mod budget;
 mod draw;
 mod hints;
 mod plan;
+mod suspects;
 
 pub use self::budget::Budget;
 pub use self::hints::Hints;
 pub use self::plan::{Plan, Planner};
+pub use self::suspects::Suspects;

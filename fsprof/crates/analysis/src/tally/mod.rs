@@ -11,6 +11,7 @@ mod overlap;
 mod pieces;
 mod rounds;
 mod sites;
+mod stacks;
 mod thread_table;
 mod timeline;
 
@@ -38,6 +39,8 @@ pub(crate) use self::rounds::{Step, Watched};
 pub use self::sites::CallSite;
 use self::sites::Sites;
 pub(crate) use self::sites::{Sampled, SiteId, SiteRecord};
+pub(crate) use self::stacks::Stack;
+use self::stacks::Stacks;
 pub(crate) use self::thread_table::ThreadId;
 use self::thread_table::ThreadTable;
 use self::timeline::Timeline;
@@ -49,6 +52,7 @@ pub struct Counts {
     pub lines: LineTable,
     pub sites: Sites,
     pub rounds: Rounds,
+    pub(crate) stacks: Stacks,
     /// Of every sample.
     pub classes: Classes,
     pub resolved: u64,
@@ -90,12 +94,22 @@ impl Tally {
     pub fn take(&mut self, event: CaptureEvent) {
         match event {
             CaptureEvent::Change(change) => self.apply(change),
-            CaptureEvent::Entry(entry) => _ = self.add(&entry),
+            CaptureEvent::Entry(entry, chain) => {
+                self.add(&entry);
+                if let Some(chain) = chain {
+                    self.add_stack(&entry.sighting, &chain);
+                }
+            }
             CaptureEvent::Lost(loss, count) => self.lose(loss, count),
         }
     }
 
     pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Exec { pid, .. } => self.forget_blocks_of(pid),
+            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => self.forget_blocks_of(pid),
+            _ => {}
+        }
         self.thread_table.apply(&change);
         self.spaces.apply(change);
     }
@@ -135,6 +149,7 @@ impl Tally {
         }
         if role.has_address() {
             self.count_access(&seen);
+            self.count_block(&entry.sighting);
             self.keep_within_limits();
         }
         (thread, (site, caller))
@@ -154,7 +169,11 @@ impl Tally {
 
     /// Starts counting anew, with the same knowledge of processes.
     pub fn reset(&mut self) {
-        self.counts = Counts::default();
+        let old = std::mem::take(&mut self.counts);
+        // Blocks outlive a window, and their stacks refer to the sites.
+        if let Some(stacks) = old.stacks.only_blocks() {
+            (self.counts.stacks, self.counts.sites) = (stacks, old.sites.without_samples());
+        }
         self.thread_table.forget_samples();
     }
 

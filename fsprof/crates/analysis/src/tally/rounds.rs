@@ -86,6 +86,7 @@ pub struct Watched {
     /// By word: the highest rate at which one CPU was seen to write it.
     writes_per_second: [f32; Words::BITS as usize],
     all_rounds: usize,
+    has_conflict: bool,
 }
 
 #[derive(Default)]
@@ -161,6 +162,10 @@ impl Tally {
         round
     }
 
+    pub(crate) fn was_seen_changing_hands(&self, line: LineKey) -> bool {
+        self.counts.rounds.lines.get(&line).is_some_and(|it| it.has_conflict)
+    }
+
     fn add_trap(&mut self, trap: &Trap, line: LineKey, watched: &mut Watched) -> Step {
         let Sighting { task, address, size, usage, .. } = trap.sighting;
         let (thread, code) = self.add(&Entry::single(trap.sighting, trap.time_ns, trap.cpu, 0));
@@ -216,6 +221,7 @@ impl Watched {
     fn keep(&mut self, round: &Round) {
         self.covered |= round.words;
         self.all_rounds += 1;
+        self.has_conflict |= round.has_conflict();
         if self.rounds.len() < MOST_ROUNDS_OF_A_LINE {
             self.rounds.push(round.clone());
         } else {

@@ -79,6 +79,13 @@ impl Sites {
         })
     }
 
+    pub(crate) fn without_samples(mut self) -> Self {
+        for record in &mut self.records {
+            (record.blamed, record.unexplained) = Default::default();
+        }
+        self
+    }
+
     pub(crate) fn get(&self, id: SiteId) -> &SiteRecord {
         &self.records[id.0 as usize]
     }

@@ -32,6 +32,8 @@ pub struct Convention {
     pub results: &'static [Reg],
     /// The same for Go.
     pub go_results: &'static [Reg],
+    /// Where a Go closure gets the address of what it has captured.
+    pub go_closure: Reg,
     /// The bytes that a call puts on the stack.
     pub pushed_by_call: i64,
     /// Where an executable's thread-locals of this size and alignment start, from [`Reg::THREAD`].
@@ -43,7 +45,7 @@ pub struct Convention {
     /// How many high bits of a data address the CPU ignores.
     pub tag_bits: u8,
     /// How many high bits of a return address can hold its signature.
-    pub(crate) signature_bits: u8,
+    pub signature_bits: u8,
     /// Whether a watchpoint traps at the instruction that makes the access, or at the next.
     pub traps_before_access: bool,
 }
@@ -73,6 +75,12 @@ impl Architecture {
             Self::X86_64 => x86::disassemble(bytes, address),
             Self::Aarch64 => aarch64::disassemble(bytes, address),
         }
+    }
+
+    /// If code without branches ends by taking a word that a vector register moved: the address of the
+    /// instruction that loaded it, and its offset in that operand. A64 loads a pair without one.
+    pub fn extracted_word(self, bytes: &[u8], address: u64) -> Option<(u64, i64)> {
+        (self == Self::X86_64).then(|| x86::extracted_word(bytes, address))?
     }
 
     /// Where the return address is at `position`, going by the code of a whole function alone.

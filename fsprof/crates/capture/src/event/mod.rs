@@ -1,6 +1,7 @@
 //! What every source gives: samples, and what the kernel tells of processes and their mappings.
 
 pub mod record;
+mod stack_copy;
 
 use std::ffi::OsStr;
 use std::hash::Hash;
@@ -14,10 +15,16 @@ use fsprof_binary::image::Image;
 use fsprof_common::sighting::Entry;
 use fsprof_profile::DropReason;
 
+pub use self::stack_copy::StackCopy;
+
+/// Return addresses, the innermost first.
+pub type CallChain = Arc<Vec<u64>>;
+
 /// A source gives these in order of time.
 pub enum CaptureEvent {
     Change(Change),
-    Entry(Entry),
+    /// With the calls that led to it, if the source has them.
+    Entry(Entry, Option<CallChain>),
     Lost(DropReason, u64),
 }
 

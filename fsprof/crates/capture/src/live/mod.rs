@@ -2,6 +2,7 @@
 //! and the `sideband` tells of mappings and threads. `caches` and `wait_sampler` measure what no
 //! sample shows.
 
+pub mod allocators;
 pub mod bpf;
 pub mod caches;
 pub mod files;
@@ -12,6 +13,7 @@ pub mod procfs;
 pub mod scope;
 pub mod sideband;
 pub mod source;
+pub mod stack_timer;
 pub mod target;
 pub mod wait_sampler;
 

@@ -58,7 +58,7 @@ impl RecordedEvent {
 
     /// One of its samples, with what only the event knows filled in.
     #[inline]
-    pub(crate) fn sample(&self, body: &[u8]) -> Option<RecordedSample> {
+    pub(crate) fn sample<'a>(&self, body: &'a [u8]) -> Option<RecordedSample<'a>> {
         let mut sample = self.layout.sample(body).ok()?;
         sample.period.get_or_insert(self.period);
         if self.counts_stores() {

@@ -3,6 +3,7 @@
 //! A recording is streamed as events, in a fixed amount of memory.
 
 mod binaries;
+mod chains;
 mod event;
 mod header;
 mod host;
@@ -68,9 +69,9 @@ impl Recording {
         let (mut first_ns, mut last_ns) = (u64::MAX, 0);
         self.reader.read_events(|item| match item {
             OrderedEvent::Change(change) => deliver(CaptureEvent::Change(change)),
-            OrderedEvent::Sample(entry) => {
+            OrderedEvent::Sample(entry, chain) => {
                 (first_ns, last_ns) = (first_ns.min(entry.first_ns), last_ns.max(entry.first_ns));
-                deliver(CaptureEvent::Entry(entry));
+                deliver(CaptureEvent::Entry(entry, chain));
             }
         })?;
         self.duration = Duration::from_nanos(last_ns.saturating_sub(first_ns));

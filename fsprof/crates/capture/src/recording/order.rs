@@ -7,7 +7,7 @@ use std::mem;
 
 use fsprof_common::sighting::{Entry, Sighting};
 
-use crate::event::Change;
+use crate::event::{CallChain, Change};
 
 /// Past this many, the older half goes on its way whether or not its round has ended.
 const MAX_WAITING: usize = 1 << 19;
@@ -17,13 +17,14 @@ const NO_TIME_NS: u64 = 1 << 63;
 #[derive(Debug, PartialEq)]
 pub(crate) enum OrderedEvent {
     Change(Change),
-    Sample(Entry),
+    Sample(Entry, Option<CallChain>),
 }
 
 /// An [`Entry`] of one sample, in less room.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct QueuedSample {
     sighting: Sighting,
+    chain: Option<CallChain>,
     time_ns: u64,
     period: u64,
     latency: u32,
@@ -54,7 +55,14 @@ impl TimeOrder {
         period: u64,
     ) {
         let (time_ns, latency) = (self.stamp(time_ns), u32::try_from(latency).unwrap_or(u32::MAX));
-        self.samples.push(QueuedSample { sighting, time_ns, period, latency, cpu });
+        self.samples.push(QueuedSample { sighting, chain: None, time_ns, period, latency, cpu });
+    }
+
+    /// Adds it to the sample that was pushed last.
+    pub(crate) fn push_chain(&mut self, chain: Option<CallChain>) {
+        if let Some(sample) = self.samples.last_mut() {
+            sample.chain = chain;
+        }
     }
 
     pub(crate) fn push_change(&mut self, time_ns: Option<u64>, change: Change) {
@@ -90,12 +98,14 @@ impl TimeOrder {
         let due = self.changes.partition_point(|&(time_ns, _)| time_ns <= until_ns);
         let mut changes = self.changes.drain(..due).peekable();
         let due = self.samples.partition_point(|sample| sample.time_ns <= until_ns);
-        for QueuedSample { sighting, time_ns, period, latency, cpu } in self.samples.drain(..due) {
+        for QueuedSample { sighting, chain, time_ns, period, latency, cpu } in
+            self.samples.drain(..due)
+        {
             while let Some((_, change)) = changes.next_if(|&(changed, _)| changed <= time_ns) {
                 deliver(OrderedEvent::Change(change));
             }
             let entry = Entry::single(sighting, time_ns, cpu, latency.into());
-            deliver(OrderedEvent::Sample(entry.weighed_by(period)));
+            deliver(OrderedEvent::Sample(entry.weighed_by(period), chain));
         }
         changes.for_each(|(_, change)| deliver(OrderedEvent::Change(change)));
     }
@@ -136,7 +146,7 @@ mod tests {
     fn released(order: &mut TimeOrder) -> Vec<String> {
         let mut all = Vec::new();
         order.release(|item| match item {
-            OrderedEvent::Sample(entry) => all.push(entry.first_ns.to_string()),
+            OrderedEvent::Sample(entry, _) => all.push(entry.first_ns.to_string()),
             OrderedEvent::Change(Change::Map { pid, .. }) => all.push(format!("map {pid}")),
             OrderedEvent::Change(other) => panic!("{other:?} was never pushed"),
         });

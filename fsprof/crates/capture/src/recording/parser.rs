@@ -6,6 +6,7 @@ use fsprof_common::counter::Counter;
 use fsprof_common::sighting::{Role, Sighting, Task};
 use perf_event_open_sys::bindings as perf;
 
+use super::chains::CallChains;
 use super::event::{RecordedEvent, RecordedEvents};
 use super::host::{Feature, RecordedHost, known_cpu};
 use super::order::{OrderedEvent, TimeOrder};
@@ -50,6 +51,7 @@ pub(crate) struct RecordParser {
     pub events: RecordedEvents,
     pub host: RecordedHost,
     pub order: TimeOrder,
+    pub(crate) chains: CallChains,
     pub trace: Option<SpeTrace>,
     pub clock: Option<TimeConversion>,
     pub losses: DropCounts,
@@ -78,7 +80,7 @@ impl RecordParser {
             }
             match (&mut self.trace, &mut item) {
                 (Some(trace), OrderedEvent::Change(change)) => trace.follow(change),
-                (Some(trace), OrderedEvent::Sample(entry)) => trace.attribute(entry),
+                (Some(trace), OrderedEvent::Sample(entry, _)) => trace.attribute(entry),
                 (None, _) => {}
             }
             deliver(item);
@@ -107,6 +109,9 @@ impl RecordParser {
         }
         self.weight += latency * period;
         self.order.push_sample(time_ns, sighting, known_cpu(cpu), latency, period);
+        if sighting.role == Role::Blamed && !sample.chain.is_empty() {
+            self.order.push_chain(self.chains.intern(sample.chain));
+        }
         Some(())
     }
 

@@ -24,13 +24,15 @@ pub(crate) struct SampleId {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct RecordedSample {
+pub(crate) struct RecordedSample<'a> {
     pub origin: SampleId,
     pub ip: u64,
     pub address: u64,
     pub(crate) period: Option<u64>,
     pub weight: u64,
     pub source: DataSource,
+    /// The words of its call chain.
+    pub chain: &'a [u8],
 }
 
 const BEFORE_ID: u32 =
@@ -54,7 +56,7 @@ impl SampleFormat {
     }
 
     #[inline]
-    pub(crate) fn sample(&self, mut body: &[u8]) -> Result<RecordedSample, TryGetError> {
+    pub(crate) fn sample<'a>(&self, mut body: &'a [u8]) -> Result<RecordedSample<'a>, TryGetError> {
         let body = &mut body;
         self.word(perf::PERF_SAMPLE_IDENTIFIER, body)?;
         let ip = self.word(perf::PERF_SAMPLE_IP, body)?.unwrap_or(0);
@@ -62,9 +64,7 @@ impl SampleFormat {
         let address = self.word(perf::PERF_SAMPLE_ADDR, body)?.unwrap_or(0);
         let cpu = self.cpu_after_ids(body)?;
         let period = self.word(perf::PERF_SAMPLE_PERIOD, body)?;
-        if self.has(VARIABLE) {
-            self.skip_variable_fields(body)?;
-        }
+        let chain = if self.has(VARIABLE) { self.variable_fields(body)? } else { &[] };
         let weight = match self.word(perf::PERF_SAMPLE_WEIGHT_STRUCT, body)? {
             // The upper half holds other latencies.
             Some(parts) => parts & 0xffff_ffff,
@@ -78,6 +78,7 @@ impl SampleFormat {
             period,
             weight,
             source,
+            chain,
         })
     }
 
@@ -125,13 +126,13 @@ impl SampleFormat {
         Ok(padded.map(|word| (word & 0xffff_ffff) as u32))
     }
 
-    fn skip_variable_fields(&self, body: &mut &[u8]) -> Result<(), TryGetError> {
+    /// Gives the call chain, and skips the others.
+    fn variable_fields<'a>(&self, body: &mut &'a [u8]) -> Result<&'a [u8], TryGetError> {
         if self.has(perf::PERF_SAMPLE_READ) {
             self.skip_counter_values(body)?;
         }
-        if let Some(frames) = self.word(perf::PERF_SAMPLE_CALLCHAIN, body)? {
-            skip(body, frames, 8)?;
-        }
+        let frames = self.word(perf::PERF_SAMPLE_CALLCHAIN, body)?.unwrap_or(0);
+        let chain = take(body, frames.saturating_mul(8))?;
         if self.has(perf::PERF_SAMPLE_RAW) {
             let size = body.try_get_u32_le()?;
             skip(body, size.into(), 1)?;
@@ -147,7 +148,7 @@ impl SampleFormat {
         if let Some(size @ 1..) = self.word(perf::PERF_SAMPLE_STACK_USER, body)? {
             skip(body, size.saturating_add(8), 1)?;
         }
-        Ok(())
+        Ok(chain)
     }
 
     fn skip_counter_values(&self, body: &mut &[u8]) -> Result<(), TryGetError> {
@@ -192,6 +193,7 @@ mod tests {
         period: Some(20),
         weight: 17,
         source: DataSource(18),
+        chain: &[0xff; 32],
     };
     const ID: u64 = 19;
     const FILLER: u64 = u64::MAX;
@@ -255,6 +257,7 @@ mod tests {
                 period: SAMPLE.period.filter(|_| layout.has(1 << 8)),
                 weight: or_zero(1 << 14 | 1 << 24, SAMPLE.weight),
                 source: DataSource(or_zero(1 << 15, SAMPLE.source.0)),
+                chain: &SAMPLE.chain[..if layout.has(1 << 5) { 8 * items } else { 0 }],
             };
             prop_assert_eq!(layout.sample(&body), Ok(expected));
             if layout.has(1 << 6 | 1 << 16) {
@@ -269,7 +272,8 @@ mod tests {
         fn what_follows_a_sample_does_not_change_it(layout in any_layout(), noise: Vec<u8>) {
             let _ = (layout.trailer(&noise), layout.id_of_other(&noise));
             if let Ok(sample) = layout.sample(&noise) {
-                prop_assert_eq!(layout.sample(&[&noise[..], &[0xff; 8]].concat()), Ok(sample));
+                let longer = [&noise[..], &[0xff; 8]].concat();
+                prop_assert_eq!(layout.sample(&longer), Ok(sample));
             }
         }
     }

@@ -1,9 +1,10 @@
 //! Turns the entry of a type into its description.
 
-use fsprof_profile::{Bits, Language};
+use fsprof_profile::{Bits, Language, Library};
 use gimli::{AttributeValue, Operation};
 
 use super::entry::DebugEntry;
+use super::fortran;
 use super::index::is_record;
 use crate::type_source::{DISCRIMINANT, Field, RecordType, TypeDescription, TypeForm, TypeId};
 use crate::types::{ANONYMOUS, WORD};
@@ -28,13 +29,24 @@ pub(crate) fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
             (name(entry, 0), TypeForm::Alias(target()?))
         }
         tag if is_alias(tag) => (None, TypeForm::Alias(target()?)),
+        gimli::DW_TAG_array_type if entry.unit.language == Language::Fortran => {
+            let element = name(&entry.follow(gimli::DW_AT_type)?, 0).unwrap_or_default();
+            return fortran::describe_array(entry, &element);
+        }
         gimli::DW_TAG_array_type => {
-            (None, TypeForm::Array { element: target()?, lengths: lengths(entry) })
+            let first_indexes = Vec::new();
+            (None, TypeForm::Array { element: target()?, lengths: lengths(entry), first_indexes })
         }
         tag if is_record(tag) && !entry.flag(gimli::DW_AT_declaration) => {
             (name(entry, 0), TypeForm::Record(record(entry)))
         }
         _ => (name(entry, 0), TypeForm::Scalar),
+    };
+    let declaration = entry.declaration();
+    let library = match (&form, &declaration) {
+        (TypeForm::Record(_), Some(declaration)) => Library::of_file(&declaration.file),
+        (TypeForm::Record(_), None) => name.as_deref().and_then(|name| library(entry, name)),
+        _ => None,
     };
     Some(TypeDescription {
         name,
@@ -42,8 +54,20 @@ pub(crate) fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
         size,
         alignment: entry.number(gimli::DW_AT_alignment),
         language: entry.unit.language,
-        declaration: entry.declaration(),
+        declaration,
+        library,
         form,
+    })
+}
+
+/// Rust and Go give a type no file. But the unit that uses a crate's type lists files of that crate.
+fn library(record: &DebugEntry<'_>, name: &str) -> Option<Library> {
+    Library::of_name(name).or_else(|| {
+        let (own_crate, _) =
+            name.split_once("::").filter(|_| record.unit.language == Language::Rust)?;
+        let is_it =
+            |it: &&Library| it.name.as_ref().is_some_and(|it| it.replace('-', "_") == own_crate);
+        record.unit.lines.libraries().iter().find(is_it).cloned()
     })
 }
 

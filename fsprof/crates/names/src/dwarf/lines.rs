@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fsprof_binary::image::{Dwarf, SectionReader};
+use fsprof_profile::Library;
 use gimli::{AttributeValue, CompleteLineProgram, IncompleteLineProgram, LineSequence};
 use rustc_hash::FxHashMap;
 
@@ -28,6 +29,7 @@ pub(crate) struct LineTables {
     program: Option<IncompleteLineProgram<SectionReader>>,
     table: OnceCell<gimli::Result<LineProgram>>,
     paths: RefCell<FxHashMap<u64, Option<String>>>,
+    libraries: OnceCell<Vec<Library>>,
 }
 
 /// Only the sequences that are asked about are kept as rows.
@@ -52,7 +54,17 @@ impl LineTables {
             program: unit.line_program.take(),
             table: OnceCell::new(),
             paths: RefCell::default(),
+            libraries: OnceCell::new(),
         }
+    }
+
+    /// Those that any of the unit's files belongs to.
+    pub(crate) fn libraries(&self) -> &[Library] {
+        self.libraries.get_or_init(|| {
+            let count = self.program.as_ref().map_or(0, |it| it.header().file_names().len());
+            let paths = (0..=count as u64).filter_map(|file| self.join(file));
+            paths.filter_map(|path| Library::of_file(&path)).collect()
+        })
     }
 
     pub(crate) fn path(&self, file: u64) -> Option<String> {

@@ -3,6 +3,7 @@
 mod describe;
 mod directory;
 mod entry;
+mod fortran;
 mod index;
 mod lines;
 mod location;
@@ -166,6 +167,9 @@ impl<'i> DwarfSource<'i> {
 
 impl TypeSource for DwarfSource<'_> {
     fn describe(&self, id: TypeId) -> Option<TypeDescription> {
+        if let Some(array) = fortran::array_of_pointer(id) {
+            return fortran::describe_pointer(&self.entry(array.0)?);
+        }
         let entry = self.entry(id.0)?;
         let description = describe::describe(&entry)?;
         if index::is_record(entry.tag())
@@ -223,8 +227,9 @@ impl TypeSource for DwarfSource<'_> {
     }
 
     fn locals(&self, address: u64) -> Vec<Local> {
-        let mut locals =
-            self.function_at(address).map(|it| subprogram::locals(&it)).unwrap_or_default();
+        let closure = self.image.architecture().map(|it| it.convention().go_closure);
+        let locals = self.function_at(address).map(|it| subprogram::locals(&it, closure));
+        let mut locals = locals.unwrap_or_default();
         for Local { code, .. } in &mut locals {
             self.bias(code);
         }
@@ -293,6 +298,17 @@ impl TypeSource for DwarfSource<'_> {
             }
         };
         outwards.map(frame).collect()
+    }
+
+    fn function_of(&self, local: &Local) -> Frame {
+        let Some(function) = self.entry(local.function) else { return Frame::default() };
+        let file = function.inherited(|entry| entry.file(gimli::DW_AT_decl_file));
+        // gcc gives neither the body of a lambda nor that of an OpenMP region a file.
+        let file = file.or_else(|| self.entry(local.variable.0)?.declaration().map(|it| it.file));
+        let line = self.entry(local.variable.0).and_then(|variable| {
+            variable.inherited(|entry| entry.number(gimli::DW_AT_decl_line))?.try_into().ok()
+        });
+        Frame { function: self.function_name(&function), file, line }
     }
 
     fn damage(&self) -> Option<String> {

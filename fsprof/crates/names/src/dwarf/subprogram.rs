@@ -5,17 +5,22 @@
 use std::ops::Range;
 
 use fsprof_binary::image::SectionReader;
+use fsprof_binary::instructions::instruction::Reg;
 use gimli::{AttributeValue, Expression};
 use rustc_hash::FxHashMap;
 
 use super::entry::DebugEntry;
 use super::location::pieces;
 use super::units::EntryId;
-use crate::type_source::{Formula, Local, UnlocatedVariable, VariableId, VariableLocation};
+use crate::type_source::{
+    Formula, Local, Quantity, UnlocatedVariable, VariableId, VariableLocation,
+};
 
 /// A variable that stays in one place gets a copy of that for each range of its scope.
 const MOST_LOCALS: usize = 1 << 20;
 const MOST_UNLOCATED: usize = 128;
+/// Where in its closure a captured variable is. Go writes it since 1.23.
+const GO_CLOSURE_OFFSET: gimli::DwAt = gimli::DwAt(0x2907);
 
 #[derive(Default)]
 pub(crate) struct Subprogram {
@@ -49,18 +54,33 @@ impl Subprogram {
     }
 }
 
-pub(crate) fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
+/// `closure` is the register in which a Go closure gets what it has captured.
+pub(crate) fn locals(function: &DebugEntry<'_>, closure: Option<Reg>) -> Vec<Local> {
     let frame_base = frame_base(function);
     let mut locals = Vec::new();
-    visit_variables(function, |entry, scope| {
+    visit_variables(function, |entry, scope, owner| {
         if locals.len() >= MOST_LOCALS {
             return;
         }
         let variable = VariableId(entry.id().0);
+        let local = |code: &Range<u64>, (bytes, location)| Local {
+            function: owner.0,
+            variable,
+            code: code.clone(),
+            bytes,
+            location,
+        };
+        // An inlined closure is given no such register.
+        if let Some((reg, offset)) = closure.zip(entry.number(GO_CLOSURE_OFFSET))
+            && owner == function.id()
+        {
+            let place = Formula { constant: offset.cast_signed(), ..Quantity::AtEntry(reg).into() };
+            let whole = || (0..u64::MAX, VariableLocation::Memory(place.clone()));
+            locals.extend(function.ranges().iter().map(|code| local(code, whole())));
+        }
         for (code, expression) in expressions(entry, scope) {
             let pieces = pieces(expression, entry.unit.raw.encoding(), frame_base.as_ref());
-            let local = |(bytes, location)| Local { variable, code: code.clone(), bytes, location };
-            locals.extend(pieces.into_iter().map(local));
+            locals.extend(pieces.into_iter().map(|piece| local(&code, piece)));
         }
     });
     locals
@@ -68,7 +88,7 @@ pub(crate) fn locals(function: &DebugEntry<'_>) -> Vec<Local> {
 
 pub(crate) fn unlocated(function: &DebugEntry<'_>) -> Vec<UnlocatedVariable> {
     let mut found = Vec::new();
-    visit_variables(function, |entry, scope| {
+    visit_variables(function, |entry, scope, _| {
         let has_value = [gimli::DW_AT_const_value, gimli::DW_AT_declaration];
         if found.len() < MOST_UNLOCATED
             && !has_value.iter().any(|&name| entry.raw.has_attr(name))
@@ -84,23 +104,27 @@ pub(crate) fn unlocated(function: &DebugEntry<'_>) -> Vec<UnlocatedVariable> {
     if found.len() < MOST_UNLOCATED { found } else { Vec::new() }
 }
 
-/// Shows `visitor` each variable and parameter, with the code of its scope.
+/// Shows `visitor` each variable and parameter, with the code of its scope and its function.
 fn visit_variables<'u>(
     function: &DebugEntry<'u>,
-    mut visitor: impl FnMut(&DebugEntry<'u>, &[Range<u64>]),
+    mut visitor: impl FnMut(&DebugEntry<'u>, &[Range<u64>], EntryId),
 ) {
-    let mut scopes = vec![(0, function.ranges())];
+    let mut scopes = vec![(0, function.ranges(), function.id())];
     visit(function, |entry, depth| {
-        scopes.truncate(scopes.partition_point(|&(opened, _)| opened < depth));
+        scopes.truncate(scopes.partition_point(|&(opened, ..)| opened < depth));
         match (entry.tag(), scopes.last()) {
-            (gimli::DW_TAG_inlined_subroutine | gimli::DW_TAG_lexical_block, _) => {
+            (
+                tag @ (gimli::DW_TAG_inlined_subroutine | gimli::DW_TAG_lexical_block),
+                Some(&(.., outer)),
+            ) => {
                 let bounded = [gimli::DW_AT_low_pc, gimli::DW_AT_ranges];
                 if bounded.iter().any(|&name| entry.raw.has_attr(name)) {
-                    scopes.push((depth, entry.ranges()));
+                    let owner = if tag == gimli::DW_TAG_lexical_block { outer } else { entry.id() };
+                    scopes.push((depth, entry.ranges(), owner));
                 }
             }
-            (gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter, Some((_, scope))) => {
-                visitor(entry, scope);
+            (gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter, Some((_, scope, owner))) => {
+                visitor(entry, scope, *owner);
             }
             _ => {}
         }

@@ -227,6 +227,11 @@ pub(crate) fn language(code: gimli::DwLang) -> Language {
         | gimli::DW_LANG_C_plus_plus_20 => Language::Cpp,
         gimli::DW_LANG_Rust => Language::Rust,
         gimli::DW_LANG_Go => Language::Go,
+        gimli::DW_LANG_Fortran77
+        | gimli::DW_LANG_Fortran90
+        | gimli::DW_LANG_Fortran95
+        | gimli::DW_LANG_Fortran03
+        | gimli::DW_LANG_Fortran08 => Language::Fortran,
         _ => Language::Unknown,
     }
 }

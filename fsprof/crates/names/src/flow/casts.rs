@@ -75,7 +75,9 @@ pub(crate) fn bind(
         if casts.iter().filter(|other| other.1 == variable).count() == 1 {
             let location = VariableLocation::Value(Quantity::AtEntry(reg).into());
             let local = flow.locals.len();
-            flow.locals.push(Local { variable, code: code.clone(), bytes: 0..u64::MAX, location });
+            // The variable's own file tells whose function it is in.
+            let (function, code) = (variable.0, code.clone());
+            flow.locals.push(Local { function, variable, code, bytes: 0..u64::MAX, location });
             let value = flow.values.term(ValueOrigin::Argument(reg)).multiple;
             let binding = Binding { local, delta: 0, positions: 0..0, has_shared_base: false };
             flow.trace.bindings.entry(value).or_default().push(binding);

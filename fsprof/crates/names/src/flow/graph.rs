@@ -103,6 +103,8 @@ fn successors(
         let position = function.position(address)?;
         spans.binary_search_by_key(&position, |span| span.start).ok()
     };
+    let ends_here =
+        |at: usize| matches!(function.instructions[at].flow, Flow::Call(_)) && diverges(at);
     let after = |(index, span): (usize, &Range<usize>)| {
         let last = &function.instructions[span.end - 1];
         let runs_on = |next: &Range<usize>| {
@@ -112,6 +114,10 @@ fn successors(
         let targets = match last.flow {
             Flow::Call(_) if next.is_some() && diverges(span.end - 1) => [None, None],
             Flow::Next | Flow::Call(_) => [next, None],
+            // Go jumps back to the entry after it has grown the stack.
+            Flow::Jump(target) if span_at(target) == Some(0) && span.clone().any(ends_here) => {
+                [None, None]
+            }
             Flow::Jump(target) => [span_at(target), None],
             Flow::Branch(target) => [span_at(target), next],
             Flow::IndirectJump => [Some(hub).filter(|_| !leaves_frame(function, span)), None],

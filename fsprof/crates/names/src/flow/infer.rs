@@ -28,7 +28,7 @@ const RETURN_THEIR_DESTINATION: [&str; 3] = ["memcpy", "memmove", "memset"];
 /// What is known of a value, both as a number and as a pointer.
 #[derive(Clone, Debug)]
 pub(crate) struct InferredValue {
-    number: StridedOffset,
+    pub(super) number: StridedOffset,
     pub(crate) pointees: Vec<Pointee>,
     /// Whether it is a merge that is still being worked out, plus `number`.
     circular: bool,

@@ -7,6 +7,7 @@ mod casts;
 mod graph;
 mod infer;
 mod interpreter;
+mod leads;
 mod term;
 mod trace;
 
@@ -20,6 +21,7 @@ use fsprof_profile::Language;
 use self::graph::Graph;
 use self::infer::{Inference, InferenceCache};
 use self::interpreter::FlowInterpreter;
+pub(crate) use self::leads::{Lead, LeadBase};
 use self::term::{SymbolicValues, Term};
 use self::trace::{FunctionTrace, MemoryReference};
 use super::calls;
@@ -54,12 +56,13 @@ impl FunctionFlow {
         locals.sort_by_key(|local| local.code.start);
         let language = locals.first().and_then(|it| Some(source?.variable(it.variable)?.language));
         let convention = architecture.convention();
-        let results =
-            if language == Some(Language::Go) { convention.go_results } else { convention.results };
+        let is_go = language == Some(Language::Go);
+        let results = if is_go { convention.go_results } else { convention.results };
         let diverges = |call: usize| {
             source.is_some_and(|it| it.diverges(function.instructions[call].end()))
-                || calls::callee(image, &function, call)
-                    .is_some_and(|it| calls::is_noreturn(image, &it))
+                || calls::callee(image, &function, call).is_some_and(|it| {
+                    calls::is_noreturn(image, &it) || is_go && calls::leaves_go_function(image, &it)
+                })
         };
         let graph = Graph::new(&function, diverges);
         let interpreter = FlowInterpreter::new(image, architecture, results);
@@ -115,6 +118,7 @@ fn contents(local: &Local) -> impl Iterator<Item = Local> {
         let location =
             VariableLocation::Value(Quantity::Word(Formula { constant, ..address.clone() }).into());
         Some(Local {
+            function: local.function,
             variable: local.variable,
             code: local.code.clone(),
             bytes: start..local.bytes.end,

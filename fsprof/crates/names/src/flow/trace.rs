@@ -41,7 +41,7 @@ pub(crate) struct FunctionTrace {
     /// What comes into each merge, and from which position.
     pub(crate) inputs: FxHashMap<Multiple, Vec<(Term, usize)>>,
     pub bindings: FxHashMap<Multiple, Vec<Binding>>,
-    /// The registers before each call, by its position.
+    /// The registers before each call, or jump out of the function, by its position.
     pub calls: FxHashMap<usize, Box<RegisterTerms>>,
 }
 
@@ -146,7 +146,8 @@ impl Tracer<'_> {
                 }
                 let addresses = self.interpreter.addresses(&state, instruction);
                 self.note_references(&state, position, &addresses);
-                if matches!(instruction.flow, Flow::Call(_)) {
+                let is_tail_call = matches!(instruction.flow, Flow::Jump(to) if self.function.position(to).is_none());
+                if is_tail_call || matches!(instruction.flow, Flow::Call(_)) {
                     self.trace.calls.insert(position, Box::new(state.registers));
                 }
                 self.interpreter.run(&mut state, position, instruction);

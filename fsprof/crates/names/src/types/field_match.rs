@@ -78,13 +78,13 @@ impl FieldMatch {
         let skipped_steps = common.take_while(|(_, step)| is_wrapper_step(step)).count();
         let mut indexes = Vec::new();
         for step in &first.steps[..skipped_steps] {
-            if let (Selector::Element(index), TypeShape::Array { element, length }) =
+            if let (Selector::Element(_), TypeShape::Array { element, length, .. }) =
                 (step.selector, &step.from.ty.shape)
             {
                 let rows = array.map_or(Some(1), |outer| outer.length);
                 let length = rows.zip(*length).and_then(|(rows, length)| rows.checked_mul(length));
                 array = Some(Array { stride: element.size, length });
-                indexes.push(index.map(|index| format!("[{index}]")));
+                indexes.push(step.index().map(|index| format!("[{index}]")));
             }
         }
         let level = first.steps.get(skipped_steps).map_or(&first.end, |step| &step.from).clone();

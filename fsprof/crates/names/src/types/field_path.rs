@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::rc::Rc;
 
-use super::library::{LibraryRole, is_lock_state};
+use fsprof_profile::Language;
+
+use super::library::{LibraryRole, is_lock_state, is_private, tuple_position};
 use super::{Type, TypeShape};
 use crate::strided_offset::StridedOffset;
 use crate::type_source::{DISCRIMINANT, Field};
@@ -60,6 +62,28 @@ impl PathStep {
         }
     }
 
+    /// The index of the element as the source has it, if it is known.
+    pub(crate) fn index(&self) -> Option<i64> {
+        match (self.selector, &self.from.ty.shape) {
+            // Fortran gives an array whose bounds vary no first index here.
+            (_, TypeShape::Array { length: None, .. })
+                if self.from.ty.language == Language::Fortran =>
+            {
+                None
+            }
+            (Selector::Element(nth), TypeShape::Array { first_index, .. }) => {
+                first_index.checked_add_unsigned(nth?)
+            }
+            _ => None,
+        }
+    }
+
+    /// The field as the user's code would name it. A tuple's elements are `get<0>` and so on.
+    pub(crate) fn spoken_name(&self) -> Option<String> {
+        let name = self.field_name()?;
+        Some(tuple_position(&self.from.ty).map_or_else(|| name.into(), |it| format!("get<{it}>")))
+    }
+
     pub(crate) fn field_name(&self) -> Option<&str> {
         self.field()?.name.as_deref()
     }
@@ -98,16 +122,18 @@ impl FieldPath {
         let is_internal = |step: &PathStep| {
             let ty = &step.from.ty;
             ty.role == LibraryRole::Opaque
-                || step.field_name().is_some_and(|it| is_lock_state(ty, it))
+                || step.field_name().is_some_and(|it| is_lock_state(ty, it) || is_private(ty, it))
         };
         let steps = self.steps.iter().take_while(|it| style == PathStyle::Full || !is_internal(it));
         let word = |step: &PathStep| match step.selector {
             _ if style == PathStyle::Folded && step.from.ty.role == LibraryRole::Transparent => {
                 None
             }
+            Selector::Field(_) if style == PathStyle::Folded => {
+                Some(format!(".{}", step.spoken_name()?))
+            }
             Selector::Field(_) => Some(format!(".{}", step.field_name()?)),
-            Selector::Element(Some(index)) => Some(format!("[{index}]")),
-            Selector::Element(None) => Some("[]".to_owned()),
+            Selector::Element(_) => Some(step.index().map_or("[]".into(), |it| format!("[{it}]"))),
         };
         steps.filter_map(word).collect()
     }

@@ -35,6 +35,7 @@ impl Layouts {
             alignment: ty.alignment,
             declaration: ty.declaration.clone(),
             wrapper,
+            library: ty.library.clone(),
             members: ty.fields().iter().filter(|_| !wrapper).map(|it| self.member(it)).collect(),
         };
         let next = self.indexes.len();
@@ -70,7 +71,7 @@ impl Layouts {
 /// `None` if its element and its length say it all.
 pub(crate) fn written(ty: &Type) -> Option<Written> {
     let (mut inner, mut lengths) = (ty, Vec::new());
-    while let TypeShape::Array { element, length } = &inner.shape {
+    while let TypeShape::Array { element, length, .. } = &inner.shape {
         lengths.push(*length);
         inner = element;
     }
@@ -84,7 +85,7 @@ pub(crate) fn written(ty: &Type) -> Option<Written> {
 /// What lies inside arrays and transparent wrappers, and how many of it.
 fn unpack(ty: &Rc<Type>) -> (&Rc<Type>, Option<Array>) {
     match &ty.shape {
-        TypeShape::Array { element, length } => {
+        TypeShape::Array { element, length, .. } => {
             let (innermost, row) = unpack(element);
             let each = row.map_or(Some(1), |row| row.length);
             let length = length.zip(each).and_then(|(rows, each)| rows.checked_mul(each));

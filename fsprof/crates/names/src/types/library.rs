@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use fsprof_profile::Language;
+
 use super::object::Extent;
 use super::{Type, TypeShape};
-use crate::type_source::{Field, TypeId};
+use crate::type_source::{ELEMENTS, Field, TypeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LibraryRole {
@@ -138,6 +140,34 @@ pub(crate) fn is_lock_state(ty: &Type, field: &str) -> bool {
     matches!(field, "inner" | "poison") && ty.name.starts_with("std::sync::") && is_lock
 }
 
+/// Whether `field` is one that the C++ library keeps to itself, and leads to no content.
+pub(crate) fn is_private(ty: &Type, field: &str) -> bool {
+    ty.name.starts_with("std::")
+        && field.starts_with('_')
+        && ty.role == LibraryRole::Plain
+        && tuple_position(ty).is_none()
+}
+
+/// Which element of a `std::tuple` the type holds, in libstdc++ or libc++.
+pub(crate) fn tuple_position(ty: &Type) -> Option<u32> {
+    let leaves = ["std::_Head_base<", "std::__1::__tuple_leaf<"];
+    let arguments = leaves.iter().find_map(|leaf| ty.name.strip_prefix(leaf))?;
+    arguments.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// If the type is what a closure or an OpenMP region has captured: the variable that `field` is.
+pub(crate) fn captured_name<'a>(ty: &Type, field: &'a str, is_this: bool) -> Option<&'a str> {
+    let path = ty.name.split('<').next().unwrap_or_default();
+    match ty.language {
+        Language::Rust if path.contains("_env#") => Some(field.trim_start_matches("_ref__")),
+        Language::Cpp if ty.is_anonymous() || ty.name.starts_with("<lambda") => {
+            // Only gcc marks the fields. Otherwise, nothing but a lambda calls a nameless type `this`.
+            field.strip_prefix("__").or(is_this.then_some(field))
+        }
+        _ => ty.name.contains(".omp_data").then_some(field),
+    }
+}
+
 pub(crate) fn is_floating(name: &str) -> bool {
     ["float", "double", "long double", "f32", "f64", "float32", "float64"].contains(&name)
 }
@@ -171,7 +201,7 @@ pub(crate) fn erased_element(ty: &Type) -> Option<(TypeId, Extent)> {
 /// Whether the pointer in this field leads to a row of elements, and not to one object.
 pub(crate) fn leads_to_elements(ty: &Type, field: &str) -> bool {
     match field {
-        "data_ptr" => true,
+        ELEMENTS => true,
         // It points just past its element.
         "ptr" => ty.name.starts_with("hashbrown::raw::Bucket<"),
         "array" => ty.name.starts_with("[]"),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use fsprof_profile::{Array, Language, Storage};
 
 use super::field_match::{FieldMatch, TypeEvidence};
-use super::field_path::{FieldPath, PathStep, field_paths};
+use super::field_path::{FieldPath, PathStep, field_paths, prefer};
 use super::layout::written;
 use super::object::{Extent, NamedVariable, TypedObject};
 use super::{Type, TypeShape, Types, WORD, library};
@@ -52,6 +52,19 @@ impl Types<'_> {
             _ => None,
         };
         Some(FieldMatch::skip_wrappers(paths, array, variable, evidence))
+    }
+
+    /// The way to `size` bytes at `at`, and whether that is in one of a row of such objects.
+    pub(crate) fn path_to(
+        &self,
+        object: &TypedObject,
+        at: StridedOffset,
+        size: u64,
+    ) -> Option<(FieldPath, bool)> {
+        let (mut paths, array, evidence) = self.reach(object, at, size, TypeEvidence::Derived)?;
+        let is_pointer = |it: &FieldPath| matches!(it.end.ty.shape, TypeShape::Pointer(_));
+        prefer(&mut paths, |path| size == WORD && is_pointer(path));
+        (evidence != TypeEvidence::Conjectured).then(|| (paths.swap_remove(0), array.is_some()))
     }
 
     /// What the word at `at` in `object` points to.

@@ -6,14 +6,14 @@ mod atomics;
 pub(crate) mod field_match;
 pub(crate) mod field_path;
 pub(crate) mod layout;
-mod library;
+pub(crate) mod library;
 mod lookup;
 pub(crate) mod object;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use fsprof_profile::{Declaration, Language};
+use fsprof_profile::{Declaration, Language, Library};
 use rustc_hash::FxHashMap;
 
 use self::library::LibraryRole;
@@ -37,8 +37,9 @@ pub(crate) struct Type {
     pub(crate) alignment: u64,
     pub(crate) language: Language,
     pub(crate) declaration: Option<Declaration>,
+    pub(crate) library: Option<Library>,
     pub(crate) shape: TypeShape,
-    role: LibraryRole,
+    pub(crate) role: LibraryRole,
     is_floating: bool,
     /// Whether it ends in an array that may run past its size.
     pub(crate) open_ended: bool,
@@ -49,7 +50,7 @@ pub(crate) struct Type {
 pub(crate) enum TypeShape {
     Scalar,
     Pointer(Option<TypeId>),
-    Array { element: Rc<Type>, length: Option<u64> },
+    Array { element: Rc<Type>, length: Option<u64>, first_index: i64 },
     Record(RecordType<Rc<Type>>),
 }
 
@@ -62,7 +63,7 @@ impl Type {
             && (!self.is_anonymous() || self.declaration == other.declaration)
     }
 
-    fn is_anonymous(&self) -> bool {
+    pub(crate) fn is_anonymous(&self) -> bool {
         self.name.ends_with(ANONYMOUS)
     }
 
@@ -82,10 +83,11 @@ impl Type {
         }
     }
 
-    fn array_of(element: Rc<Self>, length: Option<u64>) -> Option<Self> {
+    fn array_of(element: Rc<Self>, length: Option<u64>, first_index: i64) -> Option<Self> {
         let rank = length.map_or_else(|| "[]".to_owned(), |length| format!("[{length}]"));
         // Before flexible array members, C wrote them with a length of 0 or 1.
-        let old_style = !matches!(element.language, Language::Rust | Language::Go);
+        let old_style =
+            !matches!(element.language, Language::Rust | Language::Go | Language::Fortran);
         Some(Self {
             id: element.id,
             name: format!("{}{rank}", element.name),
@@ -94,11 +96,12 @@ impl Type {
             alignment: element.alignment,
             language: element.language,
             declaration: None,
+            library: None,
             role: LibraryRole::Plain,
             is_floating: false,
             open_ended: length.is_none_or(|length| old_style && length <= 1),
             depth: element.depth + 1,
-            shape: TypeShape::Array { element, length },
+            shape: TypeShape::Array { element, length, first_index },
         })
     }
 }
@@ -150,8 +153,16 @@ impl<'s> Types<'s> {
     }
 
     fn load(&self, id: TypeId, description: TypeDescription) -> Option<Rc<Type>> {
-        let TypeDescription { name, qualified, size, alignment, language, declaration, form } =
-            description;
+        let TypeDescription {
+            name,
+            qualified,
+            size,
+            alignment,
+            language,
+            declaration,
+            library,
+            form,
+        } = description;
         let name = name.as_deref().map(atomics::respell);
         let size = Some(size.unwrap_or(0)).filter(|&size| size < LARGEST)?;
         let alignment = alignment.filter(|alignment| alignment.is_power_of_two());
@@ -159,9 +170,13 @@ impl<'s> Types<'s> {
             TypeForm::Alias(target) => {
                 return Some(aliased(self.get(target)?, name, qualified, alignment));
             }
-            TypeForm::Array { element, lengths } => {
-                let wrap = |element, &length| Type::array_of(element, length).map(Rc::new);
-                return lengths.iter().take(DEEPEST_NESTING).try_rfold(self.get(element)?, wrap);
+            TypeForm::Array { element, lengths, first_indexes } => {
+                let wrap = |element, (rank, &length)| {
+                    let first_index = first_indexes.get(rank).copied().unwrap_or(0);
+                    Type::array_of(element, length, first_index).map(Rc::new)
+                };
+                let ranks = lengths.iter().enumerate().take(DEEPEST_NESTING);
+                return ranks.rev().try_fold(self.get(element)?, wrap);
             }
             TypeForm::Scalar => TypeShape::Scalar,
             TypeForm::Pointer(target) => TypeShape::Pointer(target),
@@ -190,6 +205,7 @@ impl<'s> Types<'s> {
             size,
             language,
             declaration,
+            library,
             shape,
         }))
     }
@@ -233,7 +249,7 @@ impl<'s> Types<'s> {
         }
         if let Some(last) = fields.last_mut()
             && name.is_some_and(library::ends_in_slice)
-            && let Some(slice) = Type::array_of(Rc::clone(&last.ty), None)
+            && let Some(slice) = Type::array_of(Rc::clone(&last.ty), None, 0)
         {
             last.ty = Rc::new(slice);
         }

@@ -18,6 +18,7 @@ pub(crate) enum Dialect {
     Cpp,
     Rust,
     Go,
+    Fortran,
 }
 
 /// A variable or a member, as it is declared today.
@@ -66,7 +67,14 @@ impl Syntax {
         });
         let mut languages = accesses.into_iter().flat_map(|access| {
             let of_type = access.name.layout.map(|layout| profile.layouts[layout].language);
-            access.name.variable.iter().map(|variable| variable.language).chain(of_type)
+            let of_code = access.name.expression.iter().map(|it| it.language);
+            access
+                .name
+                .variable
+                .iter()
+                .map(|variable| variable.language)
+                .chain(of_code)
+                .chain(of_type)
         });
         let in_kernel = view.lines.iter().all(|line| line.mode() == MemoryMode::Kernel);
         let dialect = in_kernel.then_some(Dialect::Kernel).or_else(|| {
@@ -75,10 +83,16 @@ impl Syntax {
                 Language::Cpp => Some(Dialect::Cpp),
                 Language::Rust => Some(Dialect::Rust),
                 Language::Go => Some(Dialect::Go),
+                Language::Fortran => Some(Dialect::Fortran),
                 Language::Unknown => None,
             })
         })?;
         Some(Self { dialect, line: profile.run.line_size.into() })
+    }
+
+    /// If not, padding takes the place of alignment.
+    pub(crate) fn can_align(self) -> bool {
+        !matches!(self.dialect, Dialect::Go | Dialect::Fortran)
     }
 
     /// The alignment that [`Self::aligned`] and [`Self::wrapped`] give.
@@ -99,6 +113,9 @@ impl Syntax {
             }
             Dialect::Rust => vec![format!("{name}: CachePadded<{}>,", self.type_of(member))],
             Dialect::Go => vec![self.padding(), declaration],
+            Dialect::Fortran => {
+                vec![self.padding().replace("pad(", &format!("pad_{name}(")), declaration]
+            }
         }
     }
 
@@ -116,6 +133,13 @@ impl Syntax {
             Dialect::Rust => vec![format!("static {name}: CachePadded<{type_name}>")],
             Dialect::Go => {
                 vec![format!("var {name} struct {{ {padding}; value {type_name}; {padding} }}")]
+            }
+            Dialect::Fortran => {
+                let value = self.declaration(Declarator { name: "value", ..variable });
+                vec![
+                    format!("type :: padded; {padding}; {value}; end type"),
+                    format!("type(padded) :: {name}"),
+                ]
             }
             _ => self.aligned(Declarator { name, ..variable }),
         }
@@ -145,6 +169,7 @@ impl Syntax {
             }
             // It goes first, since every check for nil reads a struct's first byte.
             Dialect::Go => format!("type {name} struct {{ {}; … }}", self.padding()),
+            Dialect::Fortran => format!("type :: {name}; {}; …; end type", self.padding()),
         }]
     }
 
@@ -156,6 +181,9 @@ impl Syntax {
             Dialect::Rust => format!("CachePadded<{}>", self.type_of(value)),
             Dialect::Go => {
                 format!("type padded struct {{ {}; {} }}", self.padding(), self.declaration(value))
+            }
+            Dialect::Fortran => {
+                format!("type :: padded; {}; {}; end type", self.padding(), self.declaration(value))
             }
             _ => format!("struct padded {{ {} }};", self.aligned(value).concat()),
         }]
@@ -174,7 +202,7 @@ impl Syntax {
             Dialect::Kernel => {
                 Some("Allocate it from a cache made with SLAB_HWCACHE_ALIGN.".into())
             }
-            Dialect::Rust | Dialect::Go => None,
+            Dialect::Rust | Dialect::Go | Dialect::Fortran => None,
         }
     }
 
@@ -185,14 +213,14 @@ impl Syntax {
         layout.kind == LayoutKind::Struct && !layout.wrapper && !nameless && !self.imports(layout)
     }
 
-    /// Whether the type comes from the system or from the language's own library.
+    /// Whether the type comes from the system or from a library. A profile of schema 1 does not say.
     pub(crate) fn imports(self, layout: &Layout) -> bool {
         const LIBRARIES: [&str; 5] = ["std::", "core::", "alloc::", "sync.", "sync/"];
         let system =
             layout.declaration.as_ref().is_some_and(|it| it.file.starts_with("/usr/include/"));
         let library = self.dialect != Dialect::Kernel
             && LIBRARIES.iter().any(|it| layout.name.starts_with(it));
-        system || library
+        system || library || layout.library.is_some()
     }
 
     pub(crate) fn declaration(self, declared: Declarator) -> String {
@@ -200,6 +228,14 @@ impl Syntax {
         match self.dialect {
             Dialect::Rust => format!("{name}: {type_name},"),
             Dialect::Go => format!("{name} {type_name}"),
+            Dialect::Fortran => {
+                let ranks: String =
+                    declared.parts().1.iter().flat_map(|it| ["[", it, "]"]).collect();
+                format!(
+                    "{type_name} :: {}",
+                    Language::Fortran.spell_path(&format!("{name}{ranks}"))
+                )
+            }
             _ => {
                 let ranks = declared.parts().1.into_iter();
                 c_declaration(
@@ -225,7 +261,10 @@ impl Syntax {
     }
 
     pub(crate) fn padding(self) -> String {
-        format!("_ [{}]byte", self.line)
+        match self.dialect {
+            Dialect::Fortran => format!("integer(1) :: pad({})", self.line),
+            _ => format!("_ [{}]byte", self.line),
+        }
     }
 }
 

@@ -1,29 +1,32 @@
 //! Advice for arrays whose elements have different users.
 
-use fsprof_profile::{LayoutKind, Written};
+use fsprof_profile::{Expression, LayoutKind, Written};
 
 use super::clash::{ByteRangeUse, clashes};
 use super::data::{Elements, Holder, Value};
-use super::dialect::{Declarator, Dialect};
+use super::dialect::{Declarator, Dialect, Syntax};
 use super::shape::name_of;
-use super::{Advice, AdviceContext, Remedy, fields, place};
+use super::{Advice, AdviceContext, Remedy, fields, fortran, place};
 
 pub(crate) fn advise(case: &AdviceContext, elements: Elements) -> Advice {
     let (stride, line) = (elements.array.stride, case.line_size());
-    let can_align = case.syntax.is_none_or(|syntax| syntax.dialect != Dialect::Go);
+    let can_align = case.syntax.is_none_or(Syntax::can_align);
     if let Some(row) = whole_line_rows(case, elements).filter(|_| can_align) {
-        let name = array_name(elements);
+        let name = array_name(case, elements);
         let diagnosis = format!("The rows of {name} are {row} bytes long, but start mid-line.");
         return Advice { diagnosis, ..align(case, elements) };
     }
-    let advice = if stride.is_multiple_of(line) && can_align {
+    let is_fortran = case.syntax.is_some_and(|syntax| syntax.dialect == Dialect::Fortran);
+    let advice = if is_fortran && elements.layout.is_none_or(|it| it.kind == LayoutKind::Scalar) {
+        fortran::space_out(case, elements, is_in_blocks(case, elements))
+    } else if stride.is_multiple_of(line) && can_align {
         align(case, elements)
     } else if is_in_blocks(case, elements) {
         round_blocks(case, elements)
     } else {
         pad(case, elements)
     };
-    let apart = format!("The elements of {} are {stride} bytes apart", array_name(elements));
+    let apart = format!("The elements of {} are {stride} bytes apart", array_name(case, elements));
     let diagnosis = match elements.start % line {
         start if stride.is_multiple_of(line) => {
             format!("{apart}, but start {start} bytes into a line.")
@@ -95,7 +98,7 @@ fn round_blocks(case: &AdviceContext, elements: Elements) -> Advice {
     let start = align(case, elements);
     let summary = format!(
         "Make each thread's part of {} a multiple of {} bytes long, and start it on a cache line.",
-        array_name(elements),
+        array_name(case, elements),
         case.line_size()
     );
     Advice { declaration: start.declaration, ..Advice::new(Remedy::Partition, summary) }
@@ -117,19 +120,19 @@ fn pad(case: &AdviceContext, elements: Elements) -> Advice {
     };
     let change = format!(
         "Pad each element of {} from {} to {padded} bytes{how}.",
-        array_name(elements),
+        array_name(case, elements),
         array.stride
     );
     advice.summary = [change].into_iter().chain(case.allocation()).collect::<Vec<_>>().join(" ");
     Advice {
         remedy: Remedy::PadElements,
-        declaration: advice.declaration.take().or(holder_place(elements)),
+        declaration: advice.declaration.take().or(holder_place(case, elements)),
         ..advice
     }
 }
 
 fn align(case: &AdviceContext, elements: Elements) -> Advice {
-    let (line, name) = (case.line_size(), array_name(elements));
+    let (line, name) = (case.line_size(), array_name(case, elements));
     let value = elements.layout.map(|layout| Value { layout, start: elements.start });
     let by_type = case.separate(elements.type_name, value, elements.array.stride);
     let mut summary = format!("Start {name} on a cache line. Its elements need no padding.");
@@ -150,7 +153,7 @@ fn align(case: &AdviceContext, elements: Elements) -> Advice {
     });
     Advice {
         code: code.unwrap_or_default(),
-        declaration: holder_place(elements),
+        declaration: holder_place(case, elements),
         bytes_added: Some(0),
         layout: by_type.layout,
         proposed: by_type.proposed,
@@ -158,20 +161,29 @@ fn align(case: &AdviceContext, elements: Elements) -> Advice {
     }
 }
 
-fn holder_place(elements: Elements) -> Option<(String, u32)> {
+pub(super) fn holder_place(case: &AdviceContext, elements: Elements) -> Option<(String, u32)> {
     match elements.holder {
         Holder::Variable(variable) => variable.declaration.as_ref().map(place),
         Holder::Member(layout, member) => {
             member.declaration.as_ref().or(layout.declaration.as_ref()).map(place)
         }
-        Holder::Allocation => None,
+        Holder::Allocation => reached(case)?.declaration.as_ref().map(place),
     }
 }
 
-fn array_name(elements: Elements) -> String {
+/// The expression of the array, if the clash is in one that has no variable of its own.
+fn reached<'a>(case: &AdviceContext<'a>) -> Option<&'a Expression> {
+    let is_indexed = |it: &&Expression| {
+        it.text.strip_prefix(&it.object).is_some_and(|rest| rest.starts_with(['[', '(']))
+    };
+    case.clash.iter().filter_map(|spot| spot.access.name.expression.as_ref()).find(is_indexed)
+}
+
+pub(super) fn array_name(case: &AdviceContext, elements: Elements) -> String {
     match elements.holder {
         Holder::Variable(variable) => variable.name.clone(),
         Holder::Member(_, member) => name_of(member).into(),
-        Holder::Allocation => format!("the {} array", elements.type_name),
+        Holder::Allocation => reached(case)
+            .map_or_else(|| format!("the {} array", elements.type_name), |it| it.object.clone()),
     }
 }

@@ -9,19 +9,18 @@ use super::dialect::{Declarator, Dialect, Syntax, is_position};
 use super::prose::{self, list};
 use super::shape::name_of;
 use super::{Advice, AdviceContext, Remedy, place};
+use crate::familiar;
 
 pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
     let (layout, line) = (value.layout, case.line_size());
     let today = case.survey(value);
     if case.syntax.is_some_and(|syntax| syntax.imports(layout)) {
-        let shape = case.shape(layout, &today, value.start);
-        return align_content(case, value)
-            .unwrap_or_else(|| Advice { layout: Some(shape), ..replace(case, layout) });
+        return align_content(case, value).unwrap_or_else(|| replace(case, layout));
     }
     let dialect = case.syntax.map(|syntax| syntax.dialect);
     let parted = match case.syntax {
         Some(syntax) if syntax.dialect == Dialect::Rust => today.isolate(syntax.cell()),
-        Some(syntax) if syntax.dialect == Dialect::Go => today.pad(line),
+        Some(syntax) if !syntax.can_align() => today.pad(line),
         _ => today.split(line),
     };
     let repeats = case.clash.iter().any(|spot| {
@@ -39,7 +38,7 @@ pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
     let reordered = (dialect != Some(Dialect::Rust)).then(|| today.reorder(line, is_allowed));
     let (advice, change) = match reordered.flatten() {
         Some((change, after)) => (reorder(case, layout, &change, after, &parted), change),
-        None if dialect == Some(Dialect::Go) && meets_next(&parted) => {
+        None if case.syntax.is_some_and(|syntax| !syntax.can_align()) && meets_next(&parted) => {
             pad_end(case, layout, parted)
         }
         None => (split(case, layout, &parted), parted),
@@ -87,17 +86,19 @@ pub(crate) fn move_out(case: &AdviceContext, value: Value) -> Advice {
 /// A library's declaration is not the program's to change.
 fn replace(case: &AdviceContext, layout: &Layout) -> Advice {
     let [low, high] = case.clash.each_ref().map(prose::name);
+    let library = layout.library.as_ref();
     let summary = format!(
-        "Put {low} and {high} in different cache lines. {} belongs to a library, so that takes a \
-         type of your own, or one value for each thread.",
-        layout.name
+        "Put {low} and {high} in different cache lines. {} belongs to {}, so that takes a \
+         change there, a type of your own, or one value for each thread.",
+        familiar::type_name(&layout.name),
+        library.map_or("a library".into(), ToString::to_string)
     );
     Advice::new(Remedy::Split, summary)
 }
 
 /// Aligning a type of the program's own parts it from the library's fields around it.
 fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
-    let syntax = case.syntax.filter(|syntax| syntax.dialect != Dialect::Go)?;
+    let syntax = case.syntax.filter(|syntax| syntax.can_align())?;
     let content = |spot: &ByteRangeUse| {
         let position = spot.line.position(spot.access);
         let member = &value.layout.members[value.member_at(case.profile, position)?];
@@ -109,7 +110,7 @@ fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
     let Layout { name, size, .. } = content.layout;
     let summary = format!(
         "Give {name} cache lines of its own, apart from the rest of {}.",
-        value.layout.name
+        familiar::type_name(&value.layout.name)
     );
     Some(Advice { summary, ..case.separate(name, Some(content), *size) })
 }
@@ -169,7 +170,9 @@ fn split(
         Some(Dialect::Rust) => {
             (Remedy::Split, format!("Wrap {at} in crossbeam_utils::CachePadded."))
         }
-        Some(Dialect::Go) => (Remedy::Split, format!("Put a cache line of padding before {at}.")),
+        Some(Dialect::Go | Dialect::Fortran) => {
+            (Remedy::Split, format!("Put a cache line of padding before {at}."))
+        }
         _ => (Remedy::Split, format!("Start a new cache line at {at}.")),
     };
     let code = case.syntax.map(|syntax| match members.as_slice() {

@@ -7,14 +7,17 @@ mod arrange;
 mod boundary;
 mod clash;
 mod data;
+mod dependency;
 mod dialect;
 mod elements;
 mod fields;
+mod fortran;
 mod indexed;
 mod objects;
 mod prose;
 mod shape;
 mod shared;
+mod shared_kind;
 #[cfg(test)]
 mod tests;
 
@@ -90,7 +93,7 @@ impl Advice {
 /// The false sharing to be cured.
 struct AdviceContext<'a> {
     profile: &'a Profile,
-    thread_labels: ThreadLabels<'a>,
+    thread_labels: &'a ThreadLabels<'a>,
     syntax: Option<Syntax>,
     /// The type that the finding goes by.
     subject: Option<&'a str>,
@@ -123,22 +126,23 @@ impl AdviceContext<'_> {
 /// `None` if it is unclear who conflicts.
 pub(crate) fn advise<'a>(profile: &'a Profile, view: &ProblemView<'a>) -> Option<Advice> {
     let thread_labels = ThreadLabels::new(profile, view.accesses());
-    match view.verdict {
-        Verdict::TrueSharing => Some(shared::advise(profile, view, &thread_labels)),
-        Verdict::FalseSharing => Some(part(profile, view, thread_labels)),
-        Verdict::Mixed => {
-            let mut advice = part(profile, view, thread_labels);
-            advice.summary.extend(shared::remainder(profile, view).map(|rest| format!(" {rest}")));
-            Some(advice)
-        }
-        _ => None,
+    let mut advice = match view.verdict {
+        Verdict::TrueSharing => shared::advise(profile, view, &thread_labels),
+        Verdict::FalseSharing | Verdict::Mixed => part(profile, view, &thread_labels),
+        _ => return None,
+    };
+    if view.verdict == Verdict::Mixed {
+        advice.summary.extend(shared::remainder(profile, view).map(|rest| format!(" {rest}")));
     }
+    let [summary, diagnosis] =
+        [&advice.summary, &advice.diagnosis].map(|it| thread_labels.reword(it));
+    Some(Advice { diagnosis, summary, ..advice })
 }
 
 fn part<'a>(
     profile: &'a Profile,
     view: &ProblemView<'a>,
-    thread_labels: ThreadLabels<'a>,
+    thread_labels: &'a ThreadLabels<'a>,
 ) -> Advice {
     let Problem { fix, stride, parts_elements, .. } = *view.problem;
     if fix == Some(Fix::Regroup) {
@@ -170,7 +174,8 @@ fn part<'a>(
         Boundary::Unknown => objects::unnamed(&case),
     };
     let diagnosis =
-        format!("{} {}", prose::conflict(&case.thread_labels, &case.clash), advice.diagnosis);
+        format!("{} {}", prose::conflict(case.thread_labels, &case.clash), advice.diagnosis);
+    let advice = fix.and_then(|_| dependency::advise(&case, advice.remedy)).unwrap_or(advice);
     Advice { diagnosis: diagnosis.trim_end().into(), ..advice }
 }
 

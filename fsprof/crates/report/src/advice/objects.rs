@@ -10,6 +10,7 @@ use super::data::Value;
 use super::dialect::{Declarator, Dialect};
 use super::prose::{self, list};
 use super::{Advice, AdviceContext, Remedy, Shape, place};
+use crate::familiar;
 
 pub(crate) fn advise(case: &AdviceContext) -> Advice {
     if case.clash.iter().any(|spot| spot.access.name.variable.is_some()) {
@@ -42,7 +43,9 @@ fn variables(case: &AdviceContext) -> Advice {
     let names = list(neighbours.values().map(name), usize::MAX);
     let summary = match case.syntax.map(|syntax| syntax.dialect) {
         Some(Dialect::Rust) => format!("Wrap {names} in crossbeam_utils::CachePadded."),
-        Some(Dialect::Go) => format!("Surround {names} with a cache line of padding."),
+        Some(Dialect::Go | Dialect::Fortran) => {
+            format!("Surround {names} with a cache line of padding.")
+        }
         _ => format!("Align {names} to {} bytes.", case.line_size()),
     };
     let code = neighbours.values().filter_map(|(variable, name)| {
@@ -72,7 +75,8 @@ fn allocations(case: &AdviceContext, value: Value) -> Advice {
             format!("; it grows from {} to {} bytes", layout.size, layout.size + added),
         ),
     };
-    let change = format!("Give each {} cache lines of its own{growth}.", layout.name);
+    let change =
+        format!("Give each {} cache lines of its own{growth}.", familiar::type_name(&layout.name));
     let diagnosis = match case.clash.each_ref().map(|spot| spot.line.object(spot.access)) {
         [Some(low), Some(high)] => {
             format!("They are different objects, {} bytes apart.", low.abs_diff(high))
@@ -80,17 +84,23 @@ fn allocations(case: &AdviceContext, value: Value) -> Advice {
         _ => format!("Some of those bytes lie outside the {}.", layout.name),
     };
     let summary = [change].into_iter().chain(case.allocation()).collect::<Vec<_>>().join(" ");
-    Advice { remedy, diagnosis, summary, ..advice }
+    let reached =
+        case.clash.iter().find_map(|it| it.access.name.expression.as_ref()?.declaration.as_ref());
+    let declaration = advice.declaration.clone().or(reached.map(place));
+    Advice { remedy, diagnosis, summary, declaration, ..advice }
 }
 
 /// All that can be said from offsets alone.
 pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     let [low, high] = &case.clash;
-    let named = |spot: &ByteRangeUse| spot.access.name.type_name.is_some();
-    let more = if named(low) && named(high) {
-        ""
+    let lacks_debug_info = |spot: &ByteRangeUse| {
+        let frames = case.profile.user_frames(case.profile.ways_to(spot.access).swap_remove(0).0);
+        spot.access.name.type_name.is_none() && frames.first().is_some_and(|it| it.file.is_none())
+    };
+    let more = if case.clash.iter().any(lacks_debug_info) {
+        " To name the fields, build with -g."
     } else {
-        " To name the fields, build with -g and keep the pointer in a variable of its type."
+        ""
     };
     if let Some(distance) = stride(low.line) {
         let line = case.line_size();
@@ -125,7 +135,7 @@ impl AdviceContext<'_> {
         let own = value.filter(|value| self.syntax.is_some_and(|syntax| syntax.owns(value.layout)));
         let line = self.line_size();
         let (bytes_added, start) = match (self.syntax, own) {
-            (Some(syntax), _) if syntax.dialect == Dialect::Go => {
+            (Some(syntax), _) if !syntax.can_align() => {
                 (line, value.map_or(0, |value| value.start % line))
             }
             (Some(syntax), None) => (size.wrapping_neg() % syntax.cell(), 0),
@@ -141,7 +151,7 @@ impl AdviceContext<'_> {
             declaration: own.and_then(|value| value.layout.declaration.as_ref()).map(place),
             bytes_added: Some(bytes_added),
             proposed: layout.clone().map(|mut today| {
-                if self.syntax.is_some_and(|syntax| syntax.dialect == Dialect::Go) {
+                if self.syntax.is_some_and(|syntax| !syntax.can_align()) {
                     today.members.iter_mut().for_each(|member| member.offset += line);
                 }
                 Shape { size: today.size + bytes_added, start, ..today }

@@ -99,7 +99,7 @@ impl AdviceContext<'_> {
                 type_name: member.map(|member| member.type_name.clone()),
                 offset: field.offset,
                 size: field.size,
-                uses: uses(&self.thread_labels, &field.users),
+                uses: uses(self.thread_labels, &field.users),
             }
         };
         Shape {

@@ -1,25 +1,12 @@
 //! Advice for true sharing, which no layout cures.
 
-use fsprof_profile::{Profile, Site, Verdict, is_atomic_helper};
+use fsprof_profile::{Profile, Verdict};
 
 use super::clash::ByteRangeUse;
-use super::{Advice, Remedy, prose};
+use super::shared_kind::SharedKind;
+use super::{Advice, Remedy, dependency, prose};
 use crate::ThreadLabels;
 use crate::subject::ProblemView;
-
-const LOCK_WORDS: [&str; 4] = ["mutex", "lock", "futex", "semaphore"];
-const LOOKALIKES: [&str; 10] = [
-    "block",
-    "clock",
-    "lockfree",
-    "lock_free",
-    "lockless",
-    "lock_policy",
-    "lazylock",
-    "lazy_lock",
-    "oncelock",
-    "once_lock",
-];
 
 pub(crate) fn advise(
     profile: &Profile,
@@ -29,19 +16,23 @@ pub(crate) fn advise(
     let Some(spot) = hottest(view) else {
         return Advice {
             diagnosis: "The threads use the same bytes.".into(),
-            ..Advice::new(Remedy::ShareLess, format!("Padding will not help. {SHARD}"))
+            ..Advice::new(Remedy::ShareLess, format!("Padding will not help. {WRITE_LESS}"))
         };
     };
+    let inside = dependency::placed_by(profile, &spot).map(|it| format!(" It is inside {it}."));
     Advice {
-        diagnosis: prose::sharing(thread_labels, &spot),
-        ..Advice::new(Remedy::ShareLess, format!("Padding will not help. {}", cure(profile, &spot)))
+        diagnosis: prose::sharing(thread_labels, &spot) + &inside.unwrap_or_default(),
+        ..Advice::new(
+            Remedy::ShareLess,
+            format!("Padding will not help. {}", cure(profile, view, &spot)),
+        )
     }
 }
 
 /// What to add to the advice for a mixed finding.
 pub(crate) fn remainder(profile: &Profile, view: &ProblemView) -> Option<String> {
     let spot = hottest(view)?;
-    let (name, cure) = (prose::name(&spot), cure(profile, &spot));
+    let (name, cure) = (prose::name(&spot), cure(profile, view, &spot));
     Some(format!("That cures only part of it, since the threads truly share {name}. {cure}"))
 }
 
@@ -50,38 +41,52 @@ fn hottest<'a>(view: &ProblemView<'a>) -> Option<ByteRangeUse<'a>> {
     lines.flat_map(|line| ByteRangeUse::all(line)).find(ByteRangeUse::is_truly_shared)
 }
 
-const SHARD: &str =
-    "Give each thread its own copy and merge the copies later, or write less often.";
+const WRITE_LESS: &str = "Only writing it less often will.";
 
-fn cure(profile: &Profile, spot: &ByteRangeUse) -> &'static str {
-    if is_lock(profile, spot) {
-        "Take the lock less often: do more work each time, or split the data into shards that \
-         each have a lock."
-    } else if spot.users.writers.len() == 1 {
-        "Write less often: publish in batches, or let the readers keep a copy that they refresh \
-         only when they must."
-    } else if spot.atomic {
-        "For a counter, count in each thread and add up when it is read. For a reference count, \
-         borrow instead of copying."
-    } else {
-        SHARD
+fn cure(profile: &Profile, view: &ProblemView, spot: &ByteRangeUse) -> &'static str {
+    use SharedKind::{Barrier, Channel, ChunkCounter, Counter, Lock, ReadLock, ReferenceCount};
+    let name = &spot.access.name;
+    let lines_of_one = name.type_size.unwrap_or(0).div_ceil(profile.run.line_size.into()) + 1;
+    let is_one_of_many = view.problem.spread > lines_of_one
+        || name.array.is_some()
+        || name.folded_field.as_ref().is_some_and(|it| it.contains('['))
+        || name.expression.as_ref().is_some_and(|it| it.text.contains('…'));
+    match SharedKind::of(profile, spot) {
+        Some(ChunkCounter) => {
+            "It hands out the iterations of an OpenMP loop. Raise the chunk size, as in \
+             schedule(dynamic, 64), or use schedule(static) if the iterations take equally long."
+        }
+        Some(Barrier) => {
+            "It is part of a barrier. Do more work between barriers, or use fewer threads."
+        }
+        Some(Channel) => "It is part of a channel. Send several items in each message.",
+        Some(ReferenceCount) => {
+            "It is a reference count. Pass a plain reference instead of a copy, or have each \
+             thread hold one copy for longer."
+        }
+        Some(ReadLock | Lock) if is_one_of_many => {
+            "There are already many of these locks. Take them less often, or have each thread \
+             keep to its own."
+        }
+        Some(ReadLock | Lock) if dependency::placed_by(profile, spot).is_some() => {
+            "It is a lock. Do more work in each call that takes it."
+        }
+        Some(ReadLock) => {
+            "Even readers write this lock. Take it less often, or let them read a copy that \
+             is replaced whole."
+        }
+        Some(Lock) => {
+            "Take the lock less often: do more work each time, or split the data into shards that \
+             each have a lock."
+        }
+        _ if spot.users.writers.len() == 1 => {
+            "Write less often: publish in batches, or let the readers keep a copy that they \
+             refresh only when they must."
+        }
+        Some(Counter) => "It is a counter. Count in each thread, and add up when it is read.",
+        None if !spot.atomic && name.folded_field.is_none() && name.array.is_some() => {
+            "Give each thread its own copy and merge the copies later, or write less often."
+        }
+        None => WRITE_LESS,
     }
-}
-
-fn is_lock(profile: &Profile, spot: &ByteRangeUse) -> bool {
-    let (access, site) = (spot.access, &profile.sites[spot.access.site]);
-    let caller = access.caller.filter(|_| spot.atomic && may_be_atomic_helper(site));
-    let sites = [site].into_iter().chain(caller.map(|caller| &profile.sites[caller]));
-    let functions = sites.flat_map(|site| &site.frames).map(|frame| &frame.function);
-    let names = [&access.name.type_name, &access.name.field].into_iter().chain(functions);
-    names.flatten().any(|name| {
-        let name = LOOKALIKES.iter().fold(name.to_lowercase(), |name, word| name.replace(word, ""));
-        LOCK_WORDS.iter().any(|word| name.contains(word))
-    })
-}
-
-/// On arm64, glibc takes its locks by calling these. A stripped library has no symbols for them.
-fn may_be_atomic_helper(site: &Site) -> bool {
-    let function = site.frames.last().and_then(|frame| frame.function.as_deref());
-    function.is_none_or(is_atomic_helper)
 }

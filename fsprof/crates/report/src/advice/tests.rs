@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use fsprof_profile::{Access, Array, Language, LayoutKind, Profile, Verdict, Written};
+use fsprof_profile::{
+    Access, Array, Expression, Language, LayoutKind, Library, Profile, Verdict, Written,
+};
 
 use crate::Filter;
 use crate::fixture::{Fixture, Object};
@@ -287,7 +289,47 @@ fn a_lock_free_structure_has_no_lock_to_take_less_often() {
         race(&mut fixture, shared, [0, 0]);
         fixture.profile.lines[0].verdict = Verdict::TrueSharing;
         let advice = advice(&fixture.profile);
-        assert!(advice.contains("Give each thread its own copy"), "{advice}");
+        assert!(!advice.contains("the lock"), "{advice}");
+    }
+}
+
+#[test]
+fn advice_on_true_sharing_fits_what_is_shared() {
+    for (name, length, wanted) in [
+        ("pthread_barrier_t", None, "between barriers"),
+        ("pthread_rwlock_t", None, "Even readers"),
+        ("pthread_mutex_t", None, "split the data into shards"),
+        ("pthread_mutex_t", Some(1024), "already many of these locks"),
+        ("_Atomic_word", None, "reference count"),
+        ("hchan<int>", None, "several items"),
+        ("struct thing", None, "Only writing it less often"),
+    ] {
+        let mut fixture = Fixture::new(Language::C);
+        let shared = Object::global("shared", 0x4000, fixture.layout(name, &[]));
+        race(&mut fixture, Object { length, ..shared }, [0, 0]);
+        fixture.profile.lines[0].verdict = Verdict::TrueSharing;
+        let advice = advice(&fixture.profile);
+        assert!(advice.contains(wanted), "{advice}");
+    }
+}
+
+#[test]
+fn a_dependency_is_wrapped_where_the_user_holds_it_and_else_named() {
+    let library = Library { name: Some("shards".into()), version: Some("5.5.3".into()) };
+    for (placed_by, wanted) in
+        [(None, "CachePadded<Lock>"), (Some(library.clone()), "The fix lies in shards 5.5.3")]
+    {
+        let mut fixture = Fixture::new(Language::Rust);
+        let layout = fixture.layout("shards::Lock", &[("state", 8)]);
+        fixture.profile.layouts[layout].library = Some(library.clone());
+        race(&mut fixture, Object::heap(0x9000, layout).times(8), [0, 8]);
+        for access in &mut fixture.profile.lines[0].accesses {
+            let (object, text, placed_by) = ("map".into(), "map".into(), placed_by.clone());
+            access.name.expression =
+                Some(Expression { object, text, placed_by, ..Expression::default() });
+        }
+        let advice = advice(&fixture.profile);
+        assert!(advice.contains(wanted) && !advice.contains("repr(align"), "{advice}");
     }
 }
 

@@ -41,9 +41,8 @@ impl<'a> FindingIdentity<'a> {
         let mut identity = Self::default();
         for line in lines {
             identity.add_data(profile, line);
-            // A lock's code is the same for every lock, so its caller speaks for it.
             let rows = AccessTotals::of(profile, line).into_iter();
-            identity.functions.extend(rows.filter_map(|it| it.caller.unwrap_or(it.code).function));
+            identity.functions.extend(rows.filter_map(|it| it.code.function));
         }
         identity
     }

@@ -24,6 +24,23 @@ pub fn shorten(name: &str, width: usize) -> String {
     clip(&name, width)
 }
 
+/// The same for a type or a variable. It keeps the outermost scope, which says whose the type is:
+/// `tokio::…::Mutex` is not what `mutex::Mutex` suggests.
+pub(crate) fn shorten_type(name: &str, width: usize) -> String {
+    let head = &name[..name.find(['<', '(']).unwrap_or(name.len())];
+    match (head.split_once("::"), head.rsplit_once("::")) {
+        (Some((outermost, inner)), Some((_, last)))
+            if display_width(name) > width
+                && inner != last
+                && display_width(outermost) + 5 < width / 2 =>
+        {
+            let room = width - display_width(outermost) - display_width("::…::");
+            format!("{outermost}::…::{}", shorten(&format!("{last}{}", &name[head.len()..]), room))
+        }
+        _ => shorten(name, width),
+    }
+}
+
 /// Cuts the middle out of `text` if it is wider than `width`: both ends tell names apart.
 pub(crate) fn clip(text: &str, width: usize) -> String {
     if display_width(text) <= width {
@@ -106,6 +123,13 @@ mod tests {
         ] {
             assert_eq!(shorten(name, width), short);
         }
+    }
+
+    #[test]
+    fn a_type_keeps_the_name_of_its_library() {
+        let name = "tokio::sync::mutex::Mutex<alloc::vec::Vec<app::jobs::Job>>";
+        assert_eq!(shorten_type(name, 44), "tokio::…::Mutex<vec::Vec<jobs::Job>>");
+        assert_eq!(shorten_type(name, 80), name);
     }
 
     proptest! {

@@ -43,7 +43,7 @@ impl<Section: UnwindSection<SectionReader>> CfiIndex<Section> {
         self.entry_at(address).map(|entry| entry.initial_address()..entry.end_address())
     }
 
-    pub(crate) fn rule_at(&self, address: u64) -> Option<FrameRule> {
+    pub(crate) fn rule_at(&self, address: u64, frame_pointer: Reg) -> Option<FrameRule> {
         let entry = self.entry_at(address)?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
@@ -60,7 +60,12 @@ impl<Section: UnwindSection<SectionReader>> CfiIndex<Section> {
             None | Some(RegisterRule::SameValue) => held_in(link),
             Some(_) => ReturnAddress::Unknown,
         };
-        Some(FrameRule { cfa: Sum::offset(integer(register)?, offset), return_address })
+        let saved_frame_pointer = match row.register(Register(frame_pointer.0.into())) {
+            Some(RegisterRule::Offset(offset)) => Some(offset),
+            _ => None,
+        };
+        let cfa = Sum::offset(integer(register)?, offset);
+        Some(FrameRule { cfa, return_address, saved_frame_pointer })
     }
 
     fn entry_at(&self, address: u64) -> Option<FrameDescriptionEntry<SectionReader>> {

@@ -1,5 +1,7 @@
 //! Compressed sections, whose stated size is believed only as far as a real one could have it.
 
+use std::io::Read;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use flate2::{Decompress, FlushDecompress};
 use object::{CompressedData, CompressionFormat};
@@ -33,5 +35,13 @@ pub(crate) fn decompress(section: CompressedData<'_>) -> Result<Vec<u8>> {
         _ => bail!("its compression is of an unknown kind"),
     }
     ensure!(bytes.len() as u64 == claimed, "it unpacks to {} bytes, not {claimed}", bytes.len());
+    Ok(bytes)
+}
+
+pub(crate) fn unpack_xz(packed: &[u8]) -> Result<Vec<u8>> {
+    let most = (packed.len() as u64).saturating_mul(BEST_RATIO).clamp(SMALL, LARGEST);
+    let mut bytes = Vec::new();
+    lzma_rust2::XzReader::new(packed, false).take(most + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= most, "it unpacks to more than {most} bytes");
     Ok(bytes)
 }

@@ -44,6 +44,7 @@ pub struct ElfImage {
     debug_frame: OnceLock<Option<CfiIndex<DebugFrame<SectionReader>>>>,
     debug_file: OnceLock<Result<FoundElf, NotFound>>,
     debug_symbols: OnceLock<SymbolTable>,
+    packed_symbols: OnceLock<Option<SymbolTable>>,
     thread_locals: OnceLock<SymbolTable>,
     dwarf: OnceLock<Result<Arc<Dwarf>, String>>,
     split_units: SplitUnits,
@@ -61,6 +62,7 @@ impl ElfImage {
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
             debug_symbols: OnceLock::new(),
+            packed_symbols: OnceLock::new(),
             thread_locals: OnceLock::new(),
             dwarf: OnceLock::new(),
             split_units: SplitUnits::default(),
@@ -73,6 +75,12 @@ impl ElfImage {
     pub fn open(file: File, path: &Path) -> Result<Self> {
         let elf = Elf::map(&file).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self::of_elf(elf, path))
+    }
+
+    /// Where in the file the functions of these names start, each with the index of its name.
+    pub fn file_offsets_of(&self, names: &[&str]) -> Vec<(usize, u64)> {
+        let functions = symtab::functions_named(self.elf(), names).into_iter();
+        functions.filter_map(|(name, at)| Some((name, self.elf().file_offset_of(at)?))).collect()
     }
 
     /// The binary with this build id from a debuginfod server, if one is set and has it.
@@ -151,6 +159,18 @@ impl ElfImage {
     fn debug_symbols(&self) -> Option<&SymbolTable> {
         let separate = self.debug_file().ok().filter(|it| it.path != self.file.path)?;
         Some(self.debug_symbols.get_or_init(|| symtab::functions_and_data(&separate.elf)))
+    }
+
+    /// `MiniDebugInfo`: the symbols that Fedora and RHEL keep in a stripped file, packed with xz.
+    fn packed_symbols(&self) -> Option<&SymbolTable> {
+        let read = || {
+            let packed = self.elf().section(".gnu_debugdata").ok().filter(|it| !it.is_empty())?;
+            let elf = decompress::unpack_xz(&packed).and_then(|bytes| Elf::parse(&bytes.into()));
+            let path = self.file.path.display();
+            let elf = elf.inspect_err(|error| log::debug!("{path}: .gnu_debugdata: {error:#}"));
+            Some(symtab::functions_and_data(&elf.ok()?))
+        };
+        self.packed_symbols.get_or_init(read).as_ref()
     }
 
     fn eh_frame(&self) -> Option<&CfiIndex<EhFrame<SectionReader>>> {
@@ -237,8 +257,9 @@ impl Code for ElfImage {
 
 impl CallFrames for ElfImage {
     fn frame_rule_at(&self, address: u64) -> Option<FrameRule> {
-        let rule = self.eh_frame().and_then(|frames| frames.rule_at(address));
-        rule.or_else(|| self.debug_frame()?.rule_at(address))
+        let frame_pointer = self.architecture()?.frame_pointer();
+        let rule = self.eh_frame().and_then(|frames| frames.rule_at(address, frame_pointer));
+        rule.or_else(|| self.debug_frame()?.rule_at(address, frame_pointer))
     }
 }
 
@@ -246,6 +267,7 @@ impl Symbols for ElfImage {
     fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let symbol = self.symbols().at(address).or_else(|| self.debug_symbols()?.at(address));
         let symbol = symbol.or_else(|| self.go_functions().at(address));
+        let symbol = symbol.or_else(|| self.packed_symbols()?.at(address));
         symbol.filter(|_| self.changed_file().is_none())
     }
 

@@ -19,6 +19,17 @@ pub(crate) fn thread_locals(elf: &Elf) -> SymbolTable {
     table(elf, |kind| (kind == object::SymbolKind::Tls).then_some(SymbolKind::Data))
 }
 
+/// The address of each function that has one of these names, with the index of that name.
+pub(crate) fn functions_named(elf: &Elf, names: &[&str]) -> Vec<(usize, u64)> {
+    let Ok(object) = elf.object() else { return Vec::new() };
+    let named = |symbol: object::Symbol<'_, '_>| {
+        (symbol.is_definition() && symbol.kind() == object::SymbolKind::Text).then_some(())?;
+        let name = symbol.name().ok()?;
+        Some((names.iter().position(|&it| it == name)?, symbol.address()))
+    };
+    object.dynamic_symbols().chain(object.symbols()).filter_map(named).collect()
+}
+
 fn table(elf: &Elf, kind: fn(object::SymbolKind) -> Option<SymbolKind>) -> SymbolTable {
     let Ok(object) = elf.object() else {
         return SymbolTable::default();

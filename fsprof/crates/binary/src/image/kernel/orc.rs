@@ -56,6 +56,7 @@ impl Orc {
         Some(FrameRule {
             cfa: Sum::offset(Architecture::X86_64.stack_pointer(), row.stack_offset.into()),
             return_address: ReturnAddress::AtCfa((-RETURN_ADDRESS).into()),
+            saved_frame_pointer: None,
         })
     }
 

@@ -14,6 +14,8 @@ pub struct FrameRule {
     /// The canonical frame address: the stack pointer before the call.
     pub cfa: Sum,
     pub return_address: ReturnAddress,
+    /// How far from that address the caller's frame pointer is saved. `None` if it is not.
+    pub saved_frame_pointer: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,6 +47,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     result_address: Some(Reg(8)),
     results: LOW_REGISTERS.split_at(2).0,
     go_results: &LOW_REGISTERS,
+    go_closure: Reg(26),
     pushed_by_call: 0,
     // The block follows a header of two words.
     tls_offset: |_, alignment| 16_u64.checked_next_multiple_of(alignment)?.try_into().ok(),

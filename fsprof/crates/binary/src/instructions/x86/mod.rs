@@ -3,6 +3,7 @@
 mod effects;
 mod jump_tables;
 mod operands;
+mod vector_moves;
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Formatter, InstructionInfoFactory, IntelFormatter,
@@ -13,6 +14,7 @@ use smallvec::SmallVec;
 use self::effects::effects;
 pub(crate) use self::jump_tables::indirect_targets;
 use self::operands::operand;
+pub(crate) use self::vector_moves::extracted_word;
 use super::Convention;
 use super::instruction::{Flow, Instruction, MemoryOperand, Reg, StallPoint};
 
@@ -24,6 +26,7 @@ pub(crate) const CONVENTION: Convention = Convention {
     result_address: None,
     results: &[Reg(0), Reg(1)],
     go_results: &[Reg(0), Reg(3), Reg(2), Reg(5), Reg(4), Reg(8), Reg(9), Reg(10), Reg(11)],
+    go_closure: Reg(1),
     pushed_by_call: 8,
     tls_offset: |size, alignment| {
         0_i64.checked_sub_unsigned(size.checked_next_multiple_of(alignment)?)

@@ -4,6 +4,7 @@ mod ledgers;
 mod offsets;
 mod recipe_map;
 mod sizes;
+mod stacks;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
-use aya::programs::{PerfEvent, RawTracePoint};
+use aya::programs::{PerfEvent, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use fsprof_binary::btf::Btf;
@@ -26,6 +27,7 @@ pub use self::ledgers::Ledgers;
 use self::recipe_map::RecipeMap;
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::ring_bytes;
+pub use self::stacks::StackCopies;
 use super::scope::MissingPrivilege;
 use super::{machine, procfs};
 
@@ -38,6 +40,7 @@ const MOST_IGNORED: u32 = 4096;
 
 pub struct Bpf {
     pub ledgers: Ledgers,
+    pub stacks: StackCopies,
     pub sizes: Sizes,
     object: Ebpf,
     /// Programs that are loaded later refer to the ledgers by these descriptors.
@@ -79,6 +82,8 @@ impl Bpf {
             .map_max_entries("ENTRIES", entry_count)
             .map_max_entries("RECIPES", sizes.recipes)
             .map_max_entries("SNAPSHOTS", sizes.snapshot_bytes)
+            .map_max_entries("STACKS", sizes.stack_bytes)
+            .map_max_entries("ALLOCATING", sizes.allocating)
             .map_max_entries("LISTED", u32::try_from(listed.len())?.max(1))
             .map_max_entries("IGNORED", MOST_IGNORED)
             .load(OBJECT)
@@ -89,12 +94,14 @@ impl Bpf {
         let logger = logger.map(|to| EbpfLogger::init_with_logger(&mut object, to)).transpose()?;
         let mut take =
             |name| object.take_map(name).with_context(|| format!("the BPF object has no {name}"));
-        let (Map::Array(controls), Map::Array(entries)) = (take("CONTROLS")?, take("ENTRIES")?)
+        let (Map::Array(controls), Map::Array(entries), Map::Array(credits)) =
+            (take("CONTROLS")?, take("ENTRIES")?, take("CREDITS")?)
         else {
             anyhow::bail!("the BPF object's ledgers are not arrays");
         };
         Ok(Self {
             ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, entry_count)?,
+            stacks: StackCopies::new(credits, take("STACKS")?.try_into()?)?,
             sizes,
             recipes: RecipeMap::new(take("RECIPES")?)?,
             ignored: take("IGNORED")?.try_into()?,
@@ -116,6 +123,17 @@ impl Bpf {
             program.load().map_err(explain)?;
         }
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// The same for a probe. What it is attached to stays so for as long as the programs live.
+    pub(crate) fn probe(&mut self, name: &str) -> Result<&mut UProbe> {
+        let program = self.object.program_mut(name);
+        let probe: &mut UProbe =
+            program.with_context(|| format!("the BPF object has no {name}"))?.try_into()?;
+        if probe.fd().is_err() {
+            probe.load().map_err(explain)?;
+        }
+        Ok(probe)
     }
 
     /// Gives the reader of the kernel's code, once. It does not keep the other maps alive.

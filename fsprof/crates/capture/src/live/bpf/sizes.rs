@@ -23,6 +23,9 @@ pub struct Sizes {
     entries: u32,
     pub recipes: u32,
     pub(crate) snapshot_bytes: u32,
+    pub(crate) stack_bytes: u32,
+    /// Threads that are inside an allocator.
+    pub(crate) allocating: u32,
 }
 
 impl Sizes {
@@ -37,7 +40,13 @@ impl Sizes {
             snapshots.clamp(1 << 20, MOST_SNAPSHOT_BYTES).next_power_of_two(),
         ]
         .map(|size| size.try_into().unwrap_or(u32::MAX));
-        Self { entries, recipes, snapshot_bytes }
+        Self { entries, recipes, snapshot_bytes, stack_bytes: 512 << 10, allocating: 1 }
+    }
+
+    /// With room for the allocations of a drain.
+    #[must_use]
+    pub fn with_allocations(self) -> Self {
+        Self { stack_bytes: 16 << 20, allocating: 1 << 16, ..self }
     }
 
     /// Of all ledgers together. A VM with two CPUs may claim hundreds as possible.
@@ -72,7 +81,7 @@ mod tests {
         let per_cpu = size_of::<Control>() + size_of::<LedgerIndex>() + size_of::<RegisterFile>();
         sizes.entries(possible) as usize * size_of::<Entry>()
             + sizes.recipes as usize * (size_of::<(RecipeKey, Recipe)>() + HASH_OVERHEAD)
-            + sizes.snapshot_bytes as usize
+            + (sizes.snapshot_bytes + sizes.stack_bytes) as usize
             + possible as usize * per_cpu
     }
 

@@ -71,6 +71,10 @@ impl Binaries for ProcessBinaries {
             ensure!(mapping.end > 1 << 32, "the vdso of a 32-bit process is not read");
             return self.image(FileIdentity::Vdso, ElfImage::vdso);
         }
+        ensure!(
+            mapping.path != Path::new("[uprobes]"),
+            "code in [uprobes] has no names: the kernel runs copies of probed instructions there"
+        );
         let root = Root::of_process(pid).unwrap_or_else(|_| self.last_root.upgrade());
         self.last_root = root.downgrade();
         if is_generated(mapping) {

@@ -24,6 +24,7 @@ fn functions_and_frames_are_found_with_or_without_symbols() -> Result<()> {
     use fsprof_binary::instructions::instruction::Sum;
 
     let on_entry = FrameRule {
+        saved_frame_pointer: None,
         cfa: Sum::offset(Architecture::X86_64.stack_pointer(), 8),
         return_address: ReturnAddress::AtCfa(-8),
     };
@@ -108,6 +109,19 @@ fn code_is_found_from_the_start_of_its_page_whatever_the_page_size() -> Result<(
     for page in [4 << 10, 16 << 10, 64 << 10] {
         let start = image.address_of(in_file - in_file % page);
         assert_eq!(start, Some(sample.deposit - in_file % page), "{page}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stripped_file_has_the_symbols_of_its_mini_debug_info() -> Result<()> {
+    let pack = "objcopy --only-keep-debug sample mini; objcopy --strip-debug mini; xz mini";
+    for (damage, expected) in [("true", Some("deposit")), ("truncate -s 99 mini.xz", None)] {
+        let sample = need!(Sample::build("gcc"));
+        let add = "strip sample; objcopy --add-section .gnu_debugdata=mini.xz sample";
+        sample.shell(&format!("{pack}; {damage}; {add}"))?;
+        let symbol = sample.image()?.symbol_at(sample.deposit);
+        assert_eq!(symbol.map(|it| it.name).as_deref(), expected);
     }
     Ok(())
 }

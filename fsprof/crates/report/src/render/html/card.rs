@@ -6,7 +6,8 @@ use super::chart::Chart;
 use super::layout::Picture;
 use super::line::LineView;
 use crate::render::words::{
-    abridge, distinct_lines, explanation, other_lines, percent, processes, subject, win,
+    abridge, allocations, distinct_lines, explanation, other_lines, percent, processes, subject,
+    win,
 };
 use crate::{Advice, Finding, Subject, ThreadLabels};
 
@@ -30,6 +31,7 @@ pub(crate) struct Card<'a> {
     pub(crate) folded_lines: Vec<LineView>,
     pub(crate) omitted_lines: Option<String>,
     pub why: Option<String>,
+    pub(crate) allocations: Vec<String>,
     pub(crate) fix: Option<FixView<'a>>,
     pub(crate) chart: Option<Chart>,
 }
@@ -49,7 +51,8 @@ impl<'a> Card<'a> {
             verdict: finding.verdict,
             cost: finding.cost,
             saving: finding.saving.map(|saving| saving.estimate),
-            why: Some(abridge(&explanation(profile, finding), finding)),
+            why: Some(abridge(profile, &explanation(profile, finding), finding)),
+            allocations: allocations(profile, finding),
             fix: finding.advice.as_ref().map(|advice| FixView::new(profile, finding, advice)),
             ..Self::titled(profile, &finding.subject, &finding.lines)
         };
@@ -79,7 +82,8 @@ impl<'a> Card<'a> {
     }
 
     fn titled(profile: &Profile, about: &Subject, lines: &[&Line]) -> Self {
-        let names: Vec<_> = about.symbol.into_iter().chain(about.type_name).collect();
+        let names: Vec<_> =
+            about.name().into_iter().chain(about.type_name.map(Into::into)).collect();
         Self {
             title: subject(about),
             full_title: names.join(": "),
@@ -115,7 +119,7 @@ impl<'a> FixView<'a> {
         });
         Self {
             advice,
-            summary: abridge(&advice.summary, finding),
+            summary: abridge(profile, &advice.summary, finding),
             win: finding.saving.map(|saving| win(profile, saving)),
             layouts: layouts.collect(),
         }

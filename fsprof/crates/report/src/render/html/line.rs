@@ -1,6 +1,7 @@
 //! One cache line: where it is, its byte map, and the table of who does what to it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use fsprof_profile::{CodeLocation, Line, Profile};
 
@@ -10,6 +11,8 @@ use crate::render::words::{FIGURES, bytes, figures, line_facts, place};
 use crate::{AccessTotals, ThreadLabels};
 
 const MAX_ROWS: usize = 48;
+/// Of one row.
+const MAX_STACKS: usize = 4;
 const NAME_WIDTH: usize = 56;
 
 pub(crate) struct LineView {
@@ -28,7 +31,14 @@ pub(crate) struct AccessRow {
     pub threads: String,
     pub(crate) figures: Vec<String>,
     pub code: LocationView,
-    pub caller: Option<LocationView>,
+    pub callers: Vec<LocationView>,
+    pub(crate) stacks: Vec<StackView>,
+}
+
+pub(crate) struct StackView {
+    pub count: u64,
+    /// The innermost first.
+    pub frames: Vec<LocationView>,
 }
 
 /// The page shows the short form, and the full one under the pointer.
@@ -63,7 +73,8 @@ impl LineView {
             threads: thread_labels.label(&usage.threads),
             figures: columns.iter().map(|&column| figures[column].clone()).collect(),
             code: LocationView::new(&usage.code),
-            caller: usage.caller.as_ref().map(LocationView::new),
+            callers: usage.callers.iter().take(MAX_STACKS).map(LocationView::new).collect(),
+            stacks: stacks(profile, usage),
         });
         Self {
             facts: line_facts(profile, line)
@@ -76,6 +87,24 @@ impl LineView {
             omitted_rows,
         }
     }
+}
+
+fn stacks(profile: &Profile, usage: &AccessTotals) -> Vec<StackView> {
+    // The instructions of one function share a stack, and are shown by the first of them.
+    let mut counts = BTreeMap::new();
+    for access in &usage.accesses {
+        for seen in &access.stacks {
+            counts.entry(seen.stack).or_insert((access.site, 0)).1 += seen.count;
+        }
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|&(_, (_, count))| Reverse(count));
+    let view = |(stack, (site, count)): (usize, _)| {
+        let sites = [site].into_iter().chain(profile.stacks[stack].iter().copied());
+        let frames = sites.flat_map(|site| profile.frames(site));
+        StackView { count, frames: frames.map(|code| LocationView::new(&code)).collect() }
+    };
+    counts.into_iter().take(MAX_STACKS).map(view).collect()
 }
 
 impl Name {

@@ -35,6 +35,9 @@ pub(crate) struct Document<'a> {
     pub findings: Vec<Finding<'a>>,
     /// The lines of the findings, the worst first; then, with `--all`, the others.
     pub lines: Vec<Line<'a>>,
+    /// Call stacks, to which accesses refer. Each lists the callers of an access's function, the
+    /// innermost first, inlined frames included.
+    pub stacks: Vec<Vec<Code<'a>>>,
     /// What a reader should know about this run.
     pub notes: &'a [String],
     /// All that fsprof needs to draw any output again. Its shape is not for scripts.
@@ -101,6 +104,10 @@ pub(crate) struct Finding<'a> {
     pub symbol: Option<&'a str>,
     #[serde(rename = "type")]
     pub type_name: Option<&'a str>,
+    /// What the user's code calls it: the global, or an expression such as `http.requests`.
+    pub object: Option<String>,
+    /// The hottest frame of the user's own code that uses it.
+    pub user_code: Option<Code<'a>>,
     pub program: Option<&'a str>,
     /// Indexes into the report's `lines`, the worst first.
     pub lines: Vec<usize>,
@@ -205,11 +212,19 @@ pub(crate) struct Access<'a> {
     pub(crate) type_offset: Option<u64>,
     /// The path into the type.
     pub field: Option<&'a str>,
+    /// How the user's code reaches it, unless it is in a variable: `http.requests->count`.
+    pub expression: Option<String>,
     /// The file or mapping that holds the data.
     pub mapping: Option<&'a str>,
     #[serde(flatten)]
     pub code: Code<'a>,
     pub caller: Option<Code<'a>>,
+    /// The innermost frame of the user's own code, on the stack that was seen most.
+    pub user_code: Option<Code<'a>>,
+    /// The most often seen first. Only a few samples get a stack, so this can be empty.
+    pub stacks: Vec<SeenStack>,
+    /// With `--allocations`, the heap block that it was seen in most.
+    pub allocation: Option<Allocation>,
     #[serde(flatten)]
     pub counts: Counts,
     #[serde(flatten)]
@@ -218,8 +233,26 @@ pub(crate) struct Access<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct SeenStack {
+    /// An index into the report's `stacks`.
+    pub stack: usize,
+    pub count: u64,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Allocation {
+    pub address: String,
+    /// In bytes, as it was asked for.
+    pub size: u64,
+    /// The callers of the allocator: an index into the report's `stacks`.
+    pub stack: usize,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(crate) struct Code<'a> {
-    /// The innermost function that is not inlined from a standard library.
+    /// For an access and its caller, the innermost that is not inlined from a standard library.
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,
     pub line: Option<u32>,

@@ -9,9 +9,11 @@ use fsprof_common::counter::Counter;
 use fsprof_profile::{CodeLocation, Counters, Latency, Profile, saved};
 
 use self::document::{
-    Access, Advice, Code, Counts, Document, Doubt, Finding, Line, MeanLatency, Placement, Totals,
+    Access, Advice, Allocation, Code, Counts, Document, Doubt, Finding, Line, MeanLatency,
+    Placement, SeenStack, Totals,
 };
-use crate::Report;
+use crate::user_code::UserCode;
+use crate::{Report, familiar};
 
 pub fn report(report: &Report) -> serde_json::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec_pretty(&Document::new(report))?;
@@ -47,6 +49,11 @@ impl<'a> Document<'a> {
             totals: Totals::new(profile),
             findings,
             lines: lines.map(|line| Line::new(profile, line)).collect(),
+            stacks: (profile.stacks.iter())
+                .map(|sites| {
+                    sites.iter().flat_map(|&it| profile.frames(it)).map(Code::from).collect()
+                })
+                .collect(),
             notes: &profile.notes,
             profile,
         }
@@ -102,6 +109,12 @@ impl<'a> Finding<'a> {
             verdict: finding.verdict,
             symbol: finding.subject.symbol,
             type_name: finding.subject.type_name,
+            object: finding.subject.name(),
+            user_code: finding
+                .subject
+                .code
+                .filter(|_| finding.subject.is_in_user_code)
+                .map(Code::from),
             program: finding.subject.program,
             lines: Vec::new(),
             samples: finding.samples,
@@ -144,7 +157,11 @@ impl<'a> Line<'a> {
             basis: line.basis,
             counts: Counts::new(profile, &line.counters),
             placement: Placement::new(profile, line.cpus()),
-            accesses: line.accesses.iter().map(|access| Access::new(profile, access)).collect(),
+            accesses: line
+                .accesses
+                .iter()
+                .map(|access| Access::new(profile, line, access))
+                .collect(),
         }
     }
 }
@@ -156,7 +173,11 @@ impl Placement {
 }
 
 impl<'a> Access<'a> {
-    fn new(profile: &'a Profile, access: &'a fsprof_profile::Access) -> Self {
+    fn new(
+        profile: &'a Profile,
+        line: &fsprof_profile::Line,
+        access: &'a fsprof_profile::Access,
+    ) -> Self {
         let (thread, name) = (&profile.threads[access.thread], &access.name);
         // A recording gives -1 for a task that it does not know.
         let known = |id| Some(id).filter(|&id| id != u32::MAX);
@@ -181,9 +202,21 @@ impl<'a> Access<'a> {
             type_name: name.type_name.as_deref(),
             type_offset: name.type_offset,
             field: name.field.as_deref(),
+            expression: name.expression.as_ref().map(|it| familiar::path(&it.text, it.language)),
             mapping: profile.mapping(access),
             code: profile.code(access.site).into(),
             caller: access.caller.map(|caller| profile.code(caller).into()),
+            user_code: UserCode::of(profile, line, &[access]).first().map(|it| it.code.into()),
+            stacks: access
+                .stacks
+                .iter()
+                .map(|it| SeenStack { stack: it.stack, count: it.count })
+                .collect(),
+            allocation: (access.allocation).map(|it| Allocation {
+                address: it.address.into(),
+                size: it.size,
+                stack: it.stack,
+            }),
             counts: Counts::new(profile, &access.counters),
             placement: Placement::new(profile, access.cpus.iter().copied().collect()),
         }

@@ -45,7 +45,7 @@ pub(crate) struct Sample {
     pub labels: Vec<Label>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,

@@ -15,8 +15,7 @@ use prost::Message;
 
 use self::message::{Label, Sample, ValueType};
 use self::tables::Tables;
-use super::shorten::file_name;
-use crate::{Finding, Report};
+use crate::{Finding, Report, familiar};
 
 /// A sample type: its name, its unit, and what an access adds to it.
 type Measure = (&'static str, &'static str, fn(&Access) -> u64);
@@ -42,7 +41,9 @@ fn message(report: &Report) -> message::Profile {
     let mut samples = Vec::new();
     let contended = report.findings.iter().flat_map(|finding| &finding.lines);
     for line in contended.chain(&report.other_lines) {
-        samples.extend(line.accesses.iter().map(|it| sample(&mut tables, profile, line, it)));
+        samples.extend(
+            line.accesses.iter().flat_map(|it| access_samples(&mut tables, profile, line, it)),
+        );
     }
     for finding in &report.findings {
         samples.extend(rest(&mut tables, profile, finding));
@@ -73,13 +74,18 @@ fn sum(access: &Access, counters: &[Counter]) -> u64 {
     counters.iter().map(|&counter| access.counters.get(counter)).sum()
 }
 
-fn sample(tables: &mut Tables, profile: &Profile, line: &Line, access: &Access) -> Sample {
+/// One for each stack. They share the access's figures by how often each was seen.
+fn access_samples(
+    tables: &mut Tables,
+    profile: &Profile,
+    line: &Line,
+    access: &Access,
+) -> Vec<Sample> {
     let thread = &profile.threads[access.thread];
-    let mut locations = vec![tables.data(&data_name(profile, access)), tables.code(access.site)];
-    locations.extend(access.caller.map(|caller| tables.code(caller)));
     let labels = [
         ("verdict", Some(line.verdict.label().into())),
         ("symbol", access.name.variable.as_ref().map(|variable| variable.name.clone())),
+        ("object", access.name.expression.as_ref().map(|it| it.object.clone())),
         ("program", thread.program.clone()),
         ("container", thread.container.as_ref().map(ToString::to_string)),
         ("thread", thread.name.clone()),
@@ -88,8 +94,25 @@ fn sample(tables: &mut Tables, profile: &Profile, line: &Line, access: &Access) 
     let labels = labels.into_iter().filter_map(|(key, text)| {
         Some(Label { text: tables.string(&text?), key: tables.string(key) })
     });
-    let values = measures(profile).iter().map(|(_, _, value)| value(access)).collect();
-    Sample { locations, values, labels: labels.collect() }
+    let labels: Vec<_> = labels.collect();
+    let (data, ways) = (tables.data(&data_name(profile, access)), profile.ways_to(access));
+    let all: u128 = ways.iter().map(|(_, count)| u128::from(*count.max(&1))).sum();
+    let mut before = 0;
+    let sample = |(sites, count): (Vec<usize>, u64)| {
+        // Differences of running sums lose nothing to rounding.
+        let ends = [before, before + u128::from(count.max(1))];
+        before = ends[1];
+        let part = |whole: u64| {
+            let [from, to] = ends.map(|end| u128::from(whole) * end / all);
+            u64::try_from(to - from).unwrap_or(whole)
+        };
+        Sample {
+            locations: [data].into_iter().chain(sites.iter().map(|&it| tables.code(it))).collect(),
+            values: measures(profile).iter().map(|(_, _, value)| part(value(access))).collect(),
+            labels: labels.clone(),
+        }
+    };
+    ways.into_iter().map(sample).collect()
 }
 
 /// A profile may hold only some lines of a finding. One sample stands for the others, so that the
@@ -122,7 +145,7 @@ fn data_name(profile: &Profile, access: &Access) -> String {
         (Some(type_name), None, Some(symbol)) => format!("{type_name} {symbol}"),
         (Some(name), None, None) | (None, _, Some(name)) => name.clone(),
         (None, _, None) => match profile.mapping(access) {
-            Some(mapping) => format!("unnamed data in {}", file_name(mapping)),
+            Some(mapping) => format!("unnamed data in {}", familiar::mapping(mapping)),
             None => "unnamed data".into(),
         },
     }
@@ -130,7 +153,7 @@ fn data_name(profile: &Profile, access: &Access) -> String {
 
 #[cfg(test)]
 mod tests {
-    use fsprof_profile::Language;
+    use fsprof_profile::{Language, SeenStack};
 
     use super::*;
     use crate::fixture::{Fixture, Object};
@@ -162,6 +185,19 @@ mod tests {
             "unnamed data in [heap] < inspect",
         ];
         assert_eq!(stacks(&fixture.profile), expected.map(|stack| (10_000, stack.into())));
+    }
+
+    #[test]
+    fn stacks_share_their_access_by_how_often_each_was_seen() {
+        let mut fixture = Fixture::connection(Language::C);
+        let [often, seldom, main] = ["often", "seldom", "main"].map(|it| fixture.site(it, 0));
+        fixture.profile.stacks = vec![vec![often, main], vec![seldom, main]];
+        let seen = [(0, 2), (1, 1)].map(|(stack, count)| SeenStack { stack, count });
+        fixture.profile.lines[0].accesses[0].stacks = seen.into();
+        let leaf = "struct net_conn.saddr < inspect";
+        let expected = [(6666, "often"), (3334, "seldom")]
+            .map(|(it, by)| (it, format!("{leaf} < {by} < main")));
+        assert_eq!(stacks(&fixture.profile)[..2], expected);
     }
 
     #[test]

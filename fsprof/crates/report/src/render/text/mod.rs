@@ -6,6 +6,7 @@ pub mod finding;
 mod layout;
 mod line;
 pub mod page;
+mod runs;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,10 +20,14 @@ use super::words::{cost, counted, counter_facts, no_findings, percent, run_facts
 use crate::{HotFunction, Report, Status, Subject, ThreadLabels};
 
 const INDENT: usize = 4;
-/// With more findings than this, a list of them comes first.
-const FEW_FINDINGS: usize = 2;
-/// How many findings are shown if the reader does not say.
-const DEFAULT_TOP: usize = 20;
+/// Unless the reader asks for more: how many findings are listed, and the height of the page past
+/// which no further one is drawn in full.
+const DEFAULT_TOP: usize = 8;
+const SCREEN: usize = 36;
+/// Nor is one that costs less than this share of the worst.
+const LESSER: f64 = 0.25;
+const ROOM_FOR_LINES: usize = 12;
+const ANY_ROOM: usize = 1 << 16;
 
 pub fn report(report: &Report, screen: Screen) -> String {
     let (mut page, profile) = (Page::new(screen), report.profile);
@@ -51,7 +56,7 @@ pub fn report(report: &Report, screen: Screen) -> String {
 /// The finding at `index` of the report, in full.
 pub fn finding(report: &Report, index: usize, screen: Screen) -> String {
     let mut page = Page::new(screen);
-    finding::draw(&mut page, report.profile, &report.findings[index], index + 1);
+    finding::draw(&mut page, report.profile, &report.findings[index], index + 1, ANY_ROOM);
     page.finish()
 }
 
@@ -88,13 +93,24 @@ fn header(page: &mut Page, profile: &Profile) {
 fn findings(page: &mut Page, report: &Report) {
     let most = report.top.unwrap_or(DEFAULT_TOP).min(report.findings.len());
     let (shown, lesser) = report.findings.split_at(most);
-    if shown.len() > FEW_FINDINGS {
+    if shown.len() > 1 {
         finding::index(page, report.profile, shown);
     }
-    for (index, each) in shown.iter().enumerate() {
-        finding::draw(page, report.profile, each, index + 1);
+    let mut drawn = 0;
+    for each in shown {
+        let is_lesser =
+            each.cost.zip(shown[0].cost).is_some_and(|(own, worst)| own < worst * LESSER);
+        if report.top.is_none() && drawn > 0 && (is_lesser || page.height() > SCREEN) {
+            break;
+        }
+        drawn += 1;
+        let room = if report.top.is_some() { ANY_ROOM } else { ROOM_FOR_LINES };
+        finding::draw(page, report.profile, each, drawn, room);
     }
-    if !lesser.is_empty() {
+    if lesser.is_empty() && drawn < shown.len() {
+        page.skip();
+        page.paragraph(0, PLAIN, &format!("--top {} shows every finding in full.", shown.len()));
+    } else if !lesser.is_empty() {
         let cost = cost(
             report.profile,
             lesser.iter().filter_map(|it| it.cost).reduce(|sum, cost| sum + cost),

@@ -37,6 +37,10 @@ impl Page {
         self.screen.width
     }
 
+    pub(crate) fn height(&self) -> usize {
+        self.text.lines().count()
+    }
+
     /// Leaves one empty line, however often it is called.
     pub(crate) fn skip(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {

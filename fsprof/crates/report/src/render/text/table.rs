@@ -9,7 +9,9 @@ use crate::render::terminal::safe;
 use crate::render::words::place;
 
 /// The width below which a name is hard to recognize.
-const LEGIBLE: usize = 16;
+const LEGIBLE: usize = 15;
+const COMFORTABLE: usize = 20;
+const CLOSURE: &str = "::{{closure}}";
 const NARROWEST: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub(crate) enum Column<'a> {
     /// Set to the right, and never cut.
     Number(&'a str),
     Name(&'a str),
+    /// A number that gives way if a name would have to be cut for it.
+    Extra(&'a str),
 }
 
 /// A name, which may be shortened, and what follows it, which is kept if at all possible.
@@ -34,7 +38,13 @@ impl Cell {
     /// The function and its place, after `lead`.
     pub(crate) fn code(lead: &str, code: &CodeLocation) -> Self {
         match code.function {
-            Some(function) => {
+            Some(mut function) => {
+                // The line tells which of Rust's nested closures it is.
+                while let Some(outer) =
+                    function.strip_suffix(CLOSURE).filter(|it| it.ends_with(CLOSURE))
+                {
+                    function = outer;
+                }
                 Self::new(&format!("{lead}{function}"), &format!("  {}", place(code)))
             }
             None => Self::new(lead, &place(code)),
@@ -67,8 +77,9 @@ pub(crate) struct Table<'a> {
 impl<'a> Table<'a> {
     pub(crate) fn new(columns: impl IntoIterator<Item = Column<'a>>) -> Self {
         let columns: Vec<_> = columns.into_iter().collect();
-        let titles =
-            columns.iter().map(|(Column::Number(title) | Column::Name(title))| title.into());
+        let titles = columns.iter().map(
+            |(Column::Number(title) | Column::Name(title) | Column::Extra(title))| title.into(),
+        );
         Self { rows: vec![titles.collect()], columns }
     }
 
@@ -86,6 +97,9 @@ impl<'a> Table<'a> {
         let used = |&column: &usize| self.rows[1..].iter().any(|row| row[column].width() > 0);
         let mut shown: Vec<_> = (0..self.columns.len()).filter(used).collect();
         let room = page.width() - indent;
+        if self.widths(&shown, room, COMFORTABLE).is_none() {
+            shown.retain(|&at| !matches!(self.columns[at], Column::Extra(_)));
+        }
         let mut below = None;
         let widths = self.widths(&shown, room, LEGIBLE).unwrap_or_else(|| {
             below = shown.pop();
@@ -157,7 +171,7 @@ impl<'a> Table<'a> {
         let text = self.lined_up(column, cell, width).fit(width);
         let padding = " ".repeat(width.saturating_sub(display_width(&text)));
         match self.columns[column] {
-            Column::Number(_) => padding + &text,
+            Column::Number(_) | Column::Extra(_) => padding + &text,
             Column::Name(_) => text + &padding,
         }
     }

@@ -49,7 +49,23 @@ fn a_narrow_terminal() {
 
 #[test]
 fn crowds_callers_and_long_names() {
-    insta::assert_snapshot!(text(&crowded(), Screen::PLAIN));
+    let all = Filter { top: Some(3), ..Filter::default() };
+    insta::assert_snapshot!(report(&fixture::report(&crowded(), &all), Screen::PLAIN));
+}
+
+#[test]
+fn by_default_lesser_findings_are_only_listed() {
+    let text = text(&crowded(), Screen::PLAIN);
+    assert!(text.contains("#3  false sharing") && !text.contains("#3  FALSE"), "{text}");
+    assert!(text.contains("--top 3 shows every finding in full"), "{text}");
+}
+
+#[test]
+fn processes_are_called_processes() {
+    let mut profile = Fixture::connection(Language::C).profile;
+    profile.threads[1].pid += 1;
+    let text = text(&profile, Screen::PLAIN);
+    assert!(text.contains("process  code") && !text.contains("thread"), "{text}");
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! What is said of a finding, and which of its lines stand for it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use fsprof_profile::{Basis, Container, Interval, Line, Profile, Thread};
+use fsprof_profile::{
+    Access, Allocation, Basis, CodeLocation, Container, Interval, Line, Profile, Thread,
+};
 
-use super::{NAME_WIDTH, counted, percent, roughly};
-use crate::render::shorten::{file_name, shorten};
-use crate::{FieldLabels, Finding, Member, Subject};
+use super::{NAME_WIDTH, counted, percent, place, roughly};
+use crate::render::shorten::{shorten, shorten_type};
+use crate::{FieldLabels, Finding, Member, Subject, ThreadLabels, familiar};
 
 const MAX_LINES: usize = 3;
 
@@ -22,15 +25,51 @@ pub(crate) fn win(profile: &Profile, saving: Interval) -> String {
 }
 
 pub fn subject(subject: &Subject) -> String {
-    let short = |name| shorten(name, NAME_WIDTH);
+    let short = |name| shorten_type(name, NAME_WIDTH);
     let function = subject.code.and_then(|code| code.function);
-    match (subject.symbol.map(short), subject.type_name.map(short), function, subject.mapping) {
+    let type_name = subject.library_type.or(subject.type_name).map(familiar::type_name);
+    let name = subject.name();
+    let whole = match (
+        name.as_deref().map(short),
+        type_name.as_deref().map(short),
+        function,
+        subject.mapping,
+    ) {
         (Some(symbol), Some(type_name), ..) => format!("{symbol} ({type_name})"),
         (Some(name), ..) | (_, Some(name), ..) => name,
-        (.., Some(function), _) => format!("data used by {}", short(function)),
-        (.., Some(mapping)) => format!("unnamed data in {}", file_name(mapping)),
+        (.., Some(function), _) => format!("data used by {}", shorten(function, NAME_WIDTH)),
+        (.., Some(mapping)) => format!("unnamed data in {}", familiar::mapping(mapping)),
         _ => "unnamed data".into(),
-    }
+    };
+    if subject.is_reference_count { format!("reference count of {whole}") } else { whole }
+}
+
+/// Who allocated the blocks that its accesses were seen in: the hottest few.
+pub(crate) fn allocations(profile: &Profile, finding: &Finding) -> Vec<String> {
+    const MOST: usize = 3;
+    const FRAMES: usize = 3;
+    let mut accesses: Vec<_> = finding.accesses().filter(|it| it.allocation.is_some()).collect();
+    accesses.sort_by_key(|access| Reverse(access.heat()));
+    let mut seen = BTreeSet::new();
+    let blocks = accesses.iter().filter_map(|it| Some((*it, it.allocation?)));
+    let describe = |(access, block): (&Access, Allocation)| {
+        let sites = &profile.stacks[block.stack];
+        let mut frames = profile.user_frames(sites.iter().copied());
+        frames.extend(sites.first().filter(|_| frames.is_empty()).map(|&site| profile.code(site)));
+        let frame = |code: &CodeLocation| match code.function {
+            Some(function) => format!("{} {}", shorten(function, NAME_WIDTH), place(code)),
+            None => place(code),
+        };
+        let frames: Vec<_> = frames.iter().take(FRAMES).map(frame).collect();
+        let name = access.name.expression.as_ref().map(|it| format!("{}: ", it.object));
+        format!(
+            "{}{} by {}",
+            name.unwrap_or_default(),
+            counted(block.size, "byte"),
+            frames.join(" ← ")
+        )
+    };
+    blocks.map(describe).filter(|text| seen.insert(text.clone())).take(MOST).collect()
 }
 
 /// `server[4112]`, `postgres ×9`, `server[4112] in web (pid 1)`, `9 processes in web`.
@@ -126,7 +165,7 @@ pub(crate) fn explanation(profile: &Profile, finding: &Finding) -> String {
     if !finding.basis.is_empty() {
         sentences.push(format!("Evidence: {}.", evidence.collect::<Vec<_>>().join(", and ")));
     }
-    sentences.join(" ")
+    ThreadLabels::new(profile, finding.accesses()).reword(&sentences.join(" "))
 }
 
 fn write_rate(finding: &Finding) -> Option<String> {
@@ -141,18 +180,21 @@ fn write_rate(finding: &Finding) -> Option<String> {
 }
 
 /// Shortens the long names of a finding's types and variables wherever `text` has them.
-pub(crate) fn abridge(text: &str, finding: &Finding) -> String {
+pub(crate) fn abridge(profile: &Profile, text: &str, finding: &Finding) -> String {
     let shape = finding.advice.as_ref().and_then(|advice| advice.layout.as_ref());
     let members = shape.iter().flat_map(|shape| &shape.members);
     let of_shape = members.filter_map(|member| member.type_name.as_ref());
     let of_accesses = finding.accesses().flat_map(|access| {
         access.name.type_name.iter().chain(access.name.variable.iter().map(|each| &each.name))
     });
-    let names = of_accesses.chain(of_shape).chain(shape.map(|shape| &shape.name));
-    let long: BTreeSet<_> =
-        names.filter(|name| name.len() > NAME_WIDTH).map(|name| (name.len(), name)).collect();
+    let of_profile = profile.layouts.iter().map(|layout| &layout.name);
+    let names = of_accesses.chain(of_profile).chain(of_shape).chain(shape.map(|shape| &shape.name));
+    let long: BTreeSet<_> = names
+        .filter(|name| name.len() > NAME_WIDTH && text.contains(*name))
+        .map(|name| (name.len(), name))
+        .collect();
     (long.iter().rev())
-        .fold(text.into(), |text, (_, name)| text.replace(*name, &shorten(name, NAME_WIDTH)))
+        .fold(text.into(), |text, (_, name)| text.replace(*name, &shorten_type(name, NAME_WIDTH)))
 }
 
 pub(crate) fn member_names(run: &[Member]) -> String {

@@ -7,8 +7,8 @@ use fsprof_profile::number::real;
 use fsprof_profile::{Access, Counters, Latency, Line, Profile, Region};
 
 use super::{NAME_WIDTH, count, counted, percent, ranges, tally};
-use crate::render::shorten::{file_name, shorten};
-use crate::{AccessTotals, FieldLabels};
+use crate::render::shorten::{file_name, shorten, shorten_type};
+use crate::{AccessTotals, FieldLabels, familiar};
 
 const MAX_OBJECTS: usize = 4;
 
@@ -96,7 +96,7 @@ fn whereabouts(profile: &Profile, line: &Line) -> String {
         Region::Mapping { name, .. } if name.starts_with('[') => Some(format!(" in {name}")),
         Region::Mapping { name, offset } => {
             let start = offset.0.wrapping_sub(access.offset.into());
-            Some(format!(" ({}+{start:#x})", file_name(name)))
+            Some(format!(" ({}, offset {start:#x})", familiar::mapping(name)))
         }
         _ => profile.mapping(access).map(|module| format!(" in {}", file_name(module))),
     });
@@ -128,7 +128,9 @@ fn allocations(line: &Line) -> Vec<String> {
         return Vec::new();
     }
     let object = |(start, access): (u64, &Access)| {
-        let type_name = shorten(access.name.type_name.as_deref()?, NAME_WIDTH);
+        (!familiar::is_reference_count(access) || access.name.field.is_some()).then_some(())?;
+        let type_name =
+            shorten_type(&familiar::type_name(access.name.type_name.as_deref()?), NAME_WIDTH);
         Some(match access.symbol() {
             Some(symbol) => format!("{} ({type_name})", shorten(&symbol, NAME_WIDTH)),
             None => format!("{type_name} at {start:#x}"),

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use fsprof_profile::CodeLocation;
 
 pub(crate) use self::finding::{
-    abridge, distinct_lines, explanation, member_names, other_lines, win,
+    abridge, allocations, distinct_lines, explanation, member_names, other_lines, win,
 };
 pub use self::finding::{cost, processes, subject};
 pub use self::line::bytes;
