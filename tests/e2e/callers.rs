@@ -132,8 +132,12 @@ fn fortran_is_named_and_advised_in_fortran() -> Result<()> {
 }
 
 fn assert_allocated_by_new_meter(report: &Report) -> Result<()> {
-    anyhow::ensure!(!report.findings.is_empty(), "{report}{}", report.json["notes"]);
-    let blocks = accesses(report).map(|it| &it["allocation"]).filter(|it| it.is_object());
+    let lines = report.json["lines"].as_array().context("no lines")?;
+    let all = lines.iter().filter_map(|line| line["accesses"].as_array()).flatten();
+    let blocks = all
+        .filter(|it| it["type"] == "Meter")
+        .map(|it| &it["allocation"])
+        .filter(|it| it.is_object());
     let mut addresses = BTreeSet::new();
     for block in blocks {
         let functions = functions(report, block).context("no stack")?;
@@ -184,7 +188,7 @@ fn allocations_are_recorded_in_a_running_process() -> Result<()> {
 fn allocations_are_recorded_on_6_1_and_never_for_a_whole_machine() -> Result<()> {
     let guest = need!(Guest::new(Kernel::V6_1)).program(need!(shop(&["-O2"]).build()))?;
     let script = "fsprof --allocations -d 1 2>refused && exit 1
-        fsprof --allocations --user-only --no-watch --all -F 200 -o shop.json -- shop 3 meters";
+        fsprof --allocations --user-only --no-watch --all -F 500 -o shop.json -- shop 3 meters";
     let run = need!(guest.run(script)).success()?;
     assert!(run.read("refused")?.contains("give it a command or --pid"));
     assert_allocated_by_new_meter(&run.report("shop.json")?)

@@ -127,7 +127,12 @@ impl Profile {
             let module = self.sites[site].module.map(|module| &self.modules[module]);
             if module.is_some_and(|module| !Library::is_system_module(&module.path)) {
                 let frames = &self.sites[site].frames;
-                let own = frames.iter().filter(|frame| frame.library().is_none());
+                // A program's own inlined wrappers of atomics say no more than a library's.
+                let is_wrapper =
+                    |it: &&Frame| it.function.as_ref().is_some_and(|it| it.contains("atomic_"));
+                let wrappers =
+                    frames[..frames.len().saturating_sub(1)].iter().take_while(is_wrapper).count();
+                let own = frames[wrappers..].iter().filter(|frame| frame.library().is_none());
                 found.extend(own.map(|frame| self.locate(site, Some(frame))));
                 found.extend(frames.is_empty().then(|| self.locate(site, None)));
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fsprof_profile::{Access, Expression, Language, Line, Variable, without_indexes};
+use fsprof_profile::{Access, Expression, Language, Line, Variable};
 
 use super::familiar::{self, REFERENCE_COUNT, is_reference_count};
 use super::spelling::unqualified;
@@ -44,7 +44,7 @@ impl<'a> FieldLabels<'a> {
     fn is_told_by(&self, access: &Access, expression: &Expression) -> bool {
         let object = |it: &'a Access| it.name.expression.as_ref().map(|it| &it.object);
         let namesakes = self.objects().filter(|(_, it)| object(it) == Some(&expression.object));
-        !ends_in_field(access, expression)
+        !leads_into_field(access, expression)
             || access.name.object.is_none() && access.name.array.is_some()
             || self.objects.len() > 1 && namesakes.count() == 1
     }
@@ -65,7 +65,7 @@ impl<'a> FieldLabels<'a> {
         };
         match &access.name.folded_field {
             _ if is_reference_count(access) => format!("{text} {REFERENCE_COUNT}"),
-            Some(field) if !ends_in_field(access, expression) => format!("{text} ({field})"),
+            Some(field) if !leads_into_field(access, expression) => format!("{text} ({field})"),
             _ => text,
         }
     }
@@ -118,17 +118,14 @@ fn language(access: &Access) -> Language {
     of_variable.or(access.name.expression.as_ref().map(|it| it.language)).unwrap_or_default()
 }
 
-/// Whether the expression ends in the access's field, which is then one of the user's own.
-fn ends_in_field(access: &Access, expression: &Expression) -> bool {
-    let plain = |path: &str| {
-        let path = without_indexes(&path.replace('(', "[").replace(')', "]"));
-        path.replace("[]", "").replace('%', ".")
+/// Whether the expression leads into the access's field, which is then one of the user's own.
+fn leads_into_field(access: &Access, expression: &Expression) -> bool {
+    let words = |path: &'_ str| -> Vec<String> {
+        path.split(|it: char| !it.is_alphanumeric() && it != '_').map(Into::into).collect()
     };
-    access
-        .name
-        .folded_field
-        .as_ref()
-        .is_some_and(|it| plain(&expression.text).ends_with(&plain(it)))
+    let within = expression.text.strip_prefix(&expression.object).map(words).unwrap_or_default();
+    let field = access.name.folded_field.as_deref().map(words).unwrap_or_default();
+    field.first().is_some_and(|first| within.contains(first))
 }
 
 fn is_whole(access: &Access, variable: &Variable) -> bool {

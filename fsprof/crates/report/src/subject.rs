@@ -98,7 +98,10 @@ impl<'a> Subject<'a> {
                 code: user.or_else(|| Some(profile.code(access.site))),
                 is_in_user_code: user.is_some(),
                 expressions: [first, second],
-                library_type: first.filter(|_| !is_own).and_then(|it| it.library_type.as_deref()),
+                library_type: first
+                    .filter(|_| !is_own)
+                    .and_then(|it| it.library_type.as_deref())
+                    .filter(|it| !is_go_interface(it)),
                 is_reference_count: !is_own && familiar::is_reference_count(access),
             }
         })
@@ -110,10 +113,12 @@ impl Subject<'_> {
     pub(crate) fn name(&self) -> Option<String> {
         let name = |expression: &Expression| {
             let Expression { object, text, language, .. } = expression;
-            let index = language.spell_path("[…]");
             let name = match text.strip_prefix(object.as_str()) {
                 _ if self.library_type.is_some() => text.clone(),
-                Some(rest) if rest.starts_with(&index[..1]) => format!("{object}{index}"),
+                Some(rest) if rest.starts_with(['[', '(']) => {
+                    let index = rest.split_inclusive([']', ')']).next().unwrap_or(rest);
+                    format!("{object}{index}")
+                }
                 _ => object.clone(),
             };
             familiar::path(&name, *language)
@@ -121,6 +126,11 @@ impl Subject<'_> {
         let names: Vec<_> = self.expressions.into_iter().flatten().map(name).collect();
         self.symbol.map(Into::into).or_else(|| (!names.is_empty()).then(|| names.join(" and ")))
     }
+}
+
+/// It says nothing of what it holds.
+fn is_go_interface(type_name: &str) -> bool {
+    ["runtime.iface", "runtime.eface"].contains(&type_name)
 }
 
 /// `this` alone names nothing.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use fsprof_common::is_kernel;
 use fsprof_profile::{Access, CodeLocation, Line, Profile};
 
 /// A function of the user's, the line in it that was seen most, and the same for its callers.
@@ -34,6 +35,10 @@ impl<'a> UserCode<'a> {
 /// Stacks are few, so an access without any takes those of its like in other threads, if they all
 /// lead to one function.
 fn ways<'a>(profile: &'a Profile, line: &Line, access: &Access) -> Vec<Way<'a>> {
+    // The kernel's frames are the user's concern only on the kernel's own data.
+    if is_kernel(profile.sites[access.site].address.0) && !is_kernel(access.address.0) {
+        return Vec::new();
+    }
     let weight = access.samples + access.heat().1;
     let weighed = |access: &Access| {
         let all = access.stacks.iter().map(|it| it.count).sum::<u64>().max(1);

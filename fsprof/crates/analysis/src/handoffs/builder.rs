@@ -81,7 +81,7 @@ impl<'a> ProfileBuilder<'a> {
     }
 
     /// The tally keeps an access apart by CPU and by class; a profile does not.
-    fn accesses(&mut self, all: Accesses<'_>, with_stacks: bool) -> Vec<Access> {
+    fn accesses(&mut self, all: Accesses<'_>, is_contended: bool) -> Vec<Access> {
         let merged =
             |key: &AccessKey| AccessKey { usage: Usage::Read, class: Class::NONE, cpu: 0, ..*key };
         let all: Vec<_> = all.iter().filter(|(_, it)| it.amounts.seen() > 0).copied().collect();
@@ -95,18 +95,16 @@ impl<'a> ProfileBuilder<'a> {
         }
         let access = |group: Accesses<'_>| {
             let mut access = self.access(group);
-            if with_stacks {
-                self.add_stacks(group[0].0, &mut access);
-            }
+            self.add_stacks(group[0].0, &mut access, is_contended);
             access
         };
         groups.into_iter().map(access).collect()
     }
 
-    fn add_stacks(&mut self, key: &AccessKey, access: &mut Access) {
+    fn add_stacks(&mut self, key: &AccessKey, access: &mut Access, is_contended: bool) {
         let (known, place) =
             (&self.tally.counts.stacks, (key.line, key.offset, key.thread, key.site));
-        for (stack, count) in known.of_accesses.get(&place) {
+        for (stack, count) in known.of_accesses.get(&place).iter().filter(|_| is_contended) {
             if key.caller.is_none_or(|caller| stack.first() == Some(&caller)) {
                 access.stacks.push(SeenStack { stack: self.stack(stack), count: *count });
             }

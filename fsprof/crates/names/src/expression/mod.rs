@@ -42,15 +42,18 @@ pub(crate) fn find(locator: &Locator<'_>) -> Vec<Vec<Option<Expression>>> {
             best.map(|it| it.expression.clone())
         };
         let mut found: Vec<_> = line.accesses.iter().map(winner).collect();
-        share_within_objects(line, &mut found);
+        share_within_objects(locator.profile, line, &mut found);
         found
     };
     contended.map(of_line).collect()
 }
 
 /// All of a library's object goes by one expression, since that leaves its fields out.
-fn share_within_objects(line: &Line, expressions: &mut [Option<Expression>]) {
-    let object = |access: &Access| Some((line.object(access)?, access.name.layout?));
+fn share_within_objects(profile: &Profile, line: &Line, expressions: &mut [Option<Expression>]) {
+    let object = |access: &Access| {
+        let layout = access.name.layout.filter(|&it| profile.layouts[it].library.is_some())?;
+        Some((line.object(access)?, layout))
+    };
     let known: BTreeMap<_, _> = (line.accesses.iter().zip(&*expressions))
         .filter_map(|(access, it)| Some((object(access)?, it.clone()?)))
         .filter(|(_, it)| it.library_type.is_some() && it.object == it.text)

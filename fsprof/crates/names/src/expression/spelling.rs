@@ -98,7 +98,7 @@ impl Spelling {
         }
     }
 
-    fn index(&mut self, index: Option<i64>) {
+    pub(crate) fn index(&mut self, index: Option<i64>) {
         if self.dependency.is_none() {
             self.show(&index.map_or("[…]".into(), |index| format!("[{index}]")));
         }
@@ -129,7 +129,8 @@ impl Spelling {
 
     fn is_internal(&self, step: &PathStep) -> bool {
         let (ty, holder) = (&step.from.ty, self.so_far.library_type.as_deref());
-        let is_slice = step.field_name() == Some(ELEMENTS) || ty.name.starts_with("[]");
+        let is_slice = ty.name.starts_with("[]")
+            || ty.fields().first().is_some_and(|it| it.name.as_deref() == Some(ELEMENTS));
         // Only a tuple that the user declared has elements that the user knows of.
         let in_tuple = holder.is_some_and(|it| unqualified_head(it) == "tuple");
         let is_open = in_tuple && tuple_position(ty).is_some() || ty.name.starts_with("std::pair<");

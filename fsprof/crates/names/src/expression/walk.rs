@@ -10,6 +10,7 @@ use crate::module::ModuleNames;
 use crate::pointee::{Pointee, PointerTarget, TypedPlace};
 use crate::strided_offset::StridedOffset;
 use crate::type_source::{Local, VariableLocation};
+use crate::types::field_path::{FieldPath, field_paths};
 use crate::types::object::{Extent, TypedObject};
 use crate::types::{TypeShape, Types, WORD};
 
@@ -56,12 +57,17 @@ impl<'a> Walk<'a> {
             let is_typed = place.is_some();
             if let Some((object, at)) = place {
                 let at = at.plus(StridedOffset::exactly(skipped.cast_signed()));
-                let (path, is_in_row) = types.path_to(&object, at, size)?;
-                // A library may reach its own record through one of its parts.
-                let agrees = record.is_none_or(|name| {
-                    path.levels().any(|it| it.ty.name == name || it.ty.library.is_some())
-                });
-                agrees.then(|| spelling.descend(&path, is_in_row))?;
+                if let Some((path, is_in_row)) = types.path_to(&object, at, size) {
+                    // A library may reach its own record through one of its parts.
+                    let agrees = record.is_none_or(|name| {
+                        passes(&path, name) || path.levels().any(|it| it.ty.library.is_some())
+                    });
+                    agrees.then(|| spelling.descend(&path, is_in_row))?;
+                } else {
+                    let (index, path) = later_element(&object, at, size, record?)?;
+                    spelling.index(Some(index));
+                    spelling.descend(&path, false);
+                }
             }
             let merit = (is_typed, !spelling.starts_at_self(), is_global, frame);
             spelling.is_own.then(|| (merit, spelling.finish()))
@@ -126,6 +132,24 @@ impl Reached<'_> {
         self.place = self.types.follow(&object, at).map(|it| (it, StridedOffset::default()));
         (self.spelling.pointers <= MOST_POINTERS).then_some(self)
     }
+}
+
+fn passes(path: &FieldPath, record: &str) -> bool {
+    path.levels().any(|level| level.ty.name == record)
+}
+
+/// A constant offset past a C struct is an element of an array if it leads to the known `record`.
+fn later_element(
+    object: &TypedObject,
+    at: StridedOffset,
+    size: u64,
+    record: &str,
+) -> Option<(i64, FieldPath)> {
+    let stride = object.ty.size.cast_signed();
+    (matches!(object.extent, Extent::Pointee) && at.is_exact() && at.offset > 0).then_some(())?;
+    let within = StridedOffset::exactly(at.offset.checked_rem(stride)?);
+    let path = field_paths(&object.ty, within, size).into_iter().find(|it| passes(it, record))?;
+    Some((at.offset / stride, path))
 }
 
 fn global<'a>(

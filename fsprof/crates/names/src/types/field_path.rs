@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use fsprof_profile::Language;
 
-use super::library::{LibraryRole, is_lock_state, is_private, tuple_position};
+use super::library::{LibraryRole, is_content, is_lock_state, is_private, tuple_position};
 use super::{Type, TypeShape};
 use crate::strided_offset::StridedOffset;
 use crate::type_source::{DISCRIMINANT, Field};
@@ -118,13 +118,31 @@ impl FieldPath {
         self.fits(scalar.size) && self.end.ty.kind() == scalar.kind()
     }
 
+    /// The steps as far as the last into a library's type from one of the user's. A path that is in
+    /// a library's type throughout stays whole, since nothing else tells its fields apart.
+    fn known_to_user(&self) -> &[PathStep] {
+        let is_open = |step: &PathStep| {
+            let ty = &step.from.ty;
+            ty.role != LibraryRole::Plain
+                || ty.name.starts_with("std::pair<")
+                || ty.name.contains("tuple<")
+                || step.field().is_none_or(|it| it.base_class || is_content(it))
+                || tuple_position(ty).is_some()
+        };
+        let is_own = |step: &PathStep| step.from.ty.is_record() && step.from.ty.library.is_none();
+        let Some(last_own) = self.steps.iter().rposition(is_own) else { return &self.steps };
+        let open = self.steps[last_own + 1..].iter().take_while(|it| is_open(it)).count();
+        &self.steps[..=last_own + open]
+    }
+
     fn words(&self, style: PathStyle) -> Vec<String> {
         let is_internal = |step: &PathStep| {
             let ty = &step.from.ty;
             ty.role == LibraryRole::Opaque
                 || step.field_name().is_some_and(|it| is_lock_state(ty, it) || is_private(ty, it))
         };
-        let steps = self.steps.iter().take_while(|it| style == PathStyle::Full || !is_internal(it));
+        let known = if style == PathStyle::Full { &self.steps } else { self.known_to_user() };
+        let steps = known.iter().take_while(|it| style == PathStyle::Full || !is_internal(it));
         let word = |step: &PathStep| match step.selector {
             _ if style == PathStyle::Folded && step.from.ty.role == LibraryRole::Transparent => {
                 None

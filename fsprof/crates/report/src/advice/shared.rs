@@ -1,6 +1,6 @@
 //! Advice for true sharing, which no layout cures.
 
-use fsprof_profile::{Profile, Verdict};
+use fsprof_profile::{Access, Profile, Verdict};
 
 use super::clash::ByteRangeUse;
 use super::shared_kind::SharedKind;
@@ -46,8 +46,13 @@ const WRITE_LESS: &str = "Only writing it less often will.";
 fn cure(profile: &Profile, view: &ProblemView, spot: &ByteRangeUse) -> &'static str {
     use SharedKind::{Barrier, Channel, ChunkCounter, Counter, Lock, ReadLock, ReferenceCount};
     let name = &spot.access.name;
-    let lines_of_one = name.type_size.unwrap_or(0).div_ceil(profile.run.line_size.into()) + 1;
-    let is_one_of_many = view.problem.spread > lines_of_one
+    let is_alike = |it: &Access| {
+        it.is_write()
+            && (&it.name.type_name, &it.name.folded_field) == (&name.type_name, &name.folded_field)
+    };
+    let lines = view.lines.iter().filter(|line| line.verdict != Verdict::FalseSharing);
+    // Its lines may be of other fields too, but a lock that is one of many is in several.
+    let is_one_of_many = lines.filter(|line| line.accesses.iter().any(is_alike)).count() > 2
         || name.array.is_some()
         || name.folded_field.as_ref().is_some_and(|it| it.contains('['))
         || name.expression.as_ref().is_some_and(|it| it.text.contains('…'));

@@ -11,7 +11,6 @@ use crate::render::words::place;
 /// The width below which a name is hard to recognize.
 const LEGIBLE: usize = 15;
 const COMFORTABLE: usize = 20;
-const CLOSURE: &str = "::{{closure}}";
 const NARROWEST: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,13 +37,9 @@ impl Cell {
     /// The function and its place, after `lead`.
     pub(crate) fn code(lead: &str, code: &CodeLocation) -> Self {
         match code.function {
-            Some(mut function) => {
-                // The line tells which of Rust's nested closures it is.
-                while let Some(outer) =
-                    function.strip_suffix(CLOSURE).filter(|it| it.ends_with(CLOSURE))
-                {
-                    function = outer;
-                }
+            Some(function) => {
+                // The line tells which of a function's closures it is, or that it is an `async` body.
+                let function = function.trim_end_matches("::{{closure}}");
                 Self::new(&format!("{lead}{function}"), &format!("  {}", place(code)))
             }
             None => Self::new(lead, &place(code)),
