@@ -44,9 +44,12 @@ impl<'a> FieldLabels<'a> {
     fn is_told_by(&self, access: &Access, expression: &Expression) -> bool {
         let object = |it: &'a Access| it.name.expression.as_ref().map(|it| &it.object);
         let namesakes = self.objects().filter(|(_, it)| object(it) == Some(&expression.object));
-        !leads_into_field(access, expression)
-            || access.name.object.is_none() && access.name.array.is_some()
-            || self.objects.len() > 1 && namesakes.count() == 1
+        // One that ends at a pointer of no known type names the object alone.
+        let is_bare = expression.text == expression.object && expression.library_type.is_none();
+        let has_own_field =
+            leads_into_field(access, expression) || is_bare && access.name.folded_field.is_some();
+        let is_adrift = access.name.object.is_none() && access.name.array.is_some();
+        !has_own_field || is_adrift || self.objects.len() > 1 && namesakes.count() == 1
     }
 
     fn reached(&self, access: &Access, expression: &Expression) -> String {

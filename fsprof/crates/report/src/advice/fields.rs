@@ -18,11 +18,15 @@ pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
         return align_content(case, value).unwrap_or_else(|| replace(case, layout));
     }
     let dialect = case.syntax.map(|syntax| syntax.dialect);
-    let parted = match case.syntax {
+    let mut parted = match case.syntax {
         Some(syntax) if syntax.dialect == Dialect::Rust => today.isolate(syntax.cell()),
         Some(syntax) if !syntax.can_align() => today.pad(line),
         _ => today.split(line),
     };
+    if parted.members.is_empty() && case.syntax.is_none_or(Syntax::can_align) {
+        // Aligning the whole type rounds its size up.
+        parted.arrangement.size = parted.arrangement.size.next_multiple_of(line);
+    }
     let repeats = case.clash.iter().any(|spot| {
         let name = &spot.access.name;
         name.array.is_some() || name.field.as_ref().is_some_and(|path| path.contains("]."))
