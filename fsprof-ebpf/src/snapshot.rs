@@ -67,18 +67,24 @@ fn send_prefix<const SIZE: usize>(
         ((*snapshot).cpu, (*snapshot).time_ns) = (bpf_get_smp_processor_id(), bpf_ktime_get_ns());
         arch::copy_registers(context, &mut (*snapshot).registers);
         (*snapshot).registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
-        copy(half, stack.wrapping_sub(Snapshot::BELOW_STACK_POINTER), &mut (*snapshot).stack);
+        let copy = |start, window| copy(half, start, watched, window);
+        copy(stack.wrapping_sub(Snapshot::BELOW_STACK_POINTER), &mut (*snapshot).stack);
         if SIZE == size_of::<Snapshot>() {
-            copy(half, frame.wrapping_sub(Snapshot::BELOW_FRAME_POINTER), &mut (*snapshot).frame);
+            copy(frame.wrapping_sub(Snapshot::BELOW_FRAME_POINTER), &mut (*snapshot).frame);
         }
     }
     room.submit(BPF_RB_NO_WAKEUP.into());
     Some(())
 }
 
-fn copy(half: Half, start: u64, window: &mut StackWindow) {
+fn copy(half: Half, start: u64, watched: u64, window: &mut StackWindow) {
+    const LONGEST_LINE: u64 = 128;
     window.start = start;
-    if half.fill(start, &mut window.bytes).is_none() {
+    // To read a watched line would trap again and again, and make its thread seem slow.
+    let line_end = (watched | (LONGEST_LINE - 1)).wrapping_sub(start);
+    if line_end < size_of_val(&window.bytes) as u64 + LONGEST_LINE - 1 {
+        window.start = 0;
+    } else if half.fill(start, &mut window.bytes).is_none() {
         window.start = 0;
         diagnostic::note(Reason::UnreadableStack, start);
     }

@@ -46,3 +46,14 @@ fn no_watch_sets_none() -> Result<()> {
     assert!(trapped_fields(&report).is_empty(), "{report}");
     Ok(())
 }
+
+#[test]
+fn a_line_beside_the_stack_pointer_of_its_user_keeps_its_cost() -> Result<()> {
+    let program = need!(Workload::new("contended/own_stack.c").flags(["-O2"]).build());
+    let sandbox = need!(Sandbox::with_two_cpus());
+    let target = sandbox.start(program)?;
+    let report = sandbox.profile(&target).args(["--user-only"]).run()?;
+    let finding = report.only_finding()?;
+    assert!(finding.verdict == Verdict::FalseSharing && finding.cost > Some(0.1), "{report}");
+    Ok(())
+}
