@@ -82,6 +82,8 @@ fn free_ns(steps: &[&Step], round: &Round, trap_ns: f64) -> [f64; 2] {
         let longest = gaps[gaps.len() - 1];
         [length - (longest - usual), gaps.iter().map(|gap| gap.min(usual)).sum::<f64>() + usual]
     };
+    // Traps stretch the time for which a lock is held, so its waiters' sleep is no work of theirs.
+    let least = if round.has_sleeper { 0.0 } else { least };
     // What is finer than a tenth of a trap is noise.
     [(most - in_traps).max(in_traps / 10.0).max(1.0), (least - in_traps * SLOWEST_TRAP).max(0.0)]
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use fsprof_common::is_kernel;
 use fsprof_common::sighting::{Entry, Sighting, Usage};
 use fsprof_profile::number::ratio;
 use rustc_hash::FxHashMap;
@@ -58,6 +59,8 @@ pub struct Round {
     pub words: Words,
     /// How many CPUs were watched.
     pub cpus: usize,
+    /// Whether a thread went to sleep on a lock in the line.
+    pub(crate) has_sleeper: bool,
 }
 
 impl Round {
@@ -122,6 +125,15 @@ pub struct Trap {
 }
 
 impl Watch {
+    /// The kernel reads a futex once more before it puts the waiter to sleep.
+    fn has_sleeper(&self) -> bool {
+        let sightings = || self.traps.iter().map(|trap| &trap.sighting);
+        let is_lock =
+            |address| sightings().any(|it| it.address == address && it.usage == Usage::Atomic);
+        let by_kernel = sightings().filter(|it| is_kernel(it.ip) && !is_kernel(it.address));
+        by_kernel.filter(|it| !it.usage.writes()).any(|it| is_lock(it.address))
+    }
+
     /// The part in which no user was kept away by fsprof, and none had become invisible. `None` if
     /// that is too short to show that nobody else was there.
     fn round(&self, steps: &[Step]) -> Option<Round> {
@@ -132,7 +144,13 @@ impl Watch {
             let window = start..self.spent.iter().map(end).fold(self.armed_ns.end, u64::min);
             let length_ns = window.end.saturating_sub(start);
             let steps = fill_in(steps, self, &window);
-            Round { steps, length_ns, words: self.words, cpus: self.cpus }
+            Round {
+                steps,
+                length_ns,
+                words: self.words,
+                cpus: self.cpus,
+                has_sleeper: self.has_sleeper(),
+            }
         };
         let whole = Some(until(&|spent| spent.2)).filter(Round::has_conflict);
         // A word that is read without pause spends its traps before a rare write can show.
