@@ -193,3 +193,18 @@ fn allocations_are_recorded_on_6_1_and_never_for_a_whole_machine() -> Result<()>
     assert!(run.read("refused")?.contains("give it a command or --pid"));
     assert_allocated_by_new_meter(&run.report("shop.json")?)
 }
+
+#[test]
+fn a_probed_program_can_still_catch_bad_alloc() -> Result<()> {
+    let program = need!(Workload::new("callers/out_of_memory.cpp").flags(["-static"]).build());
+    let sandbox = need!(Sandbox::new());
+    sandbox.fsprof()?.args(["--allocations", "--"]).arg(program).finish()?.success().map(drop)
+}
+
+#[test]
+fn an_argument_is_not_followed_past_an_unseen_tail_call() -> Result<()> {
+    let program = need!(Workload::new("callers/callback.c").flags(["-O2"]).build());
+    let (_, text) = profile(&need!(Sandbox::with_two_cpus()), &program, &[])?;
+    assert_says(&text, &["TRUE SHARING", "bump", "It is a counter"], &["session->id"]);
+    Ok(())
+}

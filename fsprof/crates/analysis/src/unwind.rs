@@ -8,11 +8,11 @@ use fsprof_binary::instructions::Architecture;
 use fsprof_binary::instructions::instruction::{Base, Reg, Sum};
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::{Registers, TargetMemory, slot};
+use fsprof_profile::DEEPEST_STACK;
 use rustc_hash::FxHashMap;
 
 use crate::address_space::{AddressSpaces, MappedCode};
 
-pub(crate) const DEEPEST_STACK: usize = 64;
 const MOST_CACHED_RULES: usize = 1 << 13;
 const HOST: Architecture = Architecture::HOST;
 

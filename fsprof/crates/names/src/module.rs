@@ -1,6 +1,6 @@
 //! Answers for one module: its functions, its instructions, and what those point into.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use std::slice;
 use fsprof_binary::image::{GotEntry, Image};
 use fsprof_binary::instructions::instruction::{Flow, Instruction, MemoryOperand, Reg};
 use fsprof_profile::Frame;
+use rustc_hash::FxHashSet;
 
 use super::calls::{self, LOOKAHEAD_BYTES};
 use super::demangle::demangle;
@@ -22,11 +23,14 @@ const FORWARDING_FAMILIES: [&str; 5] = ["mem", "str", "pthread_", "sem_", "atomi
 
 /// Of code whose analysis is kept.
 const RECENT_BYTES: u64 = 32 << 10;
+const MOST_SCANNED_BYTES: usize = 8 << 20;
 
 pub(crate) struct ModuleNames<'i> {
     pub typed: TypedImage<'i>,
     /// The latest last. An analysis is large, and questions come in order of address or of a stack.
     recent: RefCell<VecDeque<AnalysedCode>>,
+    /// The entries of functions that some jump leads to. `None` if the code is too large to search.
+    jump_targets: OnceCell<Option<FxHashSet<u64>>>,
 }
 
 type AnalysedCode = (Range<u64>, Option<Rc<FunctionFlow>>);
@@ -47,7 +51,11 @@ pub(crate) struct Argument {
 
 impl<'i> ModuleNames<'i> {
     pub(crate) fn new(image: &'i dyn Image) -> Self {
-        Self { typed: TypedImage::new(image), recent: RefCell::default() }
+        Self {
+            typed: TypedImage::new(image),
+            recent: RefCell::default(),
+            jump_targets: OnceCell::new(),
+        }
     }
 
     pub(crate) fn frames(&self, address: u64) -> Vec<Frame> {
@@ -130,8 +138,9 @@ impl<'i> ModuleNames<'i> {
         let position =
             instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
         let passed = |reg| flow.argument_leads(&self.typed, position, reg);
-        if self.goes_to(&instructions[position], callee, inside).is_some() {
-            return Some(passed(reg));
+        if let Some(is_certain) = self.goes_to(&instructions[position], callee, inside) {
+            // An indirect call may have gone to a function that then jumped to the callee.
+            return (is_certain || !callee.is_jumped_to(inside)).then(|| passed(reg));
         }
         let Flow::Call(Some(target)) = instructions[position].flow else { return None };
         let between = self.flow_at(target)?;
@@ -142,6 +151,22 @@ impl<'i> ModuleNames<'i> {
         let (jump, _) = jumps.next().filter(|_| jumps.next().is_none())?;
         let leads = between.argument_leads(&self.typed, jump, reg);
         Some(leads.iter().flat_map(|lead| lead.passed(&passed)).collect())
+    }
+
+    /// Whether another function of the module may end by jumping to the one that holds `inside`.
+    fn is_jumped_to(&self, inside: u64) -> bool {
+        let image = self.typed.image;
+        let Some(function) = image.function_at(inside) else { return true };
+        let targets = self.jump_targets.get_or_init(|| {
+            let start = image.start_of_bytes_at(inside)?;
+            let bytes = image
+                .bytes_at(start, MOST_SCANNED_BYTES)
+                .filter(|it| it.len() < MOST_SCANNED_BYTES)?;
+            let mut targets = image.architecture()?.jump_targets(&bytes, start);
+            targets.retain(|&to| image.function_at(to).is_some_and(|it| it.start == to));
+            Some(targets.into_iter().collect())
+        });
+        targets.as_ref().is_none_or(|targets| targets.contains(&function.start))
     }
 
     /// Whether a call or jump certainly goes to the function of `callee` that holds `inside`.

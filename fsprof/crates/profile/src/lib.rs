@@ -31,7 +31,10 @@ pub use self::address::Address;
 pub use self::container::Container;
 pub use self::counters::{Counters, Latency};
 pub use self::library::Library;
-pub use self::line::{Access, Allocation, Basis, Line, Region, SeenStack, Verdict};
+pub use self::line::{
+    Access, Allocation, Basis, DEEPEST_STACK, Line, MOST_STACKS_OF_AN_ACCESS, Region, SeenStack,
+    Verdict,
+};
 pub use self::lookup::{CodeLocation, MemoryMode, Rank, is_atomic_helper};
 pub use self::names::{
     Array, Bits, DataName, Declaration, Expression, Frame, Language, Layout, LayoutKind, Member,

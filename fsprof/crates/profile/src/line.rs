@@ -114,6 +114,10 @@ pub struct Access {
     pub name: DataName,
 }
 
+/// In calls.
+pub const DEEPEST_STACK: usize = 64;
+pub const MOST_STACKS_OF_AN_ACCESS: usize = 16;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenStack {
     /// An index into [`super::Profile::stacks`].

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use fsprof_common::counter::Counter;
 
-use crate::{Access, Counters, Problem, Profile, Region, Unjudged};
+use crate::{
+    Access, Counters, DEEPEST_STACK, MOST_STACKS_OF_AN_ACCESS, Problem, Profile, Region, Unjudged,
+};
 
 const LINE_SIZES: std::ops::RangeInclusive<u16> = 8..=4096;
 /// All the counts of a profile add up to less, so that any sum of them fits in 64 bits.
@@ -20,6 +22,7 @@ pub(crate) fn profile(profile: &Profile) -> Result<()> {
     for site in &profile.sites {
         index(site.module, &profile.modules, "module")?;
     }
+    ensure!(profile.stacks.iter().all(|it| it.len() <= DEEPEST_STACK), "a stack is too deep");
     for &site in profile.stacks.iter().flatten() {
         index(site, &profile.sites, "site")?;
     }
@@ -65,6 +68,7 @@ fn access(profile: &Profile, access: &Access) -> Result<()> {
     index(access.thread, &profile.threads, "thread")?;
     index(access.site, &profile.sites, "site")?;
     index(access.caller, &profile.sites, "site")?;
+    ensure!(access.stacks.len() <= MOST_STACKS_OF_AN_ACCESS, "an access has too many stacks");
     let allocating = access.allocation.map(|it| it.stack);
     for stack in access.stacks.iter().map(|it| it.stack).chain(allocating) {
         index(stack, &profile.stacks, "stack")?;

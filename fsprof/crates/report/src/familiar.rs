@@ -23,6 +23,11 @@ const CONTROL_BLOCKS: [&str; 4] = [
     "std::__1::__shared_weak_count",
     "_Atomic_word",
 ];
+const NODES: [(&str, &str); 3] = [
+    ("std::_Rb_tree_node", "a map or set"),
+    ("std::_List_node", "a list"),
+    ("std::__detail::_Hash_node", "an unordered map or set"),
+];
 const INLINE_NAMESPACES: [&str; 2] = ["__1::", "__cxx11::"];
 
 /// Whether the access is to the count inside a library's smart pointer.
@@ -46,6 +51,8 @@ pub(crate) fn type_name(name: &str) -> String {
         spelling::rust(&format!("Arc<{content}>"))
     } else if let Some(element) = argument("hchan<") {
         format!("chan {element}")
+    } else if let Some((_, container)) = NODES.iter().find(|(node, _)| name.starts_with(node)) {
+        format!("node of {container}")
     } else if name == "runtime.hchan" {
         "channel".into()
     } else if name.starts_with("alloc::") {
@@ -57,6 +64,10 @@ pub(crate) fn type_name(name: &str) -> String {
 
 /// `pair.get<0>.hits` becomes `std::get<0>(pair).hits`.
 pub(crate) fn path(path: &str, language: Language) -> String {
+    const DEEPEST: usize = 8;
+    if path.matches("get<").nth(DEEPEST).is_some() {
+        return path.into();
+    }
     let Some((before, rest)) = path.rsplit_once("get<").filter(|_| language != Language::Rust)
     else {
         return path.into();

@@ -105,6 +105,7 @@ impl<'a> FieldLabels<'a> {
         let is_bare = access.name.folded_field.is_some()
             && !is_reference_count(access)
             && !type_name.starts_with("chan ");
+        let type_name = if type_name.starts_with("node of ") { "node" } else { type_name };
         let bare = if is_bare { unqualified(type_name) } else { type_name };
         let alike =
             || self.objects().filter(|(_, other)| other.name.type_name == access.name.type_name);

@@ -33,6 +33,15 @@ pub(crate) fn unqualified(name: &str) -> &str {
         .unwrap_or(name)
 }
 
+/// gcc names a parallel region after its function, and gfortran after that function's symbol.
+pub(crate) fn without_openmp_suffix(function: &str) -> &str {
+    match function.split_once("._omp_fn.") {
+        Some(("MAIN__", _)) => "main",
+        Some((symbol, _)) => symbol.rsplit("_MOD_").next().unwrap_or(symbol),
+        None => function,
+    }
+}
+
 fn each_path(text: &str, shorten: impl Fn(&str) -> &str) -> String {
     let ends_path = |it: char| "<>()[]*&,; ".contains(it);
     text.split_inclusive(ends_path).map(shorten).collect()

@@ -76,10 +76,12 @@ impl<'a> Subject<'a> {
             });
             let layout = access.name.layout.map(|layout| &profile.layouts[layout]);
             let is_own = layout.is_some_and(|it| it.library.is_none() && !it.members.is_empty());
-            // An expression says more than a library's type, whichever access has it.
-            let alike = by_heat.iter().filter(|it| {
-                symbol.is_none() && (!is_own || it.name.type_name.as_deref() == type_name)
-            });
+            // A count inside a library's type has no type of its own, and goes by its bytes.
+            let is_alike = |it: &&&Access| {
+                it.name.type_name.as_deref() == type_name && type_name.is_some()
+                    || it.address == access.address
+            };
+            let alike = by_heat.iter().filter(|it| symbol.is_none() && is_alike(it));
             let mut expressions = alike
                 .filter_map(|it| it.name.expression.as_ref())
                 .filter(|it| !is_own || !is_self(it));

@@ -106,8 +106,14 @@ impl Tally {
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Exec { pid, .. } => self.forget_blocks_of(pid),
-            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => self.forget_blocks_of(pid),
+            Change::Exec { pid, .. } => self.forget_blocks_in(pid, &(0..u64::MAX)),
+            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                self.inherit_blocks(pid, parent_pid);
+            }
+            // Anonymous memory is announced again, whole, each time that it grows.
+            Change::Map { pid, ref mapping } if mapping.contents().is_some() => {
+                self.forget_blocks_in(pid, &(mapping.start..mapping.end));
+            }
             _ => {}
         }
         self.thread_table.apply(&change);

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fsprof_common::sighting::Sighting;
+use fsprof_profile::{DEEPEST_STACK, MOST_STACKS_OF_AN_ACCESS};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::pieces::pieces;
 use super::{LineKey, SiteId, Tally, ThreadId};
-use crate::unwind::DEEPEST_STACK;
 
 const MOST_PLACES: usize = 1 << 15;
-const MOST_OF_A_PLACE: usize = 16;
 const MOST_STACKS: usize = 1 << 16;
 const MOST_BLOCKS: usize = 1 << 20;
 
@@ -63,7 +63,7 @@ impl<Key: Hash + Eq, Value: PartialEq> Counted<Key, Value> {
         let values = self.0.entry(key).or_default();
         match values.iter().position(|(known, _)| *known == value) {
             Some(known) => values[known].1 += 1,
-            None if values.len() < MOST_OF_A_PLACE => values.push((value, 1)),
+            None if values.len() < MOST_STACKS_OF_AN_ACCESS => values.push((value, 1)),
             None => {}
         }
     }
@@ -88,13 +88,8 @@ impl Tally {
     /// Notes a new heap block, and the calls that led to the allocator. Tells whether it is kept.
     pub fn add_block(&mut self, pid: u32, [address, size]: [u64; 2], returns: &[u64]) -> bool {
         let stack = self.intern_stack(pid, returns);
+        self.forget_blocks_in(pid, &(address..address.saturating_add(size.max(1))));
         let blocks = &mut self.counts.stacks.blocks;
-        let end = address.saturating_add(size.max(1));
-        while let Some((&key, old)) = blocks.range((pid, 0)..(pid, end)).next_back()
-            && old.address.saturating_add(old.size.max(1)) > address
-        {
-            blocks.remove(&key);
-        }
         let is_kept = !stack.is_empty() && blocks.len() < MOST_BLOCKS;
         blocks.extend(is_kept.then_some(((pid, address), Block { address, size, stack })));
         is_kept
@@ -105,10 +100,24 @@ impl Tally {
         self.counts.stacks.blocks.clear();
     }
 
-    /// For a process that has a new address space.
-    pub(super) fn forget_blocks_of(&mut self, pid: u32) {
-        let all = (pid, 0)..=(pid, u64::MAX);
-        self.counts.stacks.blocks.extract_if(all, |_, _| true).for_each(drop);
+    pub(super) fn forget_blocks_in(&mut self, pid: u32, addresses: &Range<u64>) {
+        let blocks = &mut self.counts.stacks.blocks;
+        while let Some((&key, old)) = blocks.range((pid, 0)..(pid, addresses.end)).next_back()
+            && old.address.saturating_add(old.size.max(1)) > addresses.start
+        {
+            blocks.remove(&key);
+        }
+    }
+
+    /// A forked child has copies of its parent's blocks, as far as there is room for them.
+    pub(super) fn inherit_blocks(&mut self, pid: u32, parent: u32) {
+        self.forget_blocks_in(pid, &(0..u64::MAX));
+        let blocks = &mut self.counts.stacks.blocks;
+        let parents = blocks
+            .range((parent, 0)..=(parent, u64::MAX))
+            .take(MOST_BLOCKS.saturating_sub(blocks.len()) / 2);
+        let copies: Vec<_> = parents.map(|(_, it)| ((pid, it.address), it.clone())).collect();
+        blocks.extend(copies);
     }
 
     pub(super) fn count_block(&mut self, sighting: &Sighting) {

@@ -17,8 +17,8 @@ use super::procfs;
 use crate::event::Change;
 
 /// `new` and Rust's default allocator end in the first six. The others are jemalloc's, as Rust
-/// links it, and mimalloc's.
-const FUNCTIONS: [(&str, SizeArgument); 17] = [
+/// links it, and mimalloc's. `new` itself is never probed: an exception cannot pass a probed return.
+const FUNCTIONS: [(&str, SizeArgument); 15] = [
     ("malloc", First),
     ("calloc", Product),
     ("realloc", Second),
@@ -34,11 +34,7 @@ const FUNCTIONS: [(&str, SizeArgument); 17] = [
     ("mi_malloc_aligned", First),
     ("mi_zalloc_aligned", First),
     ("mi_realloc_aligned", Second),
-    // A library that replaces `malloc` replaces these too, and does not call it from them.
-    ("_Znwm", First),
-    ("_Znam", First),
 ];
-const OPERATORS_NEW: usize = 2;
 
 /// A command allocates before fsprof could learn which C library it has mapped.
 const C_LIBRARIES: [&str; 4] = [
@@ -139,10 +135,6 @@ fn allocators(file: &File, path: &str) -> Vec<(u64, SizeArgument)> {
     let image = file.try_clone().ok().and_then(|file| ElfImage::open(file, path.as_ref()).ok());
     let names = FUNCTIONS.map(|(name, _)| name);
     let mut found = image.map(|image| image.file_offsets_of(&names)).unwrap_or_default();
-    // An exception cannot pass a probed return, and the C++ library's own `new` calls `malloc`.
-    if found.iter().all(|&(name, _)| name != 0) {
-        found.retain(|&(name, _)| name < FUNCTIONS.len() - OPERATORS_NEW);
-    }
     found.sort_by_key(|&(_, offset)| offset);
     found.dedup_by_key(|&mut (_, offset)| offset);
     found.into_iter().map(|(name, offset)| (offset, FUNCTIONS[name].1)).collect()

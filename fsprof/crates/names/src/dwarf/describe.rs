@@ -42,7 +42,7 @@ pub(crate) fn describe(entry: &DebugEntry<'_>) -> Option<TypeDescription> {
         }
         _ => (name(entry, 0), TypeForm::Scalar),
     };
-    let declaration = entry.declaration();
+    let declaration = entry.declaration().filter(|_| entry.unit.language != Language::Fortran);
     let library = match (&form, &declaration) {
         (TypeForm::Record(_), Some(declaration)) => Library::of_file(&declaration.file),
         (TypeForm::Record(_), None) => name.as_deref().and_then(|name| library(entry, name)),
@@ -203,7 +203,8 @@ fn field(member: &DebugEntry<'_>) -> Option<Field<TypeId>> {
         alignment: member.number(gimli::DW_AT_alignment),
         bits,
         base_class,
-        declaration: member.declaration(),
+        // gfortran gives a type and its components the last line of their module.
+        declaration: member.declaration().filter(|_| member.unit.language != Language::Fortran),
     })
 }
 

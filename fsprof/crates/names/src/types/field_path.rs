@@ -144,9 +144,7 @@ impl FieldPath {
         let known = if style == PathStyle::Full { &self.steps } else { self.known_to_user() };
         let steps = known.iter().take_while(|it| style == PathStyle::Full || !is_internal(it));
         let word = |step: &PathStep| match step.selector {
-            _ if style == PathStyle::Folded && step.from.ty.role == LibraryRole::Transparent => {
-                None
-            }
+            _ if style == PathStyle::Folded && is_unspoken(step) => None,
             Selector::Field(_) if style == PathStyle::Folded => {
                 Some(format!(".{}", step.spoken_name()?))
             }
@@ -155,6 +153,13 @@ impl FieldPath {
         };
         steps.filter_map(word).collect()
     }
+}
+
+/// Whether the step only leads to the content of a wrapper, or of a container's node.
+fn is_unspoken(step: &PathStep) -> bool {
+    let role = step.from.ty.role;
+    role == LibraryRole::Transparent
+        || role == LibraryRole::Counted && step.field_name() == Some("_M_storage")
 }
 
 /// The paths that an access of `size` bytes may take. There are several through a union, or to

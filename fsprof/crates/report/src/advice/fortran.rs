@@ -8,27 +8,23 @@ use super::{Advice, AdviceContext, Remedy};
 pub(crate) fn space_out(case: &AdviceContext, elements: Elements, is_in_blocks: bool) -> Advice {
     let (name, line) = (array_name(case, elements), case.line_size());
     let gap = line.div_ceil(elements.array.stride.max(1));
-    let lengths = match elements.holder {
-        Holder::Variable(variable) => variable.written.as_ref(),
-        Holder::Member(_, member) => member.written.as_ref(),
-        Holder::Allocation => None,
+    let is_plain_member = match elements.holder {
+        Holder::Member(_, member) => member.written.as_ref().is_none_or(|it| it.lengths.len() < 2),
+        _ => false,
     };
-    let first = lengths.and_then(|it| *it.lengths.last().filter(|_| it.lengths.len() > 1)?);
-    let (remedy, summary, shape) = if let (Holder::Member(..), None, Some(length)) =
-        (elements.holder, first, elements.array.length)
-    {
+    // The bounds are left to the user, whose own may start anywhere.
+    let (remedy, summary, shape) = if is_plain_member {
         let summary = format!(
-            "Add {gap} unused elements to the end of {name}, if each thread has a whole {name} to \
+            "Raise the upper bound of {name} by {gap}, if each thread has a whole {name} to \
              itself. Otherwise give it a first dimension of {gap}."
         );
-        (Remedy::Partition, summary, format!("{length} + {gap}"))
+        (Remedy::Partition, summary, format!("… + {gap}"))
     } else if is_in_blocks {
-        let first = first.map_or("…".into(), |length| length.to_string());
         let summary = format!(
-            "Add {gap} unused elements to the first dimension of {name}, so that a cache line \
-             lies between the parts of different threads."
+            "Raise the upper bound of the first dimension of {name} by {gap}, and leave the new \
+             elements unused. A cache line then lies between the parts of different threads."
         );
-        (Remedy::Partition, summary, format!("{first} + {gap}, …"))
+        (Remedy::Partition, summary, format!("… + {gap}, …"))
     } else {
         let summary = format!(
             "Give {name} a new first dimension of {gap}, and use only its first element: \

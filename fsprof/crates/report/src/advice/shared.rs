@@ -55,7 +55,9 @@ fn cure(profile: &Profile, view: &ProblemView, spot: &ByteRangeUse) -> &'static 
     let is_one_of_many = lines.filter(|line| line.accesses.iter().any(is_alike)).count() > 2
         || name.array.is_some()
         || name.folded_field.as_ref().is_some_and(|it| it.contains('['))
-        || name.expression.as_ref().is_some_and(|it| it.text.contains('…'));
+        || name.expression.as_ref().is_some_and(|it| {
+            it.text.strip_prefix(&it.object).is_some_and(|rest| rest.contains('…'))
+        });
     match SharedKind::of(profile, spot) {
         Some(ChunkCounter) => {
             "It hands out the iterations of an OpenMP loop. Raise the chunk size, as in \

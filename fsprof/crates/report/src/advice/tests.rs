@@ -243,6 +243,9 @@ fn true_sharing_gets_no_padding() {
         fixture.write("a", shared, 0).atomic = true;
         fixture.read("b", shared, 0).writes = second_writes;
         fixture.profile.lines[0].verdict = Verdict::TrueSharing;
+        for site in &mut fixture.profile.sites {
+            site.instruction = Some("lock inc qword ptr [rdi]".into());
+        }
         advice(&fixture.profile)
     };
     insta::assert_snapshot!(
@@ -296,7 +299,8 @@ fn a_lock_free_structure_has_no_lock_to_take_less_often() {
 #[test]
 fn advice_on_true_sharing_fits_what_is_shared() {
     for (name, length, wanted) in [
-        ("pthread_barrier_t", None, "between barriers"),
+        ("std::barrier<>", None, "between barriers"),
+        ("struct channel_stats", None, "Only writing it less often"),
         ("pthread_rwlock_t", None, "Even readers"),
         ("pthread_mutex_t", None, "split the data into shards"),
         ("pthread_mutex_t", Some(1024), "already many of these locks"),

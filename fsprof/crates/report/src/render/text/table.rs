@@ -7,6 +7,7 @@ use super::page::{FAINT, GAP, PLAIN, Page};
 use crate::render::shorten::{clip, shorten};
 use crate::render::terminal::safe;
 use crate::render::words::place;
+use crate::spelling;
 
 /// The width below which a name is hard to recognize.
 const LEGIBLE: usize = 15;
@@ -40,6 +41,7 @@ impl Cell {
             Some(function) => {
                 // The line tells which of a function's closures it is, or that it is an `async` body.
                 let function = function.trim_end_matches("::{{closure}}");
+                let function = spelling::without_openmp_suffix(function);
                 Self::new(&format!("{lead}{function}"), &format!("  {}", place(code)))
             }
             None => Self::new(lead, &place(code)),
