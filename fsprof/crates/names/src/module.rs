@@ -162,9 +162,12 @@ impl<'i> ModuleNames<'i> {
             let bytes = image
                 .bytes_at(start, MOST_SCANNED_BYTES)
                 .filter(|it| it.len() < MOST_SCANNED_BYTES)?;
-            let mut targets = image.architecture()?.jump_targets(&bytes, start);
-            targets.retain(|&to| image.function_at(to).is_some_and(|it| it.start == to));
-            Some(targets.into_iter().collect())
+            // A Go function jumps to its own entry once its stack has grown.
+            let is_tail_call = |&(from, to): &(u64, u64)| {
+                image.function_at(to).is_some_and(|it| it.start == to && !it.contains(&from))
+            };
+            let jumps = image.architecture()?.jumps(&bytes, start);
+            Some(jumps.into_iter().filter(is_tail_call).map(|(_, to)| to).collect())
         });
         targets.as_ref().is_none_or(|targets| targets.contains(&function.start))
     }

@@ -36,7 +36,7 @@ pub(crate) fn mark(function: &mut DecodedFunction, code: &Range<u64>, image: &dy
     for other in others.iter().filter(|other| other.end <= code.start || code.end <= other.start) {
         let length = usize::try_from(other.end - other.start).unwrap_or(0);
         let bytes = image.bytes_at(other.start, length).unwrap_or_default();
-        for target in function.architecture.jump_targets(&bytes, other.start) {
+        for (_, target) in function.architecture.jumps(&bytes, other.start) {
             function.add_entry(target);
         }
     }

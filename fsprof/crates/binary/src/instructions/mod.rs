@@ -61,11 +61,11 @@ impl Architecture {
         }
     }
 
-    /// Where the direct jumps in `bytes` lead. It is much faster than decoding them.
-    pub fn jump_targets(self, bytes: &[u8], address: u64) -> Vec<u64> {
+    /// Where each direct jump in `bytes` is, and where it leads. It is much faster than decoding.
+    pub fn jumps(self, bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
         match self {
-            Self::X86_64 => x86::jump_targets(bytes, address),
-            Self::Aarch64 => aarch64::jump_targets(bytes, address),
+            Self::X86_64 => x86::jumps(bytes, address),
+            Self::Aarch64 => aarch64::jumps(bytes, address),
         }
     }
 

@@ -63,9 +63,9 @@ pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
     words(bytes, address).map(|(word, address)| translate(word, address)).collect()
 }
 
-pub(crate) fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
+pub(crate) fn jumps(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
     let control = words(bytes, address).filter(|(word, _)| word.bits(26, 3) == 0b101);
-    control.filter_map(|(word, address)| translate(word, address).flow.jump_target()).collect()
+    control.filter_map(|(word, at)| Some((at, translate(word, at).flow.jump_target()?))).collect()
 }
 
 /// Each with its address. No instruction starts between two words.

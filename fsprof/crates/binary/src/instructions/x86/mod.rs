@@ -56,9 +56,9 @@ pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
         .collect()
 }
 
-pub(crate) fn jump_targets(bytes: &[u8], address: u64) -> Vec<u64> {
+pub(crate) fn jumps(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
     let decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
-    decoder.into_iter().filter_map(|raw| flow(&raw).jump_target()).collect()
+    decoder.into_iter().filter_map(|raw| Some((raw.ip(), flow(&raw).jump_target()?))).collect()
 }
 
 pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Option<String> {
