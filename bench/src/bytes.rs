@@ -58,7 +58,7 @@ fn compare<Load>(
     table.row([workload.into(), PERF.to_string(), recorded.to_string(), String::new()]);
     for fsprof in FSPROF {
         let drained = profile(fsprof)?.report()?.totals.bytes_drained.context("no byte count")?;
-        let part = format!("1/{:.0}", float(recorded) / float(drained));
+        let part = format!("{:.2}", float(drained) / float(recorded));
         table.row([workload.into(), fsprof.to_string(), drained.to_string(), part]);
     }
     Ok(())
