@@ -47,6 +47,9 @@ const fn watched(build: &'static str, check: fn(&Report, &str) -> Result<()>) ->
     Case { options: WATCHING, seconds: 30.0, ..case(build, check) }
 }
 
+/// Stacks are asked for only once a drain has shown the contention, so this needs several drains.
+const ONE_MUTEX: Case =
+    Case { seconds: 2.0, ..case("contended/one_mutex.c -O2", finds_the_one_mutex) };
 const HIDDEN_WRITER: Case = watched("arm64/hidden_writer.c -O2", finds_the_hidden_writer);
 const EXCLUSIVE_LOOP: Case =
     watched("arm64/hidden_writer.c -O2 -DEXCLUSIVE", lets_the_exclusive_loop_go);
@@ -64,7 +67,7 @@ fn linux_6_1() -> Result<()> {
             case("arm64/heap.c -O2 -DDISTANT", finds_nothing),
             case("arm64/flexible.c -O0", finds_the_table),
             case("contended/sysv_segment.c -O2", finds_the_queue),
-            case("contended/one_mutex.c -O2", finds_the_one_mutex),
+            ONE_MUTEX,
             case("uncontended/read_only.c -O2", finds_nothing),
             HIDDEN_WRITER,
             EXCLUSIVE_LOOP,
@@ -88,7 +91,7 @@ fn linux_6_12() -> Result<()> {
             case("arm64/heap.c -O2 -DATOMIC -DTAGGED -march=armv8.1-a", finds_the_session),
             case("arm64/flexible.c -O2", finds_the_table),
             case("contended/sysv_segment.c -O0", finds_the_queue),
-            case("contended/one_mutex.c -O2", finds_the_one_mutex),
+            ONE_MUTEX,
             case("contended/mutex_array.c -O2", finds_the_two_mutexes),
             case("arm64/thread_local.c -O0", follows_the_thread_pointer),
             case("uncontended/forked_copies.c -O2", finds_nothing),
