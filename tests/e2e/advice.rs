@@ -65,7 +65,11 @@ fn follow(source: &str, is_expected: fn(&str) -> bool) -> Result<()> {
     let text = text.replace("&cache_hits / LINE_SIZE ==", "&cache_hits / LINE_SIZE !=");
     fs::write(&fixed, &text)?;
     let after = profile(&fixed)?;
-    assert_eq!(after.status, Status::Clean, "{advice:?}\n{text}\n{after}");
+    // Go's scheduler shares a little data of its own, whatever the program does.
+    let types = after.findings.iter().map(|it| it.type_name.as_deref().unwrap_or_default());
+    let is_runtimes: Vec<_> = types.map(|it| it.starts_with("runtime.")).collect();
+    let is_cured = after.status == Status::Clean || is_runtimes.iter().min() == Some(&true);
+    assert!(is_cured, "{advice:?}\n{text}\n{after}");
     Ok(())
 }
 
