@@ -103,20 +103,16 @@ impl<'i> ModuleNames<'i> {
         callee: &Self,
         inside: u64,
     ) -> Option<Argument> {
-        let flow = self.flow_at(call)?;
+        let (flow, position) = self.call_ending_at(call)?;
         let instructions = &flow.function.instructions;
-        let position =
-            instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
         let certain = self.goes_to(&instructions[position], callee, inside)?;
         Some(Argument { pointees: flow.argument(&self.typed, position, reg), certain })
     }
 
     /// The function of another module that the call whose last byte is at `call` goes to.
     pub(crate) fn imported_callee(&self, call: u64) -> Option<String> {
-        let function = &self.flow_at(call)?.function;
-        let position =
-            function.instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end);
-        let callee = calls::callee(self.typed.image, function, position.ok()?)?;
+        let (flow, position) = self.call_ending_at(call)?;
+        let callee = calls::callee(self.typed.image, &flow.function, position)?;
         (!callee.name.is_empty()).then(|| demangle(&callee.name))
     }
 
@@ -133,10 +129,8 @@ impl<'i> ModuleNames<'i> {
         callee: &Self,
         inside: u64,
     ) -> Option<Vec<Lead>> {
-        let flow = self.flow_at(call)?;
+        let (flow, position) = self.call_ending_at(call)?;
         let instructions = &flow.function.instructions;
-        let position =
-            instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
         let passed = |reg| flow.argument_leads(&self.typed, position, reg);
         if let Some(is_certain) = self.goes_to(&instructions[position], callee, inside) {
             // An indirect call may have gone to a function that then jumped to the callee.
@@ -202,6 +196,15 @@ impl<'i> ModuleNames<'i> {
             }));
         }
         notes
+    }
+
+    /// The function that holds the call whose last byte is at `call`, and its position there.
+    fn call_ending_at(&self, call: u64) -> Option<(Rc<FunctionFlow>, usize)> {
+        let flow = self.flow_at(call)?;
+        let instructions = &flow.function.instructions;
+        let position =
+            instructions.binary_search_by_key(&call.wrapping_add(1), Instruction::end).ok()?;
+        Some((flow, position))
     }
 
     fn flow_at(&self, address: u64) -> Option<Rc<FunctionFlow>> {
