@@ -42,14 +42,9 @@ fn hashed_slots_with_one_owner_each_are_false_sharing() -> Result<()> {
     assert_advised("hashed_owner.c", &[Verdict::FalseSharing], &["partition", "pad-elements"])
 }
 
-/// All of it is, but the replay often finds a tenth or so to be false, and so calls it mixed.
 #[test]
-fn a_histogram_is_mostly_true_sharing() -> Result<()> {
-    let (report, _) = need!(profile("histogram.c"));
-    let finding = worst(&report);
-    assert!([Verdict::TrueSharing, Verdict::Mixed].contains(&finding.verdict), "{report}");
-    assert!(finding.cost > Some(2.0 * saving(&report)), "{report}");
-    Ok(())
+fn a_histogram_is_true_sharing() -> Result<()> {
+    assert_advised("histogram.c", &[Verdict::TrueSharing], &["share-less"])
 }
 
 #[test]

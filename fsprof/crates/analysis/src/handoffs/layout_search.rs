@@ -123,12 +123,14 @@ impl<'a> LayoutSearch<'a> {
         };
         let after: Vec<ReplayCounts> =
             self.replayed_lines.iter().zip(&self.atoms.lines).map(replay).collect();
-        let unseen = self.chance_of_unseen_handoffs(&after);
+        let sums = [&self.today, &after].map(|all| all.iter().copied().sum::<ReplayCounts>());
+        let unseen = self.chance_of_unseen_handoffs(sums);
+        let unforced = share(sums[1].unforced(), sums[0].unforced());
         let effect =
             |((today, after), replayed): ((&ReplayCounts, &ReplayCounts), &ReplayedLine)| {
                 let handoffs =
                     after.handoff_worth + unseen * (after.first_worth - today.first_worth).max(0.0);
-                let removed = 1.0 - share(handoffs, today.handoff_worth);
+                let removed = 1.0 - share(handoffs, today.handoff_worth) * unforced;
                 let grows = layout.fix != Fix::Regroup;
                 let charge = if grows {
                     self.charge(today, after, replayed.contended_line.crowding)
@@ -159,9 +161,7 @@ impl<'a> LayoutSearch<'a> {
 
     /// Samples often show some bytes only once, and so not who had them before. Those are taken to
     /// change hands like the bytes that were seen again, or would have been if they were shared.
-    fn chance_of_unseen_handoffs(&self, after: &[ReplayCounts]) -> f64 {
-        let [today, after] =
-            [&self.today[..], after].map(|all| all.iter().copied().sum::<ReplayCounts>());
+    fn chance_of_unseen_handoffs(&self, [today, after]: [ReplayCounts; 2]) -> f64 {
         let traces = self.replayed_lines.iter().flat_map(|replayed| replayed.traces);
         let offsets: BTreeSet<_> = traces.flat_map(|it| &it.steps).map(|it| it.0.offset).collect();
         let due = (after.firsts - today.firsts) / real(offsets.len().max(1) as u64);

@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use fsprof_profile::number::real;
+use fsprof_profile::number::{real, share};
 use smallvec::SmallVec;
 
 use crate::tally::{Round, Step, User};
@@ -43,6 +43,8 @@ pub(crate) enum AccessOutcome {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ReplayCounts {
     pub handoffs: f64,
+    /// How many there would be on average, if the same accesses came in a random order.
+    by_chance: f64,
     pub(crate) firsts: f64,
     pub others: f64,
     pub(crate) handoff_worth: f64,
@@ -52,6 +54,14 @@ pub(crate) struct ReplayCounts {
     pub(crate) lines_used: f64,
     /// The lines that all need together.
     pub lines: f64,
+}
+
+impl ReplayCounts {
+    /// The part of the handoffs that traps cannot have caused. A trap holds its thread up, so that
+    /// another comes next, and threads alternate more than they would by chance.
+    pub(crate) fn unforced(&self) -> f64 {
+        if self.handoffs > self.by_chance { self.by_chance / self.handoffs } else { 1.0 }
+    }
 }
 
 /// Who has a copy of one line, and since when.
@@ -92,7 +102,7 @@ impl AccessTrace {
     pub(crate) fn play(&self, parts: &[u16]) -> ReplayCounts {
         let (mut played, mut used) = (ReplayCounts::default(), Vec::new());
         self.visit(parts, |step, worth, part, outcome| {
-            used.push((part, step.user.cpu));
+            used.push((part, step.user.cpu, step.usage.writes()));
             let (count, sum) = match outcome {
                 AccessOutcome::First => (&mut played.firsts, &mut played.first_worth),
                 AccessOutcome::Again => (&mut played.others, &mut 0.0),
@@ -102,7 +112,12 @@ impl AccessTrace {
             (*count, *sum) = (*count + 1.0, *sum + worth);
         });
         used.sort_unstable();
-        used.dedup();
+        let of_each_line = used.chunk_by(|one, next| one.0 == next.0);
+        played.by_chance = match self.timing {
+            Some(_) => of_each_line.map(handoffs_by_chance).sum(),
+            None => played.handoffs,
+        };
+        used.dedup_by_key(|&mut (part, cpu, _)| (part, cpu));
         let lines = real(used.chunk_by(|one, next| one.0 == next.0).count() as u64);
         ReplayCounts { lines_used: real(used.len() as u64), lines, ..played }
     }
@@ -135,6 +150,23 @@ impl AccessTrace {
     }
 }
 
+/// Each access is a line, a CPU and whether it writes, in that order.
+fn handoffs_by_chance(accesses: &[(u16, u32, bool)]) -> f64 {
+    let count = |some: &[(u16, u32, bool)]| {
+        let writes = some.iter().filter(|it| it.2).count();
+        (real(some.len() as u64), real(writes as u64))
+    };
+    let (all, all_writes) = count(accesses);
+    let of_cpu = |(own, writes): (f64, f64)| {
+        let (others, their_writes) = (all - own, all_writes - writes);
+        // A write finds another's copy unless its own last write came later. A read needs
+        // another's write to be later than its own last access.
+        writes * share(others, others + writes - 1.0)
+            + (own - writes) * share(their_writes, their_writes + own - 1.0)
+    };
+    accesses.chunk_by(|one, next| one.1 == next.1).map(count).map(of_cpu).sum()
+}
+
 impl Copies {
     fn access(&mut self, step: &Step, now: f64, timing: Option<ReplayTiming>) -> AccessOutcome {
         let is_first = self.holders.is_empty();
@@ -164,6 +196,7 @@ impl Sum for ReplayCounts {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), |sum, more| Self {
             handoffs: sum.handoffs + more.handoffs,
+            by_chance: sum.by_chance + more.by_chance,
             firsts: sum.firsts + more.firsts,
             others: sum.others + more.others,
             handoff_worth: sum.handoff_worth + more.handoff_worth,
@@ -172,5 +205,39 @@ impl Sum for ReplayCounts {
             lines: sum.lines + more.lines,
             lines_used: sum.lines_used + more.lines_used,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fsprof_common::sighting::Usage;
+
+    use super::*;
+
+    /// Two threads that traps make alternate, each on the word that `word` picks for it.
+    fn alternating(mut word: impl FnMut(u32) -> u16) -> AccessTrace {
+        let step = |nth: u32| Step {
+            at_ns: u64::from(nth) * 10_000,
+            user: User::new(nth % 2, nth % 2),
+            offset: 8 * word(nth % 2),
+            size: 8,
+            usage: Usage::Atomic,
+            words: 1,
+        };
+        let steps = (0..2000).map(step).collect();
+        AccessTrace::watched(&Round { steps, length_ns: 20_000_000, ..Round::default() }, 1e3, 0.0)
+    }
+
+    fn removed_by_padding(trace: &AccessTrace) -> f64 {
+        let words: Vec<_> = (0..64).map(|byte| byte / 8).collect();
+        let [today, after] = [&[][..], &words].map(|parts| trace.play(parts));
+        1.0 - after.handoffs * after.unforced() / (today.handoffs * today.unforced())
+    }
+
+    #[test]
+    fn alternation_does_not_make_shared_words_look_falsely_shared() {
+        let mut random = fastrand::Rng::with_seed(1);
+        assert!(removed_by_padding(&alternating(|_| random.u16(..4))).abs() < 0.05);
+        assert!(removed_by_padding(&alternating(|thread| thread.try_into().unwrap())) > 0.99);
     }
 }
