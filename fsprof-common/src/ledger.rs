@@ -124,7 +124,7 @@ fn hash(sighting: &Sighting) -> u16 {
     (words(sighting).into_iter().fold(0, mix) >> 48) as u16
 }
 
-fn words(sighting: &Sighting) -> [u64; 6] {
+fn words(sighting: &Sighting) -> [u64; 7] {
     bytemuck::cast(*sighting)
 }
 

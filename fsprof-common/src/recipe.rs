@@ -59,7 +59,7 @@ impl Operator {
 
 /// `left operator ((right << shift) + immediate)`, then a load from there, then a narrowing.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, NoUninit, Zeroable)]
 pub struct RecipeStep {
     pub immediate: i64,
     pub operator: Operator,
@@ -87,7 +87,10 @@ pub struct RecipeOperand {
     pub slot: u8,
     pub role: Role,
     pub usage: Usage,
-    pub padding: [u8; 3],
+    /// The slots with the start of the object and with its class word, or 0 if those are not read.
+    pub object: u8,
+    pub class: u8,
+    pub padding: u8,
 }
 
 /// Some of the code that a recipe was made from, to tell when other code has taken its place.
@@ -207,6 +210,11 @@ impl RegisterFile {
         // Not from `base`: the compiler may leave a pointer in a `None`, which BPF cannot add to.
         let address = self.values[usize::from(operand.slot & 63)];
         let address = recipe.untagged(address.wrapping_add_signed(operand.displacement.into()));
+        // Without branches, each of which the verifier would follow for every operand.
+        let offset = address.wrapping_sub(self.values[usize::from(operand.object & 63)]);
+        let [object_offset, too_far]: [u32; 2] = bytemuck::cast(offset);
+        let lacks_class = (self.failed | 1) >> (operand.class & 63) & 1;
+        let kept = (lacks_class | u64::from(too_far).wrapping_neg() >> 63).wrapping_sub(1);
         Some(Sighting {
             address: if base.is_some() { address } else { 0 },
             ip: self.values[usize::from(slot::IP)].wrapping_add_signed(operand.distance.into()),
@@ -216,7 +224,8 @@ impl RegisterFile {
             role,
             usage: operand.usage,
             class: crate::counter::Class::NONE,
-            padding: 0,
+            object_offset: object_offset & bytemuck::cast::<_, [u32; 2]>(kept)[0],
+            class_word: self.values[usize::from(operand.class & 63)] & kept,
         })
     }
 

@@ -106,7 +106,10 @@ pub struct Sighting {
     pub size: u16,
     pub role: Role,
     pub usage: Usage,
-    pub padding: u32,
+    /// How far the address lies into an object of a language runtime, if there is a `class_word`.
+    pub object_offset: u32,
+    /// The word of that object that tells its class, as read within the sample. 0 if none was.
+    pub class_word: u64,
 }
 
 /// How many time slots one [`Entry`] spans.

@@ -6,6 +6,7 @@
 //! for `stacks`.
 
 mod file;
+mod mappings;
 mod measured;
 mod recipes;
 #[cfg(test)]

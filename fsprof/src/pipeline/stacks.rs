@@ -1,14 +1,18 @@
 //! Asks for a few copies of the stacks of suspected code, and keeps only their return addresses.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use fsprof_analysis::planner::Suspects;
 use fsprof_analysis::tally::Tally;
 use fsprof_analysis::unwind::Unwinder;
+use fsprof_binary::image::StackFrame;
 use fsprof_capture::event::StackCopy;
 use fsprof_capture::live::bpf::StackCopies;
 use fsprof_common::recipe::RegisterFile;
+use fsprof_common::stack_copy::StackHeader;
 use fsprof_profile::number::{real, whole};
+use fsprof_runtimes::Runtimes;
 
 use super::recipes::Recipes;
 
@@ -47,13 +51,17 @@ impl StackSampler {
         &mut self,
         copy: &StackCopy,
         recipes: &mut Recipes,
+        runtimes: &Runtimes,
         tally: &mut Tally,
     ) {
         let sample = copy.snapshot();
         self.budget -= 1.0;
         self.suspects.note_copy(sample.ip());
-        let Some(recipe) = recipes.for_stack(&sample, &tally.spaces) else { return };
-        let returns = self.unwind(copy, tally);
+        let Some(recipe) = recipes.for_sample(&sample, None, &tally.spaces) else { return };
+        let pid = sample.task.pid;
+        let (returns, generated) = self.unwind(copy, &runtimes.generated_code(pid), tally);
+        let outer = generated.map(|it| runtimes.callers(pid, it, it.ip == sample.ip(), copy));
+        let outer = outer.unwrap_or_default();
         let mut file = RegisterFile::new(&sample.registers);
         file.run(&recipe, copy);
         for operand in recipe.operands() {
@@ -61,7 +69,7 @@ impl StackSampler {
                 && sighting.role.has_address()
                 && (sighting.caller == 0 || returns.first() == Some(&sighting.caller))
             {
-                tally.add_stack(&sighting, &returns);
+                tally.add_stack(&sighting, &returns, &outer);
             }
         }
     }
@@ -72,12 +80,18 @@ impl StackSampler {
         let mut returns = Vec::new();
         if !copy.pieces.is_empty() {
             returns.push(copy.snapshot().ip());
-            returns.extend(self.unwind(copy, tally));
+            returns.extend(self.unwind(copy, &(0..0), tally).0);
         }
         tally.add_block(copy.header.task.pid, copy.header.block, &returns)
     }
 
-    fn unwind(&mut self, copy: &StackCopy, tally: &Tally) -> Vec<u64> {
-        self.unwinder.unwind((&tally.spaces, copy.header.task.pid), &copy.header.registers, copy)
+    fn unwind(
+        &mut self,
+        copy: &StackCopy,
+        foreign: &Range<u64>,
+        tally: &Tally,
+    ) -> (Vec<u64>, Option<StackFrame>) {
+        let StackHeader { task, registers, .. } = &copy.header;
+        self.unwinder.unwind((&tally.spaces, task.pid), registers, copy, foreign)
     }
 }

@@ -3,7 +3,9 @@
 //! It uses the index that recipes already have of each image, which also covers the kernel's ORC.
 //! `framehop` would read every `.eh_frame` a second time, and knows no ORC.
 
-use fsprof_binary::image::{FrameRule, ReturnAddress};
+use std::ops::Range;
+
+use fsprof_binary::image::{FrameRule, ReturnAddress, StackFrame};
 use fsprof_binary::instructions::Architecture;
 use fsprof_binary::instructions::instruction::{Base, Reg, Sum};
 use fsprof_common::is_kernel;
@@ -32,13 +34,15 @@ struct KnownRegisters<'a> {
 }
 
 impl Unwinder {
-    /// The innermost first. The list ends where the copy does, or at code that is not mapped.
+    /// The return addresses, the innermost first. The list ends where the copy does, at code that
+    /// is not mapped, or before the first frame in `foreign` code, which is then given too.
     pub fn unwind(
         &mut self,
         (spaces, pid): (&AddressSpaces, u32),
         registers: &Registers,
         stack: &impl TargetMemory,
-    ) -> Vec<u64> {
+        foreign: &Range<u64>,
+    ) -> (Vec<u64>, Option<StackFrame>) {
         let mut frame = KnownRegisters {
             ip: registers[usize::from(slot::IP)],
             stack_pointer: registers[HOST.stack_pointer().index()],
@@ -46,6 +50,7 @@ impl Unwinder {
             all: Some(registers),
         };
         let callers = std::iter::from_fn(|| {
+            (!foreign.contains(&frame.ip)).then_some(())?;
             // A call that never returns can be the last instruction of its function.
             let inside = frame.ip.wrapping_sub(frame.all.is_none().into());
             let rule =
@@ -53,9 +58,11 @@ impl Unwinder {
             let caller =
                 frame.caller(rule, stack).filter(|it| is_kernel(it.ip) == is_kernel(inside));
             frame = caller.filter(|it| spaces.code(pid, it.ip).is_some())?;
-            Some(frame.ip)
+            Some(frame.ip).filter(|ip| !foreign.contains(ip))
         });
-        callers.take(DEEPEST_STACK).collect()
+        let returns = callers.take(DEEPEST_STACK).collect();
+        let KnownRegisters { ip, stack_pointer, frame_pointer, .. } = frame;
+        (returns, foreign.contains(&ip).then_some(StackFrame { ip, stack_pointer, frame_pointer }))
     }
 
     fn rule(&mut self, code: &MappedCode, ip: u64) -> Option<FrameRule> {

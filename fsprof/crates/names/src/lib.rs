@@ -34,7 +34,7 @@ use std::sync::Arc;
 
 use fsprof_binary::image::Image;
 use fsprof_profile::{
-    Access, Address, DataName, Frame, Language, Library, OperandName, Profile, Region, Site,
+    Access, Address, DataName, Frame, Language, Library, Line, OperandName, Profile, Region, Site,
     Variable,
 };
 use rustc_hash::FxHashSet;
@@ -49,14 +49,27 @@ use self::types::layout::Layouts;
 use self::types::object::Extent;
 
 /// Names all that `profile` holds. `images[i]` belongs to `profile.modules[i]`.
+/// What a language runtime has named keeps its names, and the rest of those lines gets none: the
+/// runtime's own C types would mean nothing to its user.
 pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
+    let is_named = |line: &Line| line.accesses.iter().any(|access| access.name.layout.is_some());
+    let given: Vec<_> = (profile.lines.iter_mut())
+        .map(|line| is_named(line).then(|| std::mem::take(&mut line.accesses)))
+        .collect();
+    name_from_images(profile, images);
+    for (line, accesses) in profile.lines.iter_mut().zip(given) {
+        line.accesses.extend(accesses.into_iter().flatten());
+    }
+}
+
+fn name_from_images(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     let modules: Vec<_> =
         images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
     let operands = name_sites(profile, &modules);
     let mut located = Locator { profile, modules: &modules, operands: &operands }.locate_all();
     propagate::share_types(profile, &mut located);
 
-    let mut layouts = Layouts::default();
+    let mut layouts = Layouts::after(std::mem::take(&mut profile.layouts));
     let accesses = profile.lines.iter_mut().flat_map(|line| &mut line.accesses);
     for (access, located) in accesses.zip(located.into_iter().flatten()) {
         access.name =
@@ -95,7 +108,8 @@ fn name_sites(
     let sites = &mut profile.sites;
     let mut operands: Vec<_> = sites.iter().map(|_| Vec::new()).collect();
     let module_of = |site: &Site| modules.get(site.module?)?.as_ref();
-    let mut in_order: Vec<_> = sites.iter_mut().zip(&mut operands).collect();
+    let mut in_order: Vec<_> =
+        sites.iter_mut().zip(&mut operands).filter(|it| !it.0.from_runtime).collect();
     in_order.sort_by_key(|(site, _)| (site.module, site.address));
     // Frames come first: they open the units that define most of the globals and types.
     for (site, _) in &mut in_order {
@@ -149,7 +163,7 @@ fn data_name(access: &Access, matched: &FieldMatch, layouts: &mut Layouts) -> Da
         layout: Some(layouts.add(ty)),
         object: type_offset.map(|offset| Address(access.address.0.wrapping_sub(offset))),
         array: matched.array,
-        expression: None,
+        ..DataName::default()
     }
 }
 
@@ -225,7 +239,8 @@ fn notes(profile: &Profile, modules: &[Option<ModuleNames<'_>>]) -> Vec<String> 
         }
     }
     let explain = |(index, (module, wanting)): (usize, (&Option<ModuleNames<'_>>, bool))| {
-        let module = module.as_ref()?;
+        let is_runtime = profile.modules.get(index).is_some_and(|it| it.runtime.is_some());
+        let module = module.as_ref().filter(|_| !is_runtime)?;
         let unreadable = module
             .typed
             .image

@@ -20,6 +20,7 @@ mod names;
 pub mod number;
 mod problem;
 mod run;
+mod runtime;
 pub mod saved;
 mod schema_1;
 mod validate;
@@ -30,7 +31,7 @@ use serde::{Deserialize, Serialize};
 pub use self::address::Address;
 pub use self::container::Container;
 pub use self::counters::{Counters, Latency};
-pub use self::library::Library;
+pub use self::library::{Library, is_of_the_jdk};
 pub use self::line::{
     Access, Allocation, Basis, DEEPEST_STACK, Line, MOST_STACKS_OF_AN_ACCESS, Region, SeenStack,
     Verdict,
@@ -42,6 +43,7 @@ pub use self::names::{
 };
 pub use self::problem::{Fix, Interval, Problem};
 pub use self::run::{Caches, Cpu, DropReason, Run, Source, Totals, Unjudged};
+pub use self::runtime::{CompiledCode, Frames, ObjectTag, RuntimeNames, RuntimeRole};
 pub use self::when::When;
 
 /// Members that refer to a thread, module, site, layout or line hold an index into its list.

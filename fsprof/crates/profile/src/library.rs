@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeLocation, Frame, Profile, is_atomic_helper};
+use crate::{CodeLocation, Frame, Module, Profile, is_atomic_helper};
 
 /// Parts of the paths of standard libraries, whose inlined code says little about a program.
 const STANDARD_SOURCES: &[&str] = &[
@@ -12,6 +12,9 @@ const STANDARD_SOURCES: &[&str] = &[
     "/include/c++/",
     "/lib/gcc/",
     "/lib/clang/",
+    "/lib/python3",
+    "/lib64/python3",
+    "<frozen ",
     "/rustc/",
     "/rustlib/src/",
     "/src/sync/atomic/",
@@ -28,7 +31,9 @@ const GO_STANDARD_PACKAGES: &str = "bufio bytes compress container context crypt
     sort strconv strings sync syscall time unique vendor weak";
 const GO_BUILT_IN_TYPES: [&str; 5] = ["hchan<", "waitq<", "sudog<", "hash<", "bucket<"];
 /// Folders below which each has one library, whose name may end in its version.
-const PACKAGE_FOLDERS: [&str; 7] = [
+const PACKAGE_FOLDERS: [&str; 9] = [
+    "/site-packages/",
+    "/dist-packages/",
     "/include/oneapi/",
     "/git/checkouts/",
     "/rust/deps/",
@@ -37,6 +42,7 @@ const PACKAGE_FOLDERS: [&str; 7] = [
     "/usr/local/include/",
     "/usr/include/",
 ];
+const JDK_PACKAGES: [&str; 4] = ["java", "javax", "jdk", "sun"];
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
 
 /// Code that the user depends on, and does not edit.
@@ -84,7 +90,9 @@ impl Library {
             !is_clone && GO_STANDARD_PACKAGES.split_whitespace().any(|it| it == first)
         });
         let mut prefixes = STANDARD_NAMESPACES.iter().chain(&GO_BUILT_IN_TYPES);
-        (in_go_package || prefixes.any(|it| name.starts_with(it))).then(Self::default)
+        // The stubs of a JVM go by a name in brackets.
+        (in_go_package || name.starts_with('[') || prefixes.any(|it| name.starts_with(it)))
+            .then(Self::default)
     }
 
     /// Whether it is a shared library that came with the system.
@@ -125,7 +133,8 @@ impl Profile {
         let mut found = Vec::new();
         for site in sites {
             let module = self.sites[site].module.map(|module| &self.modules[module]);
-            if module.is_some_and(|module| !Library::is_system_module(&module.path)) {
+            let is_own = |it: &Module| it.runtime.is_none() && !Library::is_system_module(&it.path);
+            if self.sites[site].from_runtime || module.is_some_and(is_own) {
                 let frames = &self.sites[site].frames;
                 // A program's own inlined wrappers of atomics say no more than a library's.
                 let is_wrapper =
@@ -145,7 +154,13 @@ impl Profile {
 }
 
 pub(crate) fn is_standard_source(path: &str) -> bool {
-    STANDARD_SOURCES.iter().any(|part| path.contains(part))
+    let is_java = path.rsplit('.').next() == Some("java");
+    STANDARD_SOURCES.iter().any(|part| path.contains(part)) || is_java && is_of_the_jdk(path)
+}
+
+/// By the name of a class, or the path of its source.
+pub fn is_of_the_jdk(name: &str) -> bool {
+    name.split_once(['.', '/']).is_some_and(|(first, _)| JDK_PACKAGES.contains(&first))
 }
 
 #[cfg(test)]
@@ -166,6 +181,10 @@ mod tests {
             ("/rustc/0123/library/core/src/ptr/mod.rs", "the standard library"),
             ("/home/a/server/src/internal/pool.go", ""),
             ("src/main.rs", ""),
+            ("java/util/HashMap.java", "the standard library"),
+            ("javalin/App.java", ""),
+            ("/opt/lib/python3.14t/threading.py", "the standard library"),
+            ("/opt/lib/python3.14t/site-packages/numpy/_core/numeric.py", "numpy"),
         ] {
             assert_eq!(
                 Library::of_file(path).map(|it| it.to_string()).unwrap_or_default(),

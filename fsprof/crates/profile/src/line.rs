@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Counters, DataName};
+use super::{Address, Counters, DataName, ObjectTag};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -112,6 +112,9 @@ pub struct Access {
     pub allocation: Option<Allocation>,
     pub region: Region,
     pub name: DataName,
+    /// The name replaces it before the profile is shown or saved.
+    #[serde(skip)]
+    pub tag: ObjectTag,
 }
 
 /// In calls.

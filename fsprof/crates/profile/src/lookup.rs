@@ -7,7 +7,9 @@ use fsprof_common::counter::Counter;
 
 use crate::library::is_standard_source;
 use crate::number::{ratio, real};
-use crate::{Access, Address, Counters, Frame, Line, Profile, Region, Verdict};
+use crate::{
+    Access, Address, Counters, Frame, Language, Library, Line, Module, Profile, Region, Verdict,
+};
 
 /// Whose memory a line is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,8 +105,18 @@ impl Profile {
             line: frame.and_then(|frame| frame.line),
             module: module.map(|module| module.path.as_str()),
             address: site.address,
-            is_in_file: module.is_some_and(|it| !it.unreadable && !has_no_file(&it.path)),
+            is_in_file: module.is_some_and(Module::has_file),
         }
+    }
+
+    /// The language of the runtime that lays the accessed object out, if one does.
+    pub fn managed_language(&self, access: &Access) -> Option<Language> {
+        Some(self.layouts[access.name.layout?].language).filter(|it| it.is_managed())
+    }
+
+    /// The runtime whose code, or whose generated code, makes the access.
+    pub fn runtime(&self, access: &Access) -> Option<&Library> {
+        self.modules[self.sites[access.site].module?].runtime.as_ref()
     }
 
     /// The path of the module, or the name of the mapping, that holds the accessed data.
@@ -230,9 +242,18 @@ impl Verdict {
     }
 }
 
-/// The kernel's code and generated code go by their addresses in memory.
-fn has_no_file(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let is_perf_map = name.strip_prefix("perf-").and_then(|it| it.strip_suffix(".map")).is_some();
-    name.starts_with("[kernel") || is_perf_map
+impl Module {
+    /// Whether it stands for the code that a process has generated.
+    pub fn is_generated(&self) -> bool {
+        self.file_name().strip_prefix("perf-").and_then(|it| it.strip_suffix(".map")).is_some()
+    }
+
+    /// The kernel's code and generated code go by their addresses in memory.
+    fn has_file(&self) -> bool {
+        !self.unreadable && !self.is_generated() && !self.file_name().starts_with("[kernel")
+    }
+
+    fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
 }

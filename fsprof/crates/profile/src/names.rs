@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Container, Library};
+use super::{Address, Container, Library, RuntimeRole};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread {
@@ -25,6 +25,9 @@ pub struct Module {
     pub build_id: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreadable: bool,
+    /// Set if it is a language runtime, or holds the code that one has generated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Library>,
 }
 
 /// One instruction.
@@ -44,6 +47,9 @@ pub struct Site {
     /// For a call into a library whose code has no names: the function that it calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callee: Option<String>,
+    /// Whether a language runtime gave its frames. An interpreted line has no module or address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_runtime: bool,
 }
 
 /// The parts of `# data-type: struct flex +0x4 (data)`.
@@ -99,6 +105,8 @@ pub struct DataName {
     /// How the user's code reaches it, unless it is in a variable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expression: Option<Expression>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<RuntimeRole>,
 }
 
 /// The way from one of the user's variables to some bytes, without the insides of library types.
@@ -169,6 +177,8 @@ pub enum Language {
     Rust,
     Go,
     Fortran,
+    Java,
+    Python,
     #[default]
     #[serde(other)]
     Unknown,
@@ -220,6 +230,9 @@ pub struct Member {
     pub alignment: u64,
     pub bits: Option<Bits>,
     pub base_class: bool,
+    /// For a field that a Java class inherits, the class that declares it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_by: Option<String>,
     pub array: Option<Array>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written: Option<Written>,
@@ -238,6 +251,11 @@ pub struct Bits {
 }
 
 impl Language {
+    /// Whether a runtime lays its objects out, and not a compiler.
+    pub fn is_managed(self) -> bool {
+        matches!(self, Self::Java | Self::Python)
+    }
+
     /// A profile writes every path as C does. Fortran's `a(3,1)%hits` is `a[1][3].hits` there.
     pub fn spell_path(self, path: &str) -> String {
         if self != Self::Fortran {

@@ -1,6 +1,6 @@
 //! Calls the types of libraries, their insides and shared memory what their users call them.
 
-use fsprof_profile::{Access, Language};
+use fsprof_profile::{Access, Language, RuntimeRole};
 
 use crate::spelling;
 
@@ -35,7 +35,8 @@ pub(crate) fn is_reference_count(access: &Access) -> bool {
     let name = &access.name;
     let type_name = name.type_name.as_deref().unwrap_or_default();
     let counts = |path: &str| path.split('.').any(|field| COUNTING_FIELDS.contains(&field));
-    name.expression.as_ref().is_some_and(|it| counts(&it.internals))
+    name.role == Some(RuntimeRole::ReferenceCount)
+        || name.expression.as_ref().is_some_and(|it| counts(&it.internals))
         || type_name == "_Atomic_word"
         || (is_control_block(type_name)
             || ["alloc::", "bytes::"].iter().any(|it| type_name.starts_with(it)))

@@ -29,6 +29,14 @@ impl<'a> FieldLabels<'a> {
     pub(crate) fn of(&self, access: &Access) -> Option<String> {
         let (name, language) = (&access.name, language(access));
         let label = match &name.expression {
+            Some(Expression { object, language, .. }) if language.is_managed() => {
+                match name.folded_field.as_deref() {
+                    Some(index) if index.starts_with('[') => format!("{object}{index}"),
+                    Some(field) if name.role.is_some() => format!("{object} {field}"),
+                    Some(field) => format!("{object}.{field}"),
+                    None => object.clone(),
+                }
+            }
             Some(expression) if self.is_told_by(access, expression) => {
                 self.reached(access, expression)
             }
@@ -77,12 +85,15 @@ impl<'a> FieldLabels<'a> {
         let (name, language) = (&access.name, language(access));
         let field = name.folded_field.as_deref().map(|field| language.spell_path(field));
         let (field, dot) = (field.as_deref(), language.spell_path("."));
-        if self.objects.len() == 1 && name.index.is_none() && field.is_some() {
+        let is_element = field.is_some_and(|it| it.starts_with('[')) && name.array.is_none();
+        if self.objects.len() == 1 && name.index.is_none() && field.is_some() && !is_element {
             return field.map(Into::into);
         }
         let object = self.object(access)?;
         Some(match (field, &name.variable) {
-            (Some(field), _) if field.starts_with('[') => format!("{object}{field}"),
+            (Some(field), _) if field.starts_with('[') => {
+                format!("{}{field}", object.trim_end_matches("[]"))
+            }
             (Some(field), _) => format!("{object}{dot}{field}"),
             (None, Some(variable)) if name.type_name.is_none() && !is_whole(access, variable) => {
                 format!("{object}+{:#x}", variable.offset)
@@ -106,6 +117,7 @@ impl<'a> FieldLabels<'a> {
             && !is_reference_count(access)
             && !type_name.starts_with("chan ");
         let type_name = if type_name.starts_with("node of ") { "node" } else { type_name };
+        let is_bare = is_bare && !type_name.ends_with("[]") && type_name != "card table";
         let bare = if is_bare { unqualified(type_name) } else { type_name };
         let alike =
             || self.objects().filter(|(_, other)| other.name.type_name == access.name.type_name);

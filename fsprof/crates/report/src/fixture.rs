@@ -199,13 +199,12 @@ impl Fixture {
             type_name: Some(layout.name.clone()),
             type_size: Some(layout.size),
             type_offset: Some(within),
-            first_offset: None,
             folded_field: field.clone(),
             field,
             layout: object.layout,
             object: Some(Address(object.address + offset - within)),
             array: object.length.map(|length| Array { stride: layout.size, length: Some(length) }),
-            expression: None,
+            ..DataName::default()
         };
         (name, member.map_or(8, |member| u16::try_from(member.alignment).unwrap()))
     }

@@ -104,7 +104,8 @@ impl<'a> Subject<'a> {
                     .filter(|_| !is_own)
                     .and_then(|it| it.library_type.as_deref())
                     .filter(|it| !is_go_interface(it)),
-                is_reference_count: !is_own && familiar::is_reference_count(access),
+                is_reference_count: (!is_own || access.name.role.is_some())
+                    && familiar::is_reference_count(access),
             }
         })
     }

@@ -9,15 +9,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fsprof_analysis::address_space::{AddressSpaces, MappedCode};
+use fsprof_analysis::address_space::{AddressSpaces, Area, MappedCode};
 use fsprof_binary::image::Code;
 use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::recipe;
-use fsprof_binary::instructions::recipe::SampleContext;
+use fsprof_binary::instructions::recipe::{Probe, SampleContext};
 use fsprof_capture::live::bpf::Bpf;
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::{Recipe, RecipeKey};
-use fsprof_common::sighting::{Entry, Role};
+use fsprof_common::sighting::{Entry, Role, Task};
 use fsprof_common::snapshot::Snapshot;
 use rustc_hash::FxHashMap;
 
@@ -29,18 +29,20 @@ const MOST_CACHED_RECIPES: usize = 3500;
 const MOST_CACHED_INSTRUCTIONS: usize = 40_000;
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
-type Compiler = fn(&SampleContext<'_>) -> Recipe;
+type Compiler<'a> = &'a dyn Fn(&SampleContext<'_>) -> Recipe;
 
 #[derive(Default)]
 pub(crate) struct Recipes {
     /// By module and address in it, so that forked workers cost no second decoding.
-    compiled: FxHashMap<(u64, u64), Box<Recipe>>,
+    compiled: FxHashMap<(u64, u64, Option<Probe>), Box<Recipe>>,
     functions: FxHashMap<(u64, u64), Arc<DecodedFunction>>,
     cached_instructions: usize,
     far_entries: FarEntries,
     /// By pid and address.
     installed: BTreeMap<(u32, u64), Installed>,
     replaced_code: ReplacedCode,
+    /// The generation of each process whose recipes have had a probe.
+    probed: FxHashMap<u32, u32>,
 }
 
 impl Recipes {
@@ -48,37 +50,34 @@ impl Recipes {
     pub(crate) fn for_timer(
         &mut self,
         snapshot: &Snapshot,
+        probe: Option<&Probe>,
         spaces: &AddressSpaces,
         bpf: &mut Bpf,
     ) -> Recipe {
-        let Some(area) =
-            spaces.area(snapshot.task.pid, snapshot.ip()).filter(|it| it.code.is_some())
-        else {
+        let Task { pid, generation, .. } = snapshot.task;
+        if spaces.code(pid, snapshot.ip()).is_none() {
             return Recipe::without_address(Role::NoCode);
-        };
-        if runs_32_bit_code(snapshot, spaces) {
-            let recipe = Recipe::without_address(Role::NoCode);
-            self.install(snapshot, &recipe, bpf);
-            return recipe;
         }
-        let recipe =
-            area.code.as_ref().and_then(|code| self.for_timer_in_file(code, snapshot.ip()));
-        let recipe = recipe.or_else(|| compile_from_memory(area, snapshot, recipe::for_timer));
+        // Those from before its runtime was ready lack the probe.
+        if probe.is_some() && self.probed.insert(pid, generation) != Some(generation) {
+            self.withdraw(pid, 0..u64::MAX, bpf);
+        }
+        let recipe = self.for_sample(snapshot, probe, spaces);
         let recipe = recipe.unwrap_or_else(|| Recipe::without_address(Role::NoCode));
         self.install(snapshot, &recipe, bpf);
         recipe
     }
 
-    /// The recipe for a sample that came with a copy of its stack. The kernel has no need of it.
-    pub(crate) fn for_stack(
+    /// The same recipe, for a sample whose like the kernel need not count.
+    pub(crate) fn for_sample(
         &mut self,
         sample: &Snapshot,
+        probe: Option<&Probe>,
         spaces: &AddressSpaces,
     ) -> Option<Recipe> {
-        let area = spaces.area(sample.task.pid, sample.ip());
-        let area = area.filter(|_| !runs_32_bit_code(sample, spaces))?;
-        let from_file = self.for_timer_in_file(area.code.as_ref()?, sample.ip());
-        from_file.or_else(|| compile_from_memory(area, sample, recipe::for_timer))
+        let area = decodable_area(sample, spaces)?;
+        let from_file = self.for_timer_in_file(area.code.as_ref()?, sample.ip(), probe);
+        from_file.or_else(|| compile_from_memory(area, sample, &timer_compiler(probe)))
     }
 
     pub(crate) fn for_trap(
@@ -86,11 +85,10 @@ impl Recipes {
         snapshot: &Snapshot,
         spaces: &AddressSpaces,
     ) -> Option<Recipe> {
-        let area = spaces.area(snapshot.task.pid, snapshot.ip());
-        let area = area.filter(|_| !runs_32_bit_code(snapshot, spaces))?;
+        let area = decodable_area(snapshot, spaces)?;
         let from_file =
-            self.compile_from_file(area.code.as_ref()?, snapshot.ip(), recipe::for_trap);
-        from_file.or_else(|| compile_from_memory(area, snapshot, recipe::for_trap))
+            self.compile_from_file(area.code.as_ref()?, snapshot.ip(), &recipe::for_trap);
+        from_file.or_else(|| compile_from_memory(area, snapshot, &recipe::for_trap))
     }
 
     pub(crate) fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
@@ -108,7 +106,7 @@ impl Recipes {
         let sources: Vec<_> = self.replaced_code.possible_sources(entry).cloned().collect();
         sources.iter().any(|(ip, old)| {
             let code = spaces.code(entry.sighting.task.pid, *ip);
-            let right = code.and_then(|code| self.for_timer_in_file(code, *ip));
+            let right = code.and_then(|code| self.for_timer_in_file(code, *ip, None));
             right.is_none_or(|right| old.passes_for(&right))
         })
     }
@@ -125,7 +123,8 @@ impl Recipes {
             bpf.withdraw(RecipeKey { pid, generation, ip });
         }
         let modules = spaces.module_serials();
-        self.compiled.retain(|(module, _), _| modules.contains(module));
+        self.probed.retain(|&pid, _| spaces.knows(pid));
+        self.compiled.retain(|(module, ..), _| modules.contains(module));
         self.functions.retain(|(module, _), _| modules.contains(module));
         self.cached_instructions = self.functions.values().map(|it| it.instructions.len()).sum();
     }
@@ -145,12 +144,17 @@ impl Recipes {
         taken
     }
 
-    fn for_timer_in_file(&mut self, code: &MappedCode, ip: u64) -> Option<Recipe> {
-        let place = (code.module.serial, code.own_address(ip));
+    fn for_timer_in_file(
+        &mut self,
+        code: &MappedCode,
+        ip: u64,
+        probe: Option<&Probe>,
+    ) -> Option<Recipe> {
+        let place = (code.module.serial, code.own_address(ip), probe.cloned());
         if let Some(recipe) = self.compiled.get(&place) {
             return Some(**recipe);
         }
-        let recipe = self.compile_from_file(code, ip, recipe::for_timer)?;
+        let recipe = self.compile_from_file(code, ip, &timer_compiler(probe))?;
         if self.compiled.len() >= MOST_CACHED_RECIPES {
             self.compiled.clear();
         }
@@ -184,7 +188,7 @@ impl Recipes {
         &mut self,
         code: &MappedCode,
         ip: u64,
-        compile: Compiler,
+        compile: Compiler<'_>,
     ) -> Option<Recipe> {
         let image =
             code.image().map(Arc::as_ref).filter(|image| image.why_unreadable().is_none())?;
@@ -249,7 +253,12 @@ impl Recipes {
     }
 }
 
-/// Decoded as 64-bit code, it would give addresses that were never used.
-fn runs_32_bit_code(snapshot: &Snapshot, spaces: &AddressSpaces) -> bool {
-    !is_kernel(snapshot.ip()) && spaces.is_32_bit(snapshot.task.pid)
+fn timer_compiler(probe: Option<&Probe>) -> impl Fn(&SampleContext<'_>) -> Recipe {
+    move |context| recipe::for_timer(&SampleContext { probe, ..*context })
+}
+
+/// 32-bit code, decoded as 64-bit code, would give addresses that were never used.
+fn decodable_area<'a>(sample: &Snapshot, spaces: &'a AddressSpaces) -> Option<&'a Area> {
+    let is_32_bit = !is_kernel(sample.ip()) && spaces.is_32_bit(sample.task.pid);
+    spaces.area(sample.task.pid, sample.ip()).filter(|_| !is_32_bit).map(Arc::as_ref)
 }

@@ -22,7 +22,7 @@ pub(crate) const WINDOW: u64 = 512;
 pub(crate) fn compile_from_memory(
     area: &Area,
     snapshot: &Snapshot,
-    compile: Compiler,
+    compile: Compiler<'_>,
 ) -> Option<Recipe> {
     let ip = Some(snapshot.ip()).filter(|&ip| !is_kernel(ip))?;
     let memory = File::open(format!("/proc/{}/mem", snapshot.task.pid)).ok()?;
@@ -73,7 +73,8 @@ pub(crate) fn context(
     });
     let has_frame_pointer =
         frame.is_some_and(|it| it.cfa.base == Base::Reg(function.architecture.frame_pointer()));
-    Some(SampleContext { function, position: function.position(address)?, link, has_frame_pointer })
+    let position = function.position(address)?;
+    Some(SampleContext { function, position, link, has_frame_pointer, probe: None })
 }
 
 /// The bytes around `address` that lie in its page, which is sure to be present when it runs.

@@ -12,9 +12,11 @@ use fsprof_common::settings::ProcessGeneration;
 use fsprof_common::sighting::{Entry, Task};
 use fsprof_common::snapshot::Snapshot;
 use fsprof_profile::DropReason;
+use fsprof_runtimes::is_runtime;
 
 use super::pending::PendingEvent;
 use super::{Session, allocations, remaps};
+use crate::pipeline::mappings::KnownMappings;
 use crate::pipeline::watch::Watcher;
 
 /// Drains come quickly at first, while every sample still lacks its recipe.
@@ -99,6 +101,7 @@ impl Session {
             self.tally.apply(kernel_mapping(self.just_loaded.clone()));
         }
         let now = perf::now_ns();
+        self.runtimes.advance(now);
         self.collect();
         self.remaps.cut(&mut self.waiting);
         self.waiting.sort_by_key(|&(time, _)| time);
@@ -133,7 +136,7 @@ impl Session {
         self.recipes.forget_before(now);
         self.members.prune(&self.tally.spaces);
         if let Some(watcher) = &mut self.watcher {
-            watcher.conclude(&mut self.recipes, &mut self.tally);
+            watcher.conclude(&mut self.recipes, &mut self.runtimes, &mut self.tally);
         }
         self.container_tasks
             .keep_only(self.tally.thread_table.all_sampled().iter().map(|it| (it.pid, it.tid)));
@@ -203,6 +206,9 @@ impl Session {
         match change {
             Change::Map { pid, ref mapping } => {
                 let addresses = mapping.start..mapping.end;
+                if mapping.executable && is_runtime(&mapping.path) {
+                    self.runtimes.reconsider(pid);
+                }
                 if self.tally.spaces.would_replace(pid, mapping) {
                     self.watcher.iter_mut().for_each(|watcher| watcher.replaced(&addresses));
                     self.remaps.note(time_ns, pid, addresses.clone());
@@ -240,9 +246,10 @@ impl Session {
     }
 
     fn add(&mut self, entry: &Entry) {
-        let Some(entry) = &remaps::unnamed_within(&self.just_loaded, *entry) else { return };
-        let (_, code) = self.tally.add(entry);
-        self.stack_sampler.suspects.observe(entry, &self.tally);
+        let Some(entry) = &mut remaps::unnamed_within(&self.just_loaded, *entry) else { return };
+        let is_suspected = self.stack_sampler.suspects.observe(entry, &self.tally);
+        let names = self.runtimes.name(entry, is_suspected, &KnownMappings(&self.tally.spaces));
+        let (_, code) = self.tally.add_named(entry, &names);
         if let Some(watcher) = &mut self.watcher {
             watcher.observe(entry, code, &self.tally);
         }
@@ -254,7 +261,12 @@ impl Session {
                 allocations.recorded += 1;
             }
             Some(allocations) => allocations.missed += 1,
-            None => self.stack_sampler.add_sample(copy, &mut self.recipes, &mut self.tally),
+            None => self.stack_sampler.add_sample(
+                copy,
+                &mut self.recipes,
+                &self.runtimes,
+                &mut self.tally,
+            ),
         }
     }
 
@@ -266,7 +278,9 @@ impl Session {
             }
             watcher.observe_whole(snapshot, &self.tally);
         }
-        let recipe = self.recipes.for_timer(snapshot, &self.tally.spaces, &mut self.bpf);
+        let probe = self.runtimes.probe(snapshot, &KnownMappings(&self.tally.spaces));
+        let recipe =
+            self.recipes.for_timer(snapshot, probe.as_ref(), &self.tally.spaces, &mut self.bpf);
         let mut file = RegisterFile::new(&snapshot.registers);
         file.run(&recipe, snapshot);
         for sighting in

@@ -28,6 +28,7 @@ use fsprof_capture::live::target::Target;
 use fsprof_capture::live::wait_sampler::WaitSampler;
 use fsprof_capture::live::{machine, scope, source, target};
 use fsprof_profile::{Run, Source};
+use fsprof_runtimes::Runtimes;
 
 use self::allocations::Allocations;
 use self::drain::{FIRST_INTERVAL, LOOK_PAUSES};
@@ -81,6 +82,7 @@ pub(crate) struct Session {
     wakeup: SidebandWakeup,
     bpf: Bpf,
     recipes: Recipes,
+    runtimes: Runtimes,
     remaps: Remaps,
     kernel_modules: KernelModules,
     /// Where a kernel module was loaded since the last drain. Samples there may be of another.
@@ -158,6 +160,7 @@ impl Session {
             wakeup: SidebandWakeup::default(),
             bpf,
             recipes: Recipes::default(),
+            runtimes: Runtimes::default(),
             remaps: Remaps::new(slot_ns),
             kernel_modules: KernelModules::loaded_now(),
             just_loaded: 0..0,
@@ -218,6 +221,7 @@ impl Session {
         self.merge_events();
         let mut measured = MeasuredProfile::new(&mut self.tally, run);
         let profile = &mut measured.profile;
+        self.runtimes.describe(profile);
         profile.totals.bytes_drained = self.bytes_drained;
         self.recipe_failures += self.bpf.new_recipe_failures();
         profile.totals.recipe_failures = self.recipe_failures;
@@ -246,6 +250,7 @@ impl Session {
         self.scope_monitor.start_window();
         self.mark_exited();
         self.tally.spaces.forget_ended();
+        self.runtimes.start_window(|pid| self.tally.spaces.knows(pid));
         self.recipes.prune(&self.tally.spaces, &mut self.bpf);
         (self.window_start, self.bytes_drained, self.recipe_failures) = (next_start, 0, 0);
         profile

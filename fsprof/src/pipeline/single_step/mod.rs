@@ -191,7 +191,7 @@ impl RecipeRunner {
     fn recipe(&mut self, pid: u32, ip: u64) -> Option<(String, Recipe)> {
         let code = self.spaces.code(pid, ip)?;
         let address = code.own_address(ip);
-        let compile = || self.recipes.compile_from_file(code, ip, recipe::for_timer);
+        let compile = || self.recipes.compile_from_file(code, ip, &recipe::for_timer);
         let recipe = (*self.compiled.entry((code.module.serial, address)).or_insert_with(compile))?;
         Some((format!("{} {address:#x}", code.module.path.display()), recipe))
     }

@@ -17,10 +17,12 @@ use fsprof_capture::perf;
 use fsprof_capture::perf::thread_cpu_time;
 use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
+use fsprof_runtimes::Runtimes;
 
 use self::round::ArmedRound;
 pub(crate) use self::round::watchpoint;
 pub(crate) use self::self_test::{WatchpointDefect, try_watchpoint};
+use super::mappings::KnownMappings;
 use super::recipes::Recipes;
 
 /// Before there are so many, a draw would be of what a program does while it starts.
@@ -102,10 +104,23 @@ impl Watcher {
     }
 
     /// Counts the traps of a round that has ended.
-    pub(crate) fn conclude(&mut self, recipes: &mut Recipes, tally: &mut Tally) {
+    pub(crate) fn conclude(
+        &mut self,
+        recipes: &mut Recipes,
+        runtimes: &mut Runtimes,
+        tally: &mut Tally,
+    ) {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
         let (start, traps) = (thread_cpu_time(), armed.traps.len() as u64);
-        let watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
+        let mut watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
+        // Names have a budget of their own.
+        let naming = thread_cpu_time();
+        for trap in watch.iter_mut().flat_map(|watch| &mut watch.traps) {
+            let mut entry = trap.entry();
+            trap.names = runtimes.name(&mut entry, true, &KnownMappings(&tally.spaces));
+            trap.sighting = entry.sighting;
+        }
+        let start = start + thread_cpu_time().saturating_sub(naming);
         let round = watch.and_then(|watch| tally.add_watch(&watch));
         let has_conflict = round.as_ref().map(Round::has_conflict);
         log::debug!("a round took {traps} traps; whether it shows a conflict: {has_conflict:?}");

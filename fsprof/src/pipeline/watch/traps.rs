@@ -26,7 +26,8 @@ pub(crate) fn decode(mut armed: ArmedRound, recipes: &mut Recipes, tally: &Tally
         has_retries |=
             Architecture::HOST.convention().traps_before_access && retry::is_among(&seen);
         accesses.extend(seen.into_iter().map(|(trap, sighting)| {
-            (trap, Trap { sighting, time_ns: trap.time_ns, cpu: trap.cpu, words: word(trap) })
+            let (time_ns, cpu, words) = (trap.time_ns, trap.cpu, word(trap));
+            (trap, Trap { sighting, time_ns, cpu, words, ..Trap::default() })
         }));
     }
     accesses.sort_by_key(|(_, trap)| (trap.cpu, trap.time_ns));

@@ -100,6 +100,12 @@ impl AddressSpaces {
         self.area(pid, ip)?.code.as_ref()
     }
 
+    /// Every executable mapping of the process.
+    pub fn all_code(&self, pid: u32) -> impl Iterator<Item = &MappedCode> {
+        let chunks = self.processes.get(&pid).into_iter().flat_map(|it| it.areas.chunks());
+        chunks.flat_map(|chunk| chunk.iter()).filter_map(|part| part.value.code.as_ref())
+    }
+
     /// The code of the module among whose loaded segments `address` lies.
     pub(crate) fn module_of_data(&self, pid: u32, address: u64) -> Option<&Arc<Area>> {
         let text = self.owner(pid, address)?.areas.module_around(address)?;

@@ -33,7 +33,7 @@ impl Eq for LoadedModule {}
 pub struct MappedCode {
     pub module: Arc<LoadedModule>,
     /// What to subtract from the process's addresses to get the image's.
-    bias: u64,
+    pub bias: u64,
     /// Those of all its segments, as the process sees them.
     pub(super) pages: Range<u64>,
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Usage};
 use fsprof_profile::{
-    Access, Address, Allocation, Basis, HotSite, Line, Profile, Region, SeenStack, Site, Thread,
-    Verdict,
+    Access, Address, Allocation, Basis, DEEPEST_STACK, HotSite, Line, Profile, Region, SeenStack,
+    Site, Thread, Verdict,
 };
 use rustc_hash::FxHashMap;
 
@@ -105,9 +105,17 @@ impl<'a> ProfileBuilder<'a> {
         let (known, place) =
             (&self.tally.counts.stacks, (key.line, key.offset, key.thread, key.site));
         for (stack, count) in known.of_accesses.get(&place).iter().filter(|_| is_contended) {
-            if key.caller.is_none_or(|caller| stack.first() == Some(&caller)) {
-                access.stacks.push(SeenStack { stack: self.stack(stack), count: *count });
-            }
+            let is_native = |site: &SiteId| self.tally.counts.sites.get(*site).source.is_none();
+            let stack = match key.caller {
+                Some(caller) if stack.first() == Some(&caller) => stack.clone(),
+                // An interpreter's own calls lead on to the line that it runs.
+                Some(line) if !is_native(&line) && stack.iter().all(is_native) => {
+                    stack.iter().copied().take(DEEPEST_STACK - 1).chain([line]).collect()
+                }
+                Some(_) => continue,
+                None => stack.clone(),
+            };
+            access.stacks.push(SeenStack { stack: self.stack(&stack), count: *count });
         }
         access.stacks.sort_by_key(|seen| Reverse(seen.count));
         let block = known.blocks_of_accesses.get(&place).iter().max_by_key(|(_, count)| count);
@@ -139,6 +147,7 @@ impl<'a> ProfileBuilder<'a> {
             site: self.site(key.site),
             caller: key.caller.map(|caller| self.site(caller)),
             region: self.region(first),
+            tag: key.object,
             ..Access::default()
         };
         for (key, AccessCount { amounts, activity, .. }) in parts {
@@ -220,6 +229,8 @@ impl<'a> ProfileBuilder<'a> {
             self.profile.sites.push(Site {
                 module,
                 address: Address(record.address),
+                frames: record.source.iter().flat_map(|it| it.frames.to_vec()).collect(),
+                from_runtime: record.source.is_some(),
                 ..Site::default()
             });
             self.profile.sites.len() - 1
@@ -233,6 +244,7 @@ impl<'a> ProfileBuilder<'a> {
                 path,
                 build_id: module.build_id.as_ref().map(hex::encode),
                 unreadable: module.image.is_err(),
+                runtime: None,
             });
             self.profile.notes.extend(module.image.as_ref().err().cloned());
             if module.image.as_ref().is_ok_and(|image| image.architecture().is_none())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fsprof_profile::number::ratio;
-use fsprof_profile::{Access, Line, Profile, Region};
+use fsprof_profile::{Access, Line, Profile, Region, RuntimeRole};
 
 /// Of all samples.
 const HOT_SHARE: f64 = 0.01;
@@ -66,9 +66,17 @@ pub(crate) fn problems(
     profile: &Profile,
     given: impl Fn(usize) -> Option<usize>,
 ) -> Vec<Vec<usize>> {
+    let names = ObjectNames::new(profile);
     let contended: Vec<_> = (profile.lines.iter().enumerate())
         .filter(|(_, line)| line.verdict.is_contended())
-        .map(|(index, line)| (index, owners(profile, line, index, given(index))))
+        .map(|(index, line)| {
+            let mut owners = names.owners(line);
+            if owners.is_empty() {
+                owners = native_owners(profile, line);
+            }
+            owners.extend(given(index).map(Owner::Given).into_iter().chain([Owner::Line(index)]));
+            (index, owners)
+        })
         .collect();
 
     // A line with several owners goes to the one with most at stake in the whole profile, so that
@@ -90,12 +98,52 @@ pub(crate) fn problems(
     problems.into_values().collect()
 }
 
-fn owners<'a>(
-    profile: &Profile,
-    line: &'a Line,
-    index: usize,
-    given: Option<usize>,
-) -> BTreeSet<Owner<'a>> {
+/// What the objects are called that each instruction reaches in a language runtime. A collector
+/// moves an object to other lines, on which its name may not have been found.
+struct ObjectNames<'a> {
+    profile: &'a Profile,
+    by_code: BTreeMap<(usize, Option<usize>, Option<usize>), &'a str>,
+}
+
+impl<'a> ObjectNames<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let accesses = profile.lines.iter().flat_map(|line| &line.accesses);
+        let managed = accesses.filter(|it| profile.managed_language(it).is_some());
+        let by_code =
+            managed.filter_map(|it| Some((Self::code(it), Self::own_name(it)?))).collect();
+        Self { profile, by_code }
+    }
+
+    fn code(access: &Access) -> (usize, Option<usize>, Option<usize>) {
+        (access.site, access.caller, access.name.layout)
+    }
+
+    /// The elements of one list go together.
+    fn own_name(access: &Access) -> Option<&str> {
+        access.name.expression.as_ref()?.object.split('[').next()
+    }
+
+    /// Empty unless the line holds a runtime's objects. Those of a library's class are one problem
+    /// only if they have one name, since a program has strings and arrays everywhere.
+    fn owners(&self, line: &'a Line) -> BTreeSet<Owner<'a>> {
+        let managed = line.accesses.iter().filter(|it| self.profile.managed_language(it).is_some());
+        let owner = |access: &'a Access| {
+            let layout = &self.profile.layouts[access.name.layout?];
+            let name = Self::own_name(access).or(self.by_code.get(&Self::code(access)).copied());
+            Some(match (name, access.name.role) {
+                _ if layout.library.is_none() => Owner::Type(&layout.name),
+                (_, Some(RuntimeRole::Card | RuntimeRole::ConditionalCard)) => {
+                    Owner::Type(&layout.name)
+                }
+                (Some(name), _) => Owner::Expression(name),
+                (None, _) => Owner::Code { site: access.site, caller: access.caller },
+            })
+        };
+        managed.filter_map(owner).collect()
+    }
+}
+
+fn native_owners<'a>(profile: &Profile, line: &'a Line) -> BTreeSet<Owner<'a>> {
     // A line of a thinly shared table gets its expression by chance, and stays with its like.
     let is_hot = ratio(line.samples, profile.totals.samples) >= HOT_SHARE;
     let has_own_type = line.accesses.iter().filter_map(|it| it.name.layout).any(|layout| {
@@ -105,6 +153,5 @@ fn owners<'a>(
     let expressions = line.accesses.iter().filter_map(|access| access.name.expression.as_ref());
     let single = expressions.filter(|it| is_hot && !has_own_type && !it.text.contains('…'));
     let by_expression = single.map(|it| Owner::Expression(&it.text));
-    let by_access = line.accesses.iter().map(Owner::of).chain(by_expression);
-    by_access.chain(given.map(Owner::Given)).chain([Owner::Line(index)]).collect()
+    line.accesses.iter().map(Owner::of).chain(by_expression).collect()
 }

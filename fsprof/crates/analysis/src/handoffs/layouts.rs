@@ -101,7 +101,7 @@ fn atoms<'a>(
         }
         let variable = line.variable(access);
         let (object, element, field) = if let Some((type_name, offset)) = place_in_type(access) {
-            let path = access.name.folded_field.as_deref().unwrap_or_default();
+            let path = partable_path(profile, access);
             let start = line.position(access).wrapping_sub(offset);
             let indexes = path.rfind(']').map_or("", |last| &path[..=last]);
             let field = FieldKey::Named { type_name, path: without_indexes(path) };
@@ -130,6 +130,14 @@ fn atoms<'a>(
         last
     };
     bytes.into_iter().map(fill).collect()
+}
+
+/// A runtime's own objects and headers have names for their parts, but nothing can move those.
+fn partable_path<'a>(profile: &Profile, access: &'a Access) -> &'a str {
+    let path = access.name.folded_field.as_deref().unwrap_or_default();
+    let is_sealed = access.name.layout.is_some_and(|it| profile.layouts[it].wrapper);
+    let is_managed = profile.managed_language(access).is_some();
+    if is_managed && (is_sealed || path.starts_with('(')) { "" } else { path }
 }
 
 fn place_in_type(access: &Access) -> Option<(&str, u64)> {

@@ -30,10 +30,11 @@ struct Suspicion {
 }
 
 impl Suspects {
-    pub fn observe(&mut self, entry: &Entry, tally: &Tally) {
+    /// Tells whether the entry is on such a line.
+    pub fn observe(&mut self, entry: &Entry, tally: &Tally) -> bool {
         let sighting = &entry.sighting;
         if !sighting.role.has_address() {
-            return;
+            return false;
         }
         if self.lines.len() >= MOST_LINES {
             self.lines.clear();
@@ -45,7 +46,8 @@ impl Suspects {
         used.is_shared |= used.first_thread != sighting.task.tid;
         used.is_written |= sighting.usage.writes();
         // A writer that never stalls is seen only by a watchpoint.
-        if used.is_shared && used.is_written || tally.was_seen_changing_hands(line) {
+        let is_suspected = used.is_shared && used.is_written || tally.was_seen_changing_hands(line);
+        if is_suspected {
             if self.code.len() >= MOST_CODE {
                 self.code.retain(|_, it| std::mem::take(&mut it.sightings) > 1);
             }
@@ -55,6 +57,7 @@ impl Suspects {
                     u64::from(entry.count);
             }
         }
+        is_suspected
     }
 
     pub fn note_copy(&mut self, ip: u64) {

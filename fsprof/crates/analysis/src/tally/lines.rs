@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fsprof_common::counter::Class;
 use fsprof_common::sighting::Usage;
+use fsprof_profile::ObjectTag;
 use fsprof_profile::number::ratio;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -52,6 +53,7 @@ pub struct AccessKey {
     pub thread: ThreadId,
     pub site: SiteId,
     pub caller: Option<SiteId>,
+    pub(crate) object: ObjectTag,
     pub usage: Usage,
     pub(crate) class: Class,
     pub cpu: u32,

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use fsprof_capture::event::{Binaries, CaptureEvent, Change};
 use fsprof_common::counter::{Class, Counter};
 use fsprof_common::sighting::{Entry, Role, Sighting, Usage};
-use fsprof_profile::DropReason;
+use fsprof_profile::{DropReason, ObjectTag, RuntimeNames};
 
 pub(crate) use self::amounts::Amounts;
 use self::bytes::Footprint;
@@ -97,7 +97,7 @@ impl Tally {
             CaptureEvent::Entry(entry, chain) => {
                 self.add(&entry);
                 if let Some(chain) = chain {
-                    self.add_stack(&entry.sighting, &chain);
+                    self.add_stack(&entry.sighting, &chain, &[]);
                 }
             }
             CaptureEvent::Lost(loss, count) => self.lose(loss, count),
@@ -129,6 +129,11 @@ impl Tally {
 
     /// Entries and changes must come in order of time. Gives who made the sighting, and where.
     pub fn add(&mut self, entry: &Entry) -> (ThreadId, CallSite) {
+        self.add_named(entry, &RuntimeNames::default())
+    }
+
+    /// The same, with what a language runtime has told of it.
+    pub fn add_named(&mut self, entry: &Entry, names: &RuntimeNames) -> (ThreadId, CallSite) {
         let Sighting { task, ip, role, caller, .. } = entry.sighting;
         let samples = if role.is_sample() { entry.count.into() } else { 0 };
         if let Some(dropped) = self.thread_table.make_room(self.limits.threads) {
@@ -142,7 +147,13 @@ impl Tally {
         let caller = caller.checked_sub(1).filter(|_| role.has_address()).and_then(|call| {
             Some(self.counts.sites.intern(Some(self.spaces.code(task.pid, call)?), call))
         });
+        if let Some(compiled) = &names.code {
+            self.counts.sites.get_mut(site).describe(compiled);
+        }
+        let interpreted = names.caller.as_ref().filter(|_| role.has_address());
+        let caller = interpreted.map(|it| self.counts.sites.intern_frames(it)).or(caller);
         let seen = CountedEntry {
+            object: names.object,
             entry,
             thread,
             site,
@@ -217,7 +228,7 @@ impl Tally {
     }
 
     fn count_access(&mut self, seen: &CountedEntry<'_>) {
-        let CountedEntry { entry, thread, site, caller, class, ref presence } = *seen;
+        let CountedEntry { entry, thread, site, caller, class, object: tag, ref presence } = *seen;
         let Sighting { task, address, .. } = entry.sighting;
         let (size, usage) = self.operand(seen);
         let (object, offset) = self.spaces.locate(task.pid, address);
@@ -238,6 +249,7 @@ impl Tally {
                 thread,
                 site,
                 caller,
+                object: tag,
                 usage,
                 class,
                 cpu: entry.cpu,
@@ -290,6 +302,7 @@ struct CountedEntry<'a> {
     thread: ThreadId,
     site: SiteId,
     caller: Option<SiteId>,
+    object: ObjectTag,
     class: Class,
     presence: Presence,
 }

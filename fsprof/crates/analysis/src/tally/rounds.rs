@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fsprof_common::is_kernel;
 use fsprof_common::sighting::{Entry, Sighting, Usage};
+use fsprof_profile::RuntimeNames;
 use fsprof_profile::number::ratio;
 use rustc_hash::FxHashMap;
 
@@ -116,12 +117,19 @@ pub struct Watch {
     pub traps: Vec<Trap>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Trap {
     pub sighting: Sighting,
+    pub names: RuntimeNames,
     pub time_ns: u64,
     pub cpu: u32,
     pub words: Words,
+}
+
+impl Trap {
+    pub fn entry(&self) -> Entry {
+        Entry::single(self.sighting, self.time_ns, self.cpu, 0)
+    }
 }
 
 impl Watch {
@@ -186,7 +194,7 @@ impl Tally {
 
     fn add_trap(&mut self, trap: &Trap, line: LineKey, watched: &mut Watched) -> Step {
         let Sighting { task, address, size, usage, .. } = trap.sighting;
-        let (thread, code) = self.add(&Entry::single(trap.sighting, trap.time_ns, trap.cpu, 0));
+        let (thread, code) = self.add_named(&trap.entry(), &trap.names);
         if !watched.code.contains(&code) {
             watched.code.push(code);
         }

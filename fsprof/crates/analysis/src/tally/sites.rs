@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fsprof_common::sighting::Usage;
+use fsprof_profile::{CompiledCode, Frames};
 use rustc_hash::FxHashMap;
 
 use crate::address_space;
@@ -27,7 +28,7 @@ impl Sampled {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct SiteRecord {
     pub module: Option<Arc<LoadedModule>>,
     /// In the module's own terms.
@@ -37,11 +38,20 @@ pub(crate) struct SiteRecord {
     pub(crate) blamed: Sampled,
     /// Samples here that may have waited for memory at an unknown address.
     pub(crate) unexplained: Sampled,
+    /// As a language runtime has given it. It has no frames if two methods have had the address.
+    pub(crate) source: Option<CompiledCode>,
     /// Its size and usage as a load and as a store, decoded when a source does not tell them.
     operands: Option<[Option<(u16, Usage)>; 2]>,
 }
 
 impl SiteRecord {
+    /// A later description of the same code knows more.
+    pub(crate) fn describe(&mut self, code: &CompiledCode) {
+        let source = self.source.get_or_insert_with(|| code.clone());
+        let is_same = source.compilation == code.compilation && !source.frames.is_empty();
+        source.frames = if is_same { code.frames.clone() } else { Frames::default() };
+    }
+
     /// The size and usage of the operand that a sampled load or store stands for.
     pub(crate) fn operand(&mut self, is_store: bool) -> Option<(u16, Usage)> {
         if self.operands.is_none() {
@@ -60,9 +70,19 @@ impl SiteRecord {
 pub struct Sites {
     records: Vec<SiteRecord>,
     ids: FxHashMap<(u64, u64), SiteId>,
+    by_frames: FxHashMap<Frames, SiteId>,
 }
 
 impl Sites {
+    /// For code that has no instruction of its own.
+    pub(crate) fn intern_frames(&mut self, frames: &Frames) -> SiteId {
+        *self.by_frames.entry(frames.clone()).or_insert_with(|| {
+            let source = Some(CompiledCode { compilation: 0, frames: frames.clone() });
+            self.records.push(SiteRecord { source, ..SiteRecord::default() });
+            SiteId((self.records.len() - 1).try_into().unwrap_or(u32::MAX))
+        })
+    }
+
     pub(crate) fn intern(&mut self, code: Option<&address_space::MappedCode>, ip: u64) -> SiteId {
         let address = code.map_or(ip, |code| code.own_address(ip));
         let module = code.map(|code| &code.module);
@@ -71,9 +91,7 @@ impl Sites {
                 module: module.cloned(),
                 address,
                 is_kernel: fsprof_common::is_kernel(ip),
-                blamed: Sampled::default(),
-                unexplained: Sampled::default(),
-                operands: None,
+                ..SiteRecord::default()
             });
             SiteId((self.records.len() - 1).try_into().unwrap_or(u32::MAX))
         })

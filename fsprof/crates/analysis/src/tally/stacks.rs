@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fsprof_common::sighting::Sighting;
-use fsprof_profile::{DEEPEST_STACK, MOST_STACKS_OF_AN_ACCESS};
+use fsprof_profile::{DEEPEST_STACK, Frames, MOST_STACKS_OF_AN_ACCESS};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -77,9 +77,10 @@ impl Stacks {
 }
 
 impl Tally {
-    /// Notes the calls, given by their return addresses, that led to a sighting.
-    pub fn add_stack(&mut self, sighting: &Sighting, returns: &[u64]) {
-        let stack = self.intern_stack(sighting.task.pid, returns);
+    /// Notes the calls that led to a sighting: native ones by their return addresses, and then
+    /// those of a language runtime.
+    pub fn add_stack(&mut self, sighting: &Sighting, returns: &[u64], outer: &[Frames]) {
+        let stack = self.intern_stack(sighting.task.pid, returns, outer);
         if let Some(place) = self.place_of(sighting).filter(|_| !stack.is_empty()) {
             self.counts.stacks.of_accesses.add(place, stack);
         }
@@ -87,7 +88,7 @@ impl Tally {
 
     /// Notes a new heap block, and the calls that led to the allocator. Tells whether it is kept.
     pub fn add_block(&mut self, pid: u32, [address, size]: [u64; 2], returns: &[u64]) -> bool {
-        let stack = self.intern_stack(pid, returns);
+        let stack = self.intern_stack(pid, returns, &[]);
         self.forget_blocks_in(pid, &(address..address.saturating_add(size.max(1))));
         let blocks = &mut self.counts.stacks.blocks;
         let is_kept = !stack.is_empty() && blocks.len() < MOST_BLOCKS;
@@ -141,12 +142,14 @@ impl Tally {
     }
 
     /// It ends before the first address that is in no code: a chain of frame pointers can run wild.
-    fn intern_stack(&mut self, pid: u32, returns: &[u64]) -> Stack {
+    fn intern_stack(&mut self, pid: u32, returns: &[u64], outer: &[Frames]) -> Stack {
         let site = |address: &u64| {
             let call = address.checked_sub(1)?;
             Some(self.counts.sites.intern(Some(self.spaces.code(pid, call)?), call))
         };
-        let sites: Vec<_> = returns.iter().take(DEEPEST_STACK).map_while(site).collect();
+        let mut sites: Vec<_> = returns.iter().take(DEEPEST_STACK).map_while(site).collect();
+        let outer = outer.iter().take(DEEPEST_STACK - sites.len());
+        sites.extend(outer.map(|frames| self.counts.sites.intern_frames(frames)));
         let known = &mut self.counts.stacks.known;
         if let Some(stack) = known.get(&sites[..]) {
             return Arc::clone(stack);

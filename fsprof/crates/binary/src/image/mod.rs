@@ -34,5 +34,5 @@ pub use self::root::{Root, WeakRoot};
 pub use self::traits::Linkage;
 pub use self::traits::{
     CallFrames, Code, DebugInfo, Dwarf, FrameRule, GotEntry, Image, ReturnAddress, Segments,
-    Symbol, SymbolKind, Symbols, ThreadLocalEntry,
+    StackFrame, Symbol, SymbolKind, Symbols, ThreadLocalEntry,
 };

@@ -17,6 +17,11 @@ pub(crate) struct Layouts {
 }
 
 impl Layouts {
+    /// The `given` ones, no two of which are equal, keep their indexes.
+    pub(crate) fn after(given: Vec<Layout>) -> Self {
+        Self { indexes: given.into_iter().zip(0..).collect(), ..Self::default() }
+    }
+
     /// The index of the layout of `ty`, which follows those of its parts.
     pub(crate) fn add(&mut self, ty: &Rc<Type>) -> usize {
         if let Some(&(_, index)) = self.by_address.get(&Rc::as_ptr(ty)) {
@@ -60,6 +65,7 @@ impl Layouts {
             alignment: field.alignment(),
             bits: field.bits,
             base_class: field.base_class,
+            declared_by: None,
             array,
             written: written(&field.ty),
             layout: element.is_record().then(|| self.add(element)),

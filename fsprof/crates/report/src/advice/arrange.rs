@@ -133,29 +133,34 @@ impl Arrangement {
     /// For a compiler that picks the order: gives few enough fields a `cell` of their own that the
     /// rest do not clash.
     pub(crate) fn isolate(&self, cell: u64) -> Rearrangement {
-        let (mut rest, mut isolated) = (self.fields.clone(), Vec::new());
-        let rivals = |field: &ArrangedField, rest: &[ArrangedField]| {
-            rest.iter().filter(|other| field.users.clash(&other.users)).count()
-        };
-        while let Some((.., index)) = (rest.iter().enumerate())
-            .filter(|(_, field)| !field.users.all.is_empty())
-            .map(|(index, field)| (rivals(field, &rest), field.users.writers.len(), index))
-            .filter(|&(rivals, ..)| rivals > 0)
-            .max()
-        {
-            let field = rest.remove(index);
-            isolated.push(ArrangedField {
-                size: field.size.next_multiple_of(cell),
-                alignment: cell,
-                ..field
-            });
+        let members = self.without_rivals(|_| true);
+        let is_isolated = |it: &ArrangedField| it.member.is_some_and(|it| members.contains(&it));
+        let (mut isolated, rest): (Vec<_>, _) = self.fields.iter().cloned().partition(is_isolated);
+        for field in &mut isolated {
+            (field.size, field.alignment) = (field.size.next_multiple_of(cell), cell);
         }
-        isolated.sort_by_key(|field| field.offset);
-        let members = isolated.iter().filter_map(|field| field.member).collect();
         Rearrangement {
             arrangement: Self::pack([isolated, rest].concat(), self.alignment),
             members,
         }
+    }
+
+    /// A few of the members that `can_leave`, without which the others do not clash.
+    pub(crate) fn without_rivals(&self, can_leave: impl Fn(usize) -> bool) -> Vec<usize> {
+        let (mut rest, mut members) = (self.fields.clone(), Vec::new());
+        let rivals = |field: &ArrangedField, rest: &[ArrangedField]| {
+            rest.iter().filter(|other| field.users.clash(&other.users)).count()
+        };
+        while let Some((.., index)) = (rest.iter().enumerate())
+            .filter(|(_, it)| !it.users.all.is_empty() && it.member.is_some_and(&can_leave))
+            .map(|(index, field)| (rivals(field, &rest), field.users.writers.len(), index))
+            .filter(|&(rivals, ..)| rivals > 0)
+            .max()
+        {
+            members.extend(rest.remove(index).member);
+        }
+        members.sort_unstable();
+        members
     }
 
     /// Moves the fields of one set of writers, if that ends every clash and adds no bytes. Also

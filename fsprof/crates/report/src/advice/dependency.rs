@@ -21,6 +21,13 @@ pub(crate) fn advise(case: &AdviceContext, remedy: Remedy) -> Option<Advice> {
 pub(crate) fn placed_by(profile: &Profile, spot: &ByteRangeUse) -> Option<Library> {
     let (access, name) = (spot.access, &spot.access.name);
     let named = |library: &Library| library.name.is_some();
+    if profile.managed_language(access).is_some() {
+        return None;
+    }
+    if let Some(runtime) = profile.runtime(access) {
+        // Its code also reaches the program's data, but knows no type or variable for that.
+        return Some(runtime.clone()).filter(|_| name.variable.is_some() || name.field.is_some());
+    }
     if let Some(variable) = &name.variable {
         return Library::of_file(&variable.declaration.as_ref()?.file).filter(named);
     }

@@ -1,7 +1,7 @@
 //! How each language keeps data apart.
 
 use fsprof_profile::{
-    Array, DataName, Language, Layout, LayoutKind, MemoryMode, Profile, Variable, Written,
+    Access, Array, DataName, Language, Layout, LayoutKind, MemoryMode, Profile, Variable, Written,
 };
 
 use crate::spelling;
@@ -57,10 +57,11 @@ pub(crate) struct Syntax {
 }
 
 impl Syntax {
-    /// `None` if nothing tells what the program is written in.
+    /// `None` if nothing tells what the program is written in, or no compiler lays its data out.
     pub(crate) fn of(profile: &Profile, view: &ProblemView) -> Option<Self> {
         // A program in any language may use the C library's types.
-        let mut accesses: Vec<_> = view.accesses().collect();
+        let is_native = |it: &&Access| profile.runtime(it).is_none();
+        let mut accesses: Vec<_> = view.accesses().filter(is_native).collect();
         accesses.sort_by_key(|access| {
             let is_wrapper = access.name.layout.is_some_and(|it| profile.layouts[it].wrapper);
             (is_wrapper, access.name.type_name.as_deref() != view.subject.type_name)
@@ -84,7 +85,7 @@ impl Syntax {
                 Language::Rust => Some(Dialect::Rust),
                 Language::Go => Some(Dialect::Go),
                 Language::Fortran => Some(Dialect::Fortran),
-                Language::Unknown => None,
+                Language::Java | Language::Python | Language::Unknown => None,
             })
         })?;
         Some(Self { dialect, line: profile.run.line_size.into() })

@@ -218,7 +218,7 @@ fn declared(member: &Member) -> Declarator<'_> {
 }
 
 /// All of them, since each must be changed.
-fn names(layout: &Layout, members: &[usize]) -> String {
+pub(super) fn names(layout: &Layout, members: &[usize]) -> String {
     let name = |&member: &usize| match name_of(&layout.members[member]) {
         position if is_position(position) => format!("field {position}"),
         name => name.to_owned(),

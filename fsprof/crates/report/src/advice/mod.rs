@@ -13,15 +13,17 @@ mod elements;
 mod fields;
 mod fortran;
 mod indexed;
+mod java;
 mod objects;
 mod prose;
+mod python;
 mod shape;
 mod shared;
 mod shared_kind;
 #[cfg(test)]
 mod tests;
 
-use fsprof_profile::{Declaration, Fix, Problem, Profile, Verdict};
+use fsprof_profile::{Declaration, Fix, Language, Problem, Profile, Verdict};
 use serde::Serialize;
 
 use self::boundary::Boundary;
@@ -71,6 +73,8 @@ pub(crate) enum Remedy {
     Partition,
     /// Move a written field out of an array that is scanned.
     MoveOut,
+    /// Start the language's runtime with an option.
+    RuntimeOption,
     /// Padding will not help.
     ShareLess,
 }
@@ -161,7 +165,10 @@ fn part<'a>(
         return Advice { diagnosis, ..Advice::new(remedy, summary.into()) };
     };
     let case = AdviceContext { profile, thread_labels, syntax, subject, clash };
+    let language = case.clash.iter().find_map(|spot| profile.managed_language(spot.access));
     let advice = match boundary {
+        _ if language == Some(Language::Python) => python::part(&case, boundary),
+        _ if language.is_some() && fix.is_some() => java::part(&case, boundary),
         _ if fix.is_none() => Advice::new(Remedy::ShareLess, TOO_LARGE.into()),
         Boundary::Fields(value) if fix == Some(Fix::MoveOut) => fields::move_out(&case, value),
         Boundary::Fields(value) => {
@@ -175,7 +182,9 @@ fn part<'a>(
     };
     let diagnosis =
         format!("{} {}", prose::conflict(case.thread_labels, &case.clash), advice.diagnosis);
-    let advice = fix.and_then(|_| dependency::advise(&case, advice.remedy)).unwrap_or(advice);
+    let is_native = fix.is_some() && language.is_none();
+    let advice =
+        is_native.then(|| dependency::advise(&case, advice.remedy)).flatten().unwrap_or(advice);
     Advice { diagnosis: diagnosis.trim_end().into(), ..advice }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fsprof_profile::{DataName, Line, Variable};
+use fsprof_profile::{CodeLocation, DataName, Line, Variable};
 
 use super::boundary::between_objects;
 use super::clash::ByteRangeUse;
@@ -93,9 +93,14 @@ fn allocations(case: &AdviceContext, value: Value) -> Advice {
 /// All that can be said from offsets alone.
 pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     let [low, high] = &case.clash;
+    let is_generated = |spot: &ByteRangeUse| {
+        let module = case.profile.sites[spot.access.site].module;
+        module.is_some_and(|module| case.profile.modules[module].is_generated())
+    };
     let lacks_debug_info = |spot: &ByteRangeUse| {
         let frames = case.profile.user_frames(case.profile.ways_to(spot.access).swap_remove(0).0);
-        spot.access.name.type_name.is_none() && frames.first().is_some_and(|it| it.file.is_none())
+        let lacks_it = |code: &CodeLocation| code.file.is_none() && !is_generated(spot);
+        spot.access.name.type_name.is_none() && frames.first().is_some_and(lacks_it)
     };
     let more = if case.clash.iter().any(lacks_debug_info) {
         " To name the fields, build with -g."
@@ -104,14 +109,16 @@ pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     };
     if let Some(distance) = stride(low.line) {
         let line = case.line_size();
+        let summary = if is_generated(low) || case.profile.runtime(low.access).is_some() {
+            format!("Leave at least {line} unused bytes between the data of different threads.")
+        } else {
+            format!("Pad and align each thread's data to {line} bytes.{more}")
+        };
         return Advice {
             diagnosis: format!(
                 "Their data is {distance} bytes apart, and the same code writes it."
             ),
-            ..Advice::new(
-                Remedy::PadElements,
-                format!("Pad and align each thread's data to {line} bytes.{more}"),
-            )
+            ..Advice::new(Remedy::PadElements, summary)
         };
     }
     let [low, high] = [low, high].map(prose::name);

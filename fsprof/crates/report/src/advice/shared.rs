@@ -1,10 +1,10 @@
 //! Advice for true sharing, which no layout cures.
 
-use fsprof_profile::{Access, Profile, Verdict};
+use fsprof_profile::{Access, Language, Profile, Verdict};
 
 use super::clash::ByteRangeUse;
 use super::shared_kind::SharedKind;
-use super::{Advice, Remedy, dependency, prose};
+use super::{Advice, Remedy, dependency, java, prose, python};
 use crate::ThreadLabels;
 use crate::subject::ProblemView;
 
@@ -20,12 +20,13 @@ pub(crate) fn advise(
         };
     };
     let inside = dependency::placed_by(profile, &spot).map(|it| format!(" It is inside {it}."));
+    let cure = cure(profile, view, &spot);
+    // A Python programmer has no padding to try.
+    let is_python = profile.managed_language(spot.access) == Some(Language::Python);
+    let summary = if is_python { cure.into() } else { format!("Padding will not help. {cure}") };
     Advice {
         diagnosis: prose::sharing(thread_labels, &spot) + &inside.unwrap_or_default(),
-        ..Advice::new(
-            Remedy::ShareLess,
-            format!("Padding will not help. {}", cure(profile, view, &spot)),
-        )
+        ..Advice::new(Remedy::ShareLess, summary)
     }
 }
 
@@ -45,6 +46,14 @@ const WRITE_LESS: &str = "Only writing it less often will.";
 
 fn cure(profile: &Profile, view: &ProblemView, spot: &ByteRangeUse) -> &'static str {
     use SharedKind::{Barrier, Channel, ChunkCounter, Counter, Lock, ReadLock, ReferenceCount};
+    let of_runtime = match profile.managed_language(spot.access) {
+        Some(Language::Python) => Some(python::cure(spot.access)),
+        Some(_) => java::cure(profile, spot),
+        None => None,
+    };
+    if let Some(cure) = of_runtime {
+        return cure;
+    }
     let name = &spot.access.name;
     let is_alike = |it: &Access| {
         it.is_write()

@@ -205,7 +205,13 @@ impl<'a> SimulatedMachine<'a> {
                 let word = usize::try_from(act.address.wrapping_sub(line) / 8).unwrap();
                 if word < 8 && words >> word & 1 != 0 && left[word] > 0 {
                     let sighting = sighting(act, cpu, Role::Trap);
-                    traps.push(Trap { sighting, time_ns, cpu, words: 1 << word });
+                    traps.push(Trap {
+                        sighting,
+                        time_ns,
+                        cpu,
+                        words: 1 << word,
+                        ..Trap::default()
+                    });
                     left[word] -= 1;
                     spent.extend((left[word] == 0).then_some((1 << word, cpu, time_ns)));
                     time_ns += TRAP_NS + self.random.u64(..TRAP_NS / 4);

@@ -271,6 +271,10 @@ impl Symbols for ElfImage {
         symbol.filter(|_| self.changed_file().is_none())
     }
 
+    fn export(&self, name: &str) -> Option<u64> {
+        symtab::export(self.elf(), name)
+    }
+
     fn thread_local_at(&self, offset: u64) -> Option<Symbol> {
         let file = self.debug_file().ok()?;
         let table = self.thread_locals.get_or_init(|| symtab::thread_locals(&file.elf));

@@ -30,6 +30,12 @@ pub(crate) fn functions_named(elf: &Elf, names: &[&str]) -> Vec<(usize, u64)> {
     object.dynamic_symbols().chain(object.symbols()).filter_map(named).collect()
 }
 
+pub(crate) fn export(elf: &Elf, name: &str) -> Option<u64> {
+    let object = elf.object().ok()?;
+    let mut symbols = object.dynamic_symbols().filter(ObjectSymbol::is_definition);
+    Some(symbols.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))?.address())
+}
+
 fn table(elf: &Elf, kind: fn(object::SymbolKind) -> Option<SymbolKind>) -> SymbolTable {
     let Ok(object) = elf.object() else {
         return SymbolTable::default();

@@ -26,3 +26,11 @@ pub enum ReturnAddress {
     /// The outermost frame, or a rule that takes an expression.
     Unknown,
 }
+
+/// The registers from which a frame's caller is found.
+#[derive(Clone, Copy, Debug)]
+pub struct StackFrame {
+    pub ip: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: u64,
+}

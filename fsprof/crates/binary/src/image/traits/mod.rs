@@ -12,7 +12,7 @@ mod symbols;
 use std::fmt::Debug;
 use std::path::Path;
 
-pub use self::call_frames::{CallFrames, FrameRule, ReturnAddress};
+pub use self::call_frames::{CallFrames, FrameRule, ReturnAddress, StackFrame};
 pub use self::code::Code;
 pub use self::debug_info::{DebugInfo, Dwarf};
 pub use self::linkage::Linkage;

@@ -6,6 +6,11 @@ use std::ops::Range;
 pub trait Symbols {
     fn symbol_at(&self, address: u64) -> Option<Symbol>;
 
+    /// The address of a symbol that other modules can link to. It looks for no debug file.
+    fn export(&self, _name: &str) -> Option<u64> {
+        None
+    }
+
     /// The thread-local at `offset` in the image's block, unless another has the same name.
     fn thread_local_at(&self, _offset: u64) -> Option<Symbol> {
         None

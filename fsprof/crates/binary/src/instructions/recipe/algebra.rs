@@ -166,6 +166,17 @@ impl Algebra {
         widened
     }
 
+    /// The pointer that `node` is an offset from, unless that is `heap_base`, or no pointer at all.
+    pub(crate) fn origin(&self, node: Node, heap_base: Option<Node>) -> Node {
+        let is_offset = |it: &StepFormula| {
+            (it.operator, it.load, it.width) == (Operator::Add, 0, Width::FULL)
+                && ![Some(Node::ZERO), heap_base].contains(&Some(it.left.node))
+        };
+        let formula =
+            self.defined.iter().find(|(formula, it)| it.node == node && is_offset(formula));
+        formula.map_or(node, |(formula, _)| self.origin(formula.left.node, heap_base))
+    }
+
     fn define(&mut self, formula: StepFormula) -> OffsetNode {
         if let Some(&term) = self.defined.get(&formula) {
             return term;

@@ -11,6 +11,8 @@ use crate::instructions::instruction::{
 
 /// What a store of unknown size is taken to cover.
 const WIDEST_STORE: u16 = 64;
+/// The length of the x86-64 instruction that ends in a constant of 64 bits.
+const WITH_WIDE_CONSTANT: u8 = 10;
 
 #[derive(Clone, Copy, Debug)]
 struct Span {
@@ -78,6 +80,12 @@ impl<'a> SymbolicState<'a> {
             match *effect {
                 Effect::Set { to, value, width } => {
                     let value = match value {
+                        Expr::Sum(Sum { base: Base::None, index: None, .. })
+                            if instruction.length == WITH_WIDE_CONSTANT
+                                && self.context.probe.is_some_and(|it| it.patches_constants) =>
+                        {
+                            self.patched_constant(instruction)
+                        }
                         Expr::Sum(sum) => self.sum(sum),
                         Expr::Binary(operator, left, right) => {
                             let (left, right) = (self.sum(left), self.sum(right));
@@ -122,6 +130,18 @@ impl<'a> SymbolicState<'a> {
         };
         let scaled = self.algebra.widen(self.registers[index.reg.index()], index.width);
         self.algebra.add(base, scaled, index.shift).plus(sum.displacement)
+    }
+
+    pub(crate) fn register(&self, reg: Reg) -> Node {
+        self.registers[reg.index()].node
+    }
+
+    /// It is read from the code anew for each sample.
+    fn patched_constant(&mut self, instruction: &Instruction) -> OffsetNode {
+        let address = self.sum(Sum::in_image(instruction.end().wrapping_sub(8)));
+        let value = self.algebra.unknown();
+        self.algebra.equate(value, StepFormula::load(address, 8));
+        value
     }
 
     fn sum_or_unknown(&mut self, sum: Option<Sum>) -> OffsetNode {

@@ -4,6 +4,7 @@
 mod algebra;
 mod interpreter;
 mod path;
+mod probe;
 mod solver;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use fsprof_common::recipe::{self, MOST_OPERANDS, Recipe, slot};
 use fsprof_common::sighting::Role;
 
 use self::path::IncomingPath;
+pub use self::probe::Probe;
 use self::solver::{SolvedValue, Steps};
 use self::trace::{OperandUse, PathTrace};
 use super::Convention;
@@ -33,6 +35,7 @@ pub struct SampleContext<'a> {
     pub link: Option<ReturnSlot>,
     /// Whether the frame pointer register is in use as one.
     pub has_frame_pointer: bool,
+    pub probe: Option<&'a Probe>,
 }
 
 impl SampleContext<'_> {
@@ -171,7 +174,7 @@ impl<'a> RecipeWriter<'a> {
             return self.no_address(Role::NoOperand);
         };
         let operand = self.operand(trace, used, Role::Blamed);
-        self.operands.push(operand);
+        self.push(trace, used, operand);
     }
 
     fn no_address(&mut self, role: Role) {
@@ -184,12 +187,24 @@ impl<'a> RecipeWriter<'a> {
         }
         let operand = self.operand(trace, used, role);
         let same = |other: &recipe::RecipeOperand| {
-            recipe::RecipeOperand { role, ..*other } == operand
+            recipe::RecipeOperand { role, object: 0, class: 0, ..*other } == operand
                 && (other.role != Role::Suspect || role == Role::Suspect)
         };
         if operand.slot != slot::NOTHING && !self.operands.iter().any(same) {
-            self.operands.push(operand);
+            self.push(trace, used, operand);
         }
+    }
+
+    fn push(&mut self, trace: &PathTrace, used: &OperandUse, mut operand: recipe::RecipeOperand) {
+        let class = |probe: &Probe| {
+            let start = trace.solver.locate(trace.object_of(used, probe)?, &mut self.steps)?;
+            let object = self.steps.slot_of(start)?;
+            Some((object, probe.find_class(object, &mut self.steps)?))
+        };
+        let has_object = operand.slot != slot::NOTHING && !self.context.is_in_frame(&used.operand);
+        let probe = self.context.probe.filter(|_| has_object);
+        (operand.object, operand.class) = probe.and_then(class).unwrap_or_default();
+        self.operands.push(operand);
     }
 
     fn operand(
@@ -210,7 +225,7 @@ impl<'a> RecipeWriter<'a> {
             slot,
             role,
             usage: used.operand.usage,
-            padding: [0; _],
+            ..recipe::RecipeOperand::default()
         }
     }
 
@@ -222,6 +237,10 @@ impl<'a> RecipeWriter<'a> {
     }
 
     fn find_caller(&mut self, trace: &PathTrace) {
+        if let Some(probe) = self.context.probe {
+            self.caller = probe.find_caller(&mut self.steps);
+            return;
+        }
         let located = trace.caller.and_then(|caller| trace.solver.locate(caller, &mut self.steps));
         self.caller = located.and_then(|located| self.steps.slot_of(located));
     }

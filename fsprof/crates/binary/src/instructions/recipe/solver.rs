@@ -34,7 +34,7 @@ impl Steps {
         })
     }
 
-    fn push(&mut self, step: RecipeStep) -> Option<u8> {
+    pub(crate) fn push(&mut self, step: RecipeStep) -> Option<u8> {
         let index = self.0.iter().position(|earlier| *earlier == step).unwrap_or(self.0.len());
         if index == MOST_STEPS {
             return None;

@@ -1,11 +1,12 @@
 //! The memory operands along one path through a sample, with the means to compute each address.
 
 use fsprof_common::is_kernel;
+use fsprof_common::sighting::Usage;
 
-use super::algebra::{OffsetNode, StepFormula};
+use super::algebra::{Node, OffsetNode, StepFormula};
 use super::interpreter::SymbolicState;
 use super::solver::Solver;
-use super::{ReturnSlot, SampleContext, path};
+use super::{Probe, ReturnSlot, SampleContext, path};
 use crate::instructions::instruction::{MemoryOperand, Operator, StallPoint, Sum};
 
 /// One operand of one instruction on the path.
@@ -14,6 +15,8 @@ pub(crate) struct OperandUse {
     pub operand: MemoryOperand,
     pub address: OffsetNode,
     when: Distance,
+    /// With a probe, the pointer that the address is an offset from.
+    origin: Option<Node>,
 }
 
 /// In instructions from the sample, starting at 0 on either side.
@@ -33,6 +36,7 @@ impl PathTrace {
     /// Follows `past`, which has the most recent instruction first, and then the certain future.
     pub(crate) fn new(context: &SampleContext<'_>, past: &[usize]) -> Self {
         let mut state = SymbolicState::new(context);
+        let heap_base = context.probe.and_then(|it| Some(state.register(it.heap_base?)));
         let mut uses = Vec::new();
         let mut run = |state: &mut SymbolicState<'_>, position: usize, when| {
             let instruction = &context.function.instructions[position];
@@ -46,6 +50,7 @@ impl PathTrace {
                 operand,
                 address,
                 when,
+                origin: context.probe.map(|_| state.algebra.origin(address.node, heap_base)),
             }));
         };
         for (index, &position) in past.iter().enumerate().rev() {
@@ -72,6 +77,19 @@ impl PathTrace {
         self.main_operand(|used| {
             used.position == position && matches!(used.when, Distance::After(_))
         })
+    }
+
+    /// Where the object starts that `used` is in, if it is in one. A new object has no class yet.
+    pub(crate) fn object_of(&self, used: &OperandUse, probe: &Probe) -> Option<OffsetNode> {
+        let origin = used.origin.filter(|origin| origin.slot().is_none())?;
+        let sets_class = |later: &OperandUse| {
+            let bytes = later.address.offset
+                ..later.address.offset.saturating_add(later.operand.size.into());
+            matches!(later.when, Distance::After(_))
+                && (later.address.node, later.operand.usage) == (origin, Usage::Write)
+                && bytes.contains(&probe.class_word.0.into())
+        };
+        (!self.uses.iter().any(sets_class)).then_some(OffsetNode::of(origin))
     }
 
     pub(crate) fn nearest_first(&self) -> Vec<&OperandUse> {

@@ -38,6 +38,7 @@ impl Sample {
             position: self.position,
             link,
             has_frame_pointer: false,
+            probe: None,
         };
         let recipe = if self.is_trap { for_trap(&context) } else { for_timer(&context) };
 

@@ -45,6 +45,7 @@ impl Sample {
             position: self.position,
             link,
             has_frame_pointer: true,
+            probe: None,
         };
         let recipe = if self.is_trap { for_trap(&context) } else { for_timer(&context) };
 

@@ -1,0 +1,3 @@
+//! Damaged memory.
+
+pub(crate) fn damage(_: Option<&mut fastrand::Rng>, _: &mut [u8]) {}
