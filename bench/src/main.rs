@@ -16,6 +16,7 @@ mod own_names;
 mod profiler;
 mod real;
 mod report;
+mod runtime_names;
 mod scale;
 mod soak;
 mod start;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::figures::{Table, float, median, megabytes, percent};
 use crate::profiler::Profiler;
-use crate::{Options, own_names, target, usage};
+use crate::{Options, own_names, runtime_names, target, usage};
 
 const DWARF_BYTES: u64 = 100_000_000;
 const SAMPLING: Duration = Duration::from_secs(4);
@@ -21,7 +21,7 @@ const HZ: u32 = 1000;
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Compiles, pickles and compares the source of a module of the standard library, for ever.
-const PYTHON_WORK: &str = "import argparse, ast, difflib, inspect, json, pickle, sys
+pub(crate) const PYTHON_WORK: &str = "import argparse, ast, difflib, inspect, json, pickle, sys
 text = inspect.getsource(argparse)[:20000].rpartition('\\nclass ')[0]
 print('ready', file=sys.stderr, flush=True)
 while True:
@@ -37,6 +37,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         table.row([format!("`{case}`"), all, share(coverage.typed), share(coverage.complete)]);
     }
     println!("{table}");
+    runtime_names::run(options)?;
     own_names::run(options)?;
     if options.selects("bulk") {
         println!("{}", cost(options)?);

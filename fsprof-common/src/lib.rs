@@ -4,6 +4,7 @@
 //! This crate is an internal part of fsprof and has no stable interface.
 #![cfg_attr(not(test), no_std)]
 
+pub mod class_words;
 pub mod counter;
 pub mod data_src;
 pub mod ledger;

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::class_words::ClassWords;
 use crate::recipe::{Registers, TargetMemory, slot};
 use crate::sighting::Task;
 
@@ -19,9 +20,11 @@ pub struct Snapshot {
     pub registers: Registers,
     /// Around the stack pointer: spilled values, the red zone and the return address.
     pub stack: StackWindow,
-    /// Around the frame pointer, where unoptimized code keeps its variables. It comes last, since
-    /// the kernel leaves it out unless the register points into the stack.
+    /// Around the frame pointer, where unoptimized code keeps its variables. The kernel leaves
+    /// it out unless the register points into the stack, or `classes` follows.
     pub frame: StackWindow,
+    /// Only for a timer sample of a language runtime.
+    pub classes: ClassWords,
 }
 
 impl Snapshot {
@@ -29,6 +32,7 @@ impl Snapshot {
     pub const BELOW_FRAME_POINTER: u64 = 240;
 
     pub const SIZE_WITHOUT_FRAME: usize = core::mem::offset_of!(Self, frame);
+    pub const SIZE_WITHOUT_CLASSES: usize = core::mem::offset_of!(Self, classes);
 
     /// Optimized code mostly uses the frame pointer's register for something else.
     #[must_use]
@@ -53,7 +57,8 @@ impl Snapshot {
 
 impl TargetMemory for Snapshot {
     fn read(&self, address: u64, bytes: u8) -> Option<u64> {
-        self.stack.read(address, bytes).or_else(|| self.frame.read(address, bytes))
+        let on_stack = self.stack.read(address, bytes).or_else(|| self.frame.read(address, bytes));
+        on_stack.or_else(|| self.classes.read(&self.registers, address, bytes))
     }
 }
 

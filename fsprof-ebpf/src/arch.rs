@@ -5,6 +5,8 @@ use fsprof_common::recipe::{Registers, slot};
 
 pub use self::layout::{frame_pointer, ip, stack_pointer};
 
+pub const INTEGER_REGISTERS: usize = if cfg!(bpf_target_arch = "x86_64") { 16 } else { 31 };
+
 /// Reads one of the context's registers.
 macro_rules! register {
     ($context:ident, $($name:tt)+) => {

@@ -5,6 +5,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use fsprof_common::KERNEL_BUFFER_BYTES;
+use fsprof_common::class_words::HeapShape;
 use fsprof_common::ledger::{Control, LedgerIndex};
 use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile};
 use fsprof_common::settings::{ProcessGeneration, Settings};
@@ -38,6 +39,10 @@ pub static RECIPES: LruHashMap<RecipeKey, Recipe> = LruHashMap::with_max_entries
 
 #[map]
 pub static SNAPSHOTS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+/// Of the processes that have a language runtime.
+#[map]
+pub static HEAPS: LruHashMap<ProcessGeneration, HeapShape> = LruHashMap::with_max_entries(1, 0);
 
 /// Its words are those of `credit`.
 #[map]

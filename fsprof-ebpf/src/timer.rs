@@ -33,7 +33,7 @@ fn sample(context: &PerfEventContext) -> Option<()> {
 
     let wanted_whole = writer.control.samples().get() <= writer.control.snapshots_until().get();
     let Some(recipe) = recipe(task, ip).filter(|_| !wanted_whole) else {
-        if snapshot::send(context, &settings, task, writer.moment.weight, 0).is_none() {
+        if snapshot::send_sample(context, &settings, task, writer.moment.weight).is_none() {
             writer.control.lost_ring_full().increment();
         }
         return None;

@@ -23,6 +23,7 @@ mod packages;
 mod postgres;
 mod production;
 mod recordings;
+mod runtimes;
 mod saved;
 mod serve;
 mod spe;

@@ -62,6 +62,16 @@ pub fn bundle(name: &str) -> Result<PathBuf> {
     Ok(root)
 }
 
+/// The `java` of JDK 17, 21 or 25.
+pub fn java(version: u32) -> Result<PathBuf> {
+    tool(bundle(&format!("jdk-{version}"))?.join("lib/jvm/bin/java"))
+}
+
+/// Free-threaded Python 3.13 or 3.14, by its minor version.
+pub fn python(minor: u32) -> Result<PathBuf> {
+    tool(bundle(&format!("python-3.{minor}"))?.join("bin/python"))
+}
+
 /// A recording that is not part of the repository, from `$FSPROF_RECORDINGS` or else from
 /// `shared/recordings` beside the checkout. Only a machine with neither may skip its test.
 pub fn recording(name: &str) -> Result<PathBuf> {

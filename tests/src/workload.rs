@@ -1,4 +1,5 @@
-//! Builds the programs that the tests profile, in C, C++, Rust, Go or Fortran, and keeps the results.
+//! Builds the programs that the tests profile, in C, C++, Rust, Go, Fortran or Java, and keeps the
+//! results.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -63,6 +64,7 @@ impl Workload {
     }
 
     /// Returns the built file, in a directory of its own. Other tests share it, so change a copy.
+    /// For Java, it is a directory of classes.
     pub fn build(&self) -> Result<PathBuf> {
         let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(self);
         let dir = paths::cache(format!("workloads/{key:016x}"))?;
@@ -81,6 +83,12 @@ impl Workload {
     fn command(&self, output: &Path) -> Result<Command> {
         let Self { source, flags, .. } = self;
         let extension = source.extension().and_then(OsStr::to_str);
+        if extension == Some("java") {
+            let mut javac = Command::new(paths::java(17)?.with_file_name("javac"));
+            javac.arg("-d").arg(output).arg("-sourcepath").arg(source.with_file_name(""));
+            javac.args(flags).arg(source);
+            return Ok(javac);
+        }
         let (usual, defaults): (_, &[_]) = match extension {
             Some("c") => ("gcc", &["-g", "-pthread", "-D_GNU_SOURCE"]),
             Some("cc" | "cpp") => ("g++", &["-g", "-pthread", "-std=c++17"]),

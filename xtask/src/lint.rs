@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::steps::{Steps, need};
-use crate::{bpf, cross, setup, target_dir};
+use crate::steps::{Lacking, Steps, need};
+use crate::{bpf, cross, setup, target_dir, tools_dir};
 
 type Linter = fn(&Shell) -> Result<()>;
 
-const LINTERS: [(&str, Linter); 9] = [
+const LINTERS: [(&str, Linter); 11] = [
     ("crates", crates),
     ("arm64", cross::lint),
     ("BPF", bpf::lint_all),
@@ -18,7 +18,9 @@ const LINTERS: [(&str, Linter); 9] = [
     ("C and C++", c_and_cpp),
     ("Fortran", fortran),
     ("Go", go),
+    ("Java", java),
     ("JavaScript", javascript),
+    ("Python", python),
     ("shell", shell),
 ];
 
@@ -114,6 +116,23 @@ fn go(sh: &Shell) -> Result<()> {
         cmd!(sh, "go vet {program} {beside...}").quiet().run()?;
     }
     Ok(())
+}
+
+fn java(sh: &Shell) -> Result<()> {
+    let javac = tools_dir()?.join("bundles/jdk-17/lib/jvm/bin/javac");
+    ensure!(javac.exists(), Lacking("the bundle jdk-17".into()));
+    let (classes, sources) = (sh.create_temp_dir()?, files(sh, &["*.java"])?);
+    let exports = ["misc", "vm.annotation"]
+        .map(|package| format!("--add-exports=java.base/jdk.internal.{package}=ALL-UNNAMED"));
+    let strict = cmd!(sh, "{javac} -Xlint:all -Werror {exports...} -d");
+    Ok(strict.arg(classes.path()).args(sources).quiet().run()?)
+}
+
+fn python(sh: &Shell) -> Result<()> {
+    need(&["flake8", "mypy"])?;
+    cmd!(sh, "flake8 --max-line-length=100").args(files(sh, &["*.py"])?).quiet().run()?;
+    let checked = files(sh, &["*.py", ":!tests"])?;
+    Ok(cmd!(sh, "mypy --strict --cache-dir=/dev/null {checked...}").quiet().run()?)
 }
 
 fn javascript(sh: &Shell) -> Result<()> {

@@ -42,6 +42,8 @@ pub(crate) const INSTALLED: &[&str] = &[
     // Linters.
     "cppcheck",
     "eslint",
+    "flake8",
+    "mypy",
     "node-typescript",
     "shellcheck",
     // Packaging and installing fsprof.
@@ -119,6 +121,16 @@ pub(crate) const ARM64_GUEST_BUNDLES: &[Bundle] = &[
         packages: &["linux-image-6.12-arm64-16k"],
         with: KERNEL_PARTS,
     },
+];
+
+/// Bundles from conda-forge, which has the language runtimes that Debian lacks. Each has its
+/// arguments for micromamba. A JDK's dependencies are all for graphics.
+pub(crate) const RUNTIMES: [(&str, &[&str]); 5] = [
+    ("jdk-17", &["--no-deps", "openjdk=17"]),
+    ("jdk-21", &["--no-deps", "openjdk=21"]),
+    ("jdk-25", &["--no-deps", "openjdk=25"]),
+    ("python-3.13", &["python-freethreading=3.13"]),
+    ("python-3.14", &["python-freethreading=3.14", "numpy"]),
 ];
 
 /// The bundle with the C and C++ compilers for arm64, and their libraries.

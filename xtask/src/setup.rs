@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 use crate::apt::{self, Apt};
 use crate::packages::{
     ARM64_GUEST_BUNDLES, Bundle, CROSS_COMPILER, Dependencies, GUEST_BUNDLES, HOST_BUNDLES,
-    INSTALLED,
+    INSTALLED, RUNTIMES,
 };
 use crate::steps::{Lacking, need};
 use crate::tools_dir;
@@ -26,6 +26,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let lock = File::open(&dir)?;
     lock.lock()?;
 
+    let mut lacking = create_runtimes(sh, &dir);
     let stale = [HOST_BUNDLES, GUEST_BUNDLES, ARM64_GUEST_BUNDLES]
         .map(|all| all.iter().filter(|bundle| !is_current(bundle, &dir)).collect::<Vec<_>>());
     if need(&["apt-get", "dpkg-query"]).is_err() {
@@ -42,7 +43,6 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     if apt::is_debian_12() {
         for_host.append(&mut for_guest);
     }
-    let mut lacking = Vec::new();
     if !missing.is_empty() || !for_host.is_empty() {
         let apt = Apt::host(sh)?;
         lacking.extend(install_all(sh, &apt, &missing));
@@ -55,6 +55,21 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     }
     ensure!(lacking.is_empty(), Lacking(format!("these packages: {}", lacking.join(", "))));
     Ok(())
+}
+
+/// Gives those that it could not create.
+fn create_runtimes(sh: &Shell, dir: &Path) -> Vec<String> {
+    let create = |name, arguments: &[&str]| -> Result<()> {
+        let (place, recipe) = (dir.join(name), format!("{arguments:?}"));
+        if !fs::read_to_string(place.join(STAMP)).is_ok_and(|stamp| stamp == recipe) {
+            sh.remove_path(&place)?;
+            cmd!(sh, "micromamba create -y -q -p {place} -c conda-forge {arguments...}").run()?;
+            sh.write_file(place.join(STAMP), recipe)?;
+        }
+        Ok(())
+    };
+    let failed = RUNTIMES.into_iter().filter(|(name, arguments)| create(*name, arguments).is_err());
+    failed.map(|(name, _)| format!("{name} (from conda-forge, with micromamba)")).collect()
 }
 
 /// Gives those that it could not install.

@@ -1,9 +1,12 @@
 //! A program whose answer is known, and how to build it and its twin.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use fsprof_tests::{Workload, paths};
+
+const EXPORT_CONTENDED: &str = "--add-exports=java.base/jdk.internal.vm.annotation=ALL-UNNAMED";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
@@ -26,6 +29,7 @@ pub(crate) enum Remedy {
     AlignObjects,
     AlignAllocation,
     Partition,
+    RuntimeOption,
     ShareLess,
 }
 
@@ -38,6 +42,7 @@ impl Remedy {
             Self::AlignObjects => "align-objects",
             Self::AlignAllocation => "align-allocation",
             Self::Partition => "partition",
+            Self::RuntimeOption => "runtime-option",
             Self::ShareLess => "share-less",
         }
     }
@@ -56,6 +61,7 @@ pub(crate) enum Variant {
 pub(crate) struct Case {
     /// Relative to `bench/corpus`.
     source: &'static str,
+    /// For Java, an option of the JVM.
     optimization: &'static str,
     pub answer: Answer,
     /// The remedies that describe the twin's change. Without any, there is no twin.
@@ -132,7 +138,29 @@ impl Case {
         self.remedies.iter().any(|applied| applied.json_name() == remedy)
     }
 
-    pub(crate) fn build(&self, variant: Variant) -> Result<PathBuf> {
+    /// The program and its first arguments.
+    pub(crate) fn command(&self, variant: Variant) -> Result<Vec<OsString>> {
+        let (path, is_twin) = (self.path(), variant == Variant::Twin);
+        Ok(match path.extension().and_then(|text| text.to_str()) {
+            Some("java") => {
+                let mut command = vec![paths::java(21)?.into()];
+                command
+                    .extend(self.optimization.starts_with("-XX").then(|| self.optimization.into()));
+                let fixes = ["-Dfixed=true", "-XX:-RestrictContended", "-XX:+UseCondCardMark"];
+                command.extend(fixes.iter().filter(|_| is_twin).map(Into::into));
+                let classes = Workload::new(&path).flags([EXPORT_CONTENDED]).build()?;
+                let class = path.file_stem().unwrap_or_default();
+                [command, vec!["-cp".into(), classes.into(), class.into()]].concat()
+            }
+            Some("py") => {
+                let option = if is_twin { "-BXfixed" } else { "-B" };
+                vec![paths::python(14)?.into(), option.into(), path.into()]
+            }
+            _ => vec![self.build(variant)?.into()],
+        })
+    }
+
+    fn build(&self, variant: Variant) -> Result<PathBuf> {
         let path = self.path();
         let workload = Workload::new(&path);
         // Go takes the files of a program from one directory only.

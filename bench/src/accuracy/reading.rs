@@ -38,6 +38,7 @@ impl Reading {
                 u64::from_str_radix(access.address.strip_prefix("0x")?, 16).ok()
             });
             addresses.any(|address| testimony.blames(address))
+                || testimony.blames_type(finding.type_name.as_ref())
         };
         let is_answer = |finding: &&Finding| {
             is_right(&finding.verdict, answer, case.shares_truly) && is_on_culprit(finding)

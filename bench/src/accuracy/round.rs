@@ -1,5 +1,6 @@
 //! Runs one case once: the original and its twin unprofiled, and under fsprof.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{fmt, fs};
@@ -65,7 +66,7 @@ struct Run<'a> {
 impl Run<'_> {
     fn unprofiled(&self) -> Result<Testimony> {
         self.testimony("unprofiled", |sandbox, program| {
-            sandbox.command(program).arg(UNPROFILED_SECONDS).read()
+            sandbox.command(&program[0]).args(&program[1..]).arg(UNPROFILED_SECONDS).read()
         })
     }
 
@@ -73,7 +74,7 @@ impl Run<'_> {
         let profile = self.stem.with_added_extension("json");
         let testimony = self.testimony("out", |sandbox, program| {
             let mut fsprof = sandbox.fsprof()?;
-            fsprof.arg("--output").arg(&profile).arg("--").arg(program);
+            fsprof.arg("--output").arg(&profile).arg("--").args(program);
             fsprof.arg(self.case.profiled_seconds().to_string()).read()
         })?;
         // A kept profile gets the report of the fsprof under test.
@@ -86,11 +87,11 @@ impl Run<'_> {
     fn testimony(
         &self,
         extension: &str,
-        launch: impl FnOnce(&Sandbox, PathBuf) -> Result<String>,
+        launch: impl FnOnce(&Sandbox, Vec<OsString>) -> Result<String>,
     ) -> Result<Testimony> {
         let output = self.stem.with_added_extension(extension);
         if !output.exists() {
-            let program = self.case.build(self.variant)?;
+            let program = self.case.command(self.variant)?;
             fs::write(&output, launch(&Sandbox::with_two_cpus()?, program)?)?;
         }
         Testimony::parse(&fs::read_to_string(output)?)

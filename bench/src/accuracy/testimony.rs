@@ -9,6 +9,8 @@ use crate::figures::float;
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Testimony {
     culprits: Vec<Range<u64>>,
+    /// A runtime moves its objects, so those go by their type.
+    culprit_types: Vec<String>,
     work: Vec<u64>,
 }
 
@@ -21,6 +23,7 @@ impl Testimony {
                     let start: u64 = start.parse()?;
                     testimony.culprits.push(start..start + size.parse::<u64>()?);
                 }
+                ["culprit-type", ref words @ ..] => testimony.culprit_types.push(words.join(" ")),
                 ["work", units] => testimony.work.push(units.parse()?),
                 _ => bail!("the program printed {line:?}"),
             }
@@ -30,6 +33,10 @@ impl Testimony {
 
     pub(crate) fn blames(&self, address: u64) -> bool {
         self.culprits.iter().any(|culprit| culprit.contains(&address))
+    }
+
+    pub(crate) fn blames_type(&self, name: Option<&String>) -> bool {
+        name.is_some_and(|name| self.culprit_types.contains(name))
     }
 
     /// The share of this run's time that `twin`, which ran as long, would not need for its work.

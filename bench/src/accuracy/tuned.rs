@@ -1,7 +1,7 @@
 //! The answers for the programs that the analysis was developed against.
 
 use super::case::Remedy::{
-    AlignAllocation, AlignObjects, MoveOut, PadElements, Partition, ShareLess, Split,
+    AlignAllocation, AlignObjects, MoveOut, PadElements, Partition, RuntimeOption, ShareLess, Split,
 };
 use super::case::{ALIGNED_ELEMENTS, Case};
 
@@ -43,6 +43,18 @@ pub(crate) const CASES: &[Case] = &[
     Case::falsely("mutex_beside_config.go", &[Split]),
     Case::falsely("map_beside_rwlock.go", &[Split]).and_truly(),
     Case::falsely("random_shards.go", ALIGNED_ELEMENTS).and_truly(),
+    Case::falsely("Progress.java", &[Split]),
+    Case::falsely("Meters.java", &[AlignObjects]),
+    Case::falsely("Stripes.java", &[PadElements]),
+    Case::falsely("Sessions.java", &[AlignObjects]),
+    Case::falsely("Recent.java", &[RuntimeOption]).built_with("-XX:+UseParallelGC"),
+    Case::falsely("array_progress.py", &[PadElements]),
+    Case::falsely("byte_flags.py", &[PadElements]),
+    Case::falsely("slot_counters.py", &[AlignObjects]),
+    Case::truly("Requests.java"),
+    Case::truly("shared_settings.py"),
+    Case::truly("shared_results.py"),
+    Case::truly("shared_rate.py"),
     Case::truly("atomic_counter.c"),
     Case::truly("one_mutex.c"),
     Case::truly("histogram.c").thin(),

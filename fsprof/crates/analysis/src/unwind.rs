@@ -35,7 +35,7 @@ struct KnownRegisters<'a> {
 
 impl Unwinder {
     /// The return addresses, the innermost first. The list ends where the copy does, at code that
-    /// is not mapped, or before the first frame in `foreign` code, which is then given too.
+    /// is not mapped, or with the first frame in `foreign` code, which is then given too.
     pub fn unwind(
         &mut self,
         (spaces, pid): (&AddressSpaces, u32),
@@ -58,7 +58,7 @@ impl Unwinder {
             let caller =
                 frame.caller(rule, stack).filter(|it| is_kernel(it.ip) == is_kernel(inside));
             frame = caller.filter(|it| spaces.code(pid, it.ip).is_some())?;
-            Some(frame.ip).filter(|ip| !foreign.contains(ip))
+            Some(frame.ip)
         });
         let returns = callers.take(DEEPEST_STACK).collect();
         let KnownRegisters { ip, stack_pointer, frame_pointer, .. } = frame;

@@ -130,11 +130,15 @@ impl Profile {
     /// The frames of the user's own code at these sites, inlined ones included, in their order.
     /// If any has a source file, those that have none are taken for a static library's.
     pub fn user_frames(&self, sites: impl IntoIterator<Item = usize>) -> Vec<CodeLocation<'_>> {
+        let mut sites: Vec<_> = sites.into_iter().collect();
+        // The native code around what only a perf map names is that of its runtime.
+        let is_mapped = |&site: &usize| self.is_generated(site) && self.is_users_module(site);
+        if sites.iter().any(is_mapped) {
+            sites.retain(is_mapped);
+        }
         let mut found = Vec::new();
-        for site in sites {
-            let module = self.sites[site].module.map(|module| &self.modules[module]);
-            let is_own = |it: &Module| it.runtime.is_none() && !Library::is_system_module(&it.path);
-            if self.sites[site].from_runtime || module.is_some_and(is_own) {
+        for &site in &sites {
+            if self.sites[site].from_runtime || self.is_users_module(site) {
                 let frames = &self.sites[site].frames;
                 // A program's own inlined wrappers of atomics say no more than a library's.
                 let is_wrapper =
@@ -149,7 +153,25 @@ impl Profile {
         if found.iter().any(|code| code.file.is_some()) {
             found.retain(|code| code.file.is_some());
         }
+        // A library's line in the user's language says more than its interpreter's C does.
+        let interpreted = sites.iter().find(|&&site| self.sites[site].module.is_none());
+        let interpreted =
+            interpreted.filter(|&&site| found.is_empty() && self.sites[site].from_runtime);
+        found.extend(interpreted.map(|&site| self.code(site)));
         found
+    }
+
+    pub fn is_generated(&self, site: usize) -> bool {
+        self.sites[site].module.is_some_and(|module| self.modules[module].is_generated())
+    }
+
+    fn is_users_module(&self, site: usize) -> bool {
+        self.sites[site].module.is_some_and(|module| {
+            let Module { path, runtime, .. } = &self.modules[module];
+            runtime.is_none()
+                && !Library::is_system_module(path)
+                && Library::of_file(path).is_none()
+        })
     }
 }
 

@@ -244,7 +244,7 @@ impl Verdict {
 
 impl Module {
     /// Whether it stands for the code that a process has generated.
-    pub fn is_generated(&self) -> bool {
+    pub(crate) fn is_generated(&self) -> bool {
         self.file_name().strip_prefix("perf-").and_then(|it| it.strip_suffix(".map")).is_some()
     }
 

@@ -30,12 +30,7 @@ impl<'a> FieldLabels<'a> {
         let (name, language) = (&access.name, language(access));
         let label = match &name.expression {
             Some(Expression { object, language, .. }) if language.is_managed() => {
-                match name.folded_field.as_deref() {
-                    Some(index) if index.starts_with('[') => format!("{object}{index}"),
-                    Some(field) if name.role.is_some() => format!("{object} {field}"),
-                    Some(field) => format!("{object}.{field}"),
-                    None => object.clone(),
-                }
+                self.managed(access, object)
             }
             Some(expression) if self.is_told_by(access, expression) => {
                 self.reached(access, expression)
@@ -46,6 +41,24 @@ impl<'a> FieldLabels<'a> {
             _ => self.typed(access)?,
         };
         Some(familiar::path(&label, language))
+    }
+
+    /// For a runtime's object that is known as `object`. The same local variable of two threads
+    /// can hold different ones.
+    fn managed(&self, access: &Access, object: &str) -> String {
+        let is_alike =
+            |it: &Access| it.name.expression.as_ref().is_some_and(|it| it.object == object);
+        let alike: Vec<_> = self.objects().filter(|(_, it)| is_alike(it)).map(|it| it.0).collect();
+        let place = alike.iter().position(|&start| Some(start) == self.line.object(access));
+        let number = place.filter(|_| alike.len() > 1).map(|place| format!("#{}", place + 1));
+        let object = format!("{object}{}", number.unwrap_or_default());
+        match access.name.folded_field.as_deref() {
+            Some(index) if index.starts_with('[') => format!("{object}{index}"),
+            Some(REFERENCE_COUNT) => format!("{REFERENCE_COUNT} of {object}"),
+            Some(field) if access.name.role.is_some() => format!("{field} of {object}"),
+            Some(field) => format!("{object}.{field}"),
+            None => object,
+        }
     }
 
     /// Whether the expression tells more than the field alone, or than numbered objects.

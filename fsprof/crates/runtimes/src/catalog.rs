@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use fsprof_profile::{
-    Access, Address, DataName, Expression, Line, ObjectTag, Profile, RuntimeRole,
+    Access, Address, DataName, Expression, Line, ObjectTag, Profile, RuntimeRole, Site,
 };
 use rustc_hash::FxHashMap;
 
@@ -59,6 +59,7 @@ impl Catalog {
         let mut layouts = FxHashMap::default();
         for line in &mut profile.lines {
             complete_tags(line);
+            complete_callers(line, &profile.sites);
             for access in &mut line.accesses {
                 let tag = std::mem::take(&mut access.tag);
                 let Some(class) = self.classes.get(tag.class) else { continue };
@@ -106,10 +107,6 @@ impl Catalog {
 /// The first samples of an instruction come before its probe, and a name takes longer still. They
 /// get what the instruction's later accesses to the same address all agree on.
 fn complete_tags(line: &mut Line) {
-    let agreed = |tags: &mut dyn Iterator<Item = ObjectTag>| {
-        let first = tags.next()?;
-        Iterator::all(&mut &mut *tags, |it| it == first).then_some(first)
-    };
     let mut by_place = FxHashMap::<_, Vec<_>>::default();
     for access in line.accesses.iter().filter(|it| it.tag.class != 0) {
         by_place
@@ -121,13 +118,32 @@ fn complete_tags(line: &mut Line) {
         let Some(alike) = by_place.get(&(access.address, access.site)) else { continue };
         let nameless = |tag| ObjectTag { name: 0, ..tag };
         if access.tag.class == 0 {
-            access.tag = agreed(&mut alike.iter().map(|it| nameless(it.1))).unwrap_or_default();
+            access.tag = agreed(alike.iter().map(|it| nameless(it.1))).unwrap_or_default();
         }
         let own = alike.iter().filter(|it| it.0 == access.thread && it.1.name != 0);
-        if let Some(named) =
-            agreed(&mut own.map(|it| it.1)).filter(|&it| nameless(it) == access.tag)
-        {
+        if let Some(named) = agreed(own.map(|it| it.1)).filter(|&it| nameless(it) == access.tag) {
             access.tag = named;
         }
     }
+}
+
+/// The same for the line that an interpreter was running, which a trap never tells.
+fn complete_callers(line: &mut Line, sites: &[Site]) {
+    let mut by_place = FxHashMap::<_, Vec<_>>::default();
+    for access in &line.accesses {
+        if let Some(caller) = access.caller.filter(|&it| sites[it].from_runtime) {
+            by_place.entry((access.address, access.site)).or_default().push(caller);
+        }
+    }
+    for access in line.accesses.iter_mut().filter(|it| it.caller.is_none()) {
+        let alike = by_place.get(&(access.address, access.site));
+        if let Some(caller) = alike.and_then(|all| agreed(all.iter().copied())) {
+            (access.caller, access.stacks) = (Some(caller), Vec::new());
+        }
+    }
+}
+
+fn agreed<T: PartialEq>(mut all: impl Iterator<Item = T>) -> Option<T> {
+    let first = all.next()?;
+    all.all(|it| it == first).then_some(first)
 }

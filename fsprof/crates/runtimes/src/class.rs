@@ -17,8 +17,12 @@ pub(crate) struct Class {
 /// How far one look at a value of a class can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Stability {
+    /// It stays where it is for as long as it lives.
     #[default]
     Ordinary,
+    /// A collector moves it. Allocation is so regular that one place often gets a value of the
+    /// same class again, with others in between.
+    Movable,
     /// It never moves, and its place is hardly ever reused.
     Permanent,
     /// The class word alone does not tell its fields, as with Java's `Class` and its statics.

@@ -1,7 +1,8 @@
 //! Decides which object a sighting was in.
 //!
 //! A class that the sample itself read is certain. What memory holds at the drain counts only if
-//! nothing has moved since the sample, or if the same was also seen there before the sample.
+//! nothing has moved since the sample, or if the same was also seen there before the sample and
+//! either does not move or agrees with the class that the sample read.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -64,7 +65,9 @@ impl Witness {
         let certain = sampled.as_ref().map(|it| it.start).or(vague);
         let start = certain.or_else(|| Some(*self.places.range(..=address).next_back()?.0));
         let look = Look { address: address & !7, start, wants_name: is_suspected };
-        let seen = self.look(runtime, look, entry.first_ns).filter(|it| it.start <= address);
+        let seen = self
+            .look(runtime, look, entry.first_ns, certain.is_some())
+            .filter(|it| it.start <= address);
         let agrees = |seen: &Object| {
             certain.is_none_or(|start| start == seen.start)
                 && sampled.as_ref().is_none_or(|it| Rc::ptr_eq(&it.class, &seen.class))
@@ -73,14 +76,22 @@ impl Witness {
     }
 
     /// As much of what is there now as also held at `time_ns`.
-    fn look(&mut self, runtime: &dyn Runtime, look: Look, time_ns: u64) -> Option<Object> {
+    fn look(
+        &mut self,
+        runtime: &dyn Runtime,
+        look: Look,
+        time_ns: u64,
+        was_sampled: bool,
+    ) -> Option<Object> {
         let object = self.looks.entry(look).or_insert_with(|| runtime.look(look)).clone()?;
         let now_ns = self.now_ns;
         let place = self.note(&object, now_ns);
         if look.wants_name && place.name != object.name {
             (place.name, place.named_since_ns) = (object.name.clone(), now_ns);
         }
-        let (has_class, has_name) = (place.since_ns <= time_ns, place.named_since_ns <= time_ns);
+        let has_class = place.since_ns <= time_ns
+            && (was_sampled || object.class.stability != Stability::Movable);
+        let has_name = place.named_since_ns <= time_ns;
         if has_class && has_name
             || object.class.stability == Stability::Permanent
             || runtime.is_unmoved_since(time_ns)

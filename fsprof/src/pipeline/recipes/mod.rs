@@ -17,6 +17,7 @@ use fsprof_binary::instructions::recipe::{Probe, SampleContext};
 use fsprof_capture::live::bpf::Bpf;
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::{Recipe, RecipeKey};
+use fsprof_common::settings::ProcessGeneration;
 use fsprof_common::sighting::{Entry, Role, Task};
 use fsprof_common::snapshot::Snapshot;
 use rustc_hash::FxHashMap;
@@ -59,7 +60,10 @@ impl Recipes {
             return Recipe::without_address(Role::NoCode);
         }
         // Those from before its runtime was ready lack the probe.
-        if probe.is_some() && self.probed.insert(pid, generation) != Some(generation) {
+        if let Some(probe) = probe
+            && self.probed.insert(pid, generation) != Some(generation)
+        {
+            bpf.describe_heap(ProcessGeneration { pid, generation }, probe.heap);
             self.withdraw(pid, 0..u64::MAX, bpf);
         }
         let recipe = self.for_sample(snapshot, probe, spaces);

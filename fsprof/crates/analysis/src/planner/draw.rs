@@ -36,7 +36,9 @@ pub(crate) struct LineReservoir {
     /// Where other users were found, in words from the drawn one. Bit 16 is that word itself.
     pub partners: u32,
     weight: f64,
-    /// How likely it is to cause stalls that land elsewhere, relative to other code.
+    /// The weight of the samples in which it was seen to make a plain store.
+    stores: f64,
+    /// For a hint: how likely its line is to cause stalls that land elsewhere, from 0 to 1.
     suspicion: f64,
     /// How many of its lines were watched.
     known: f64,
@@ -82,7 +84,7 @@ impl Reservoirs {
         if sighting.role != Role::Bystander {
             reservoir.weight += weight;
         }
-        reservoir.suspicion = is_plain_store.into();
+        reservoir.stores += weight * f64::from(is_plain_store);
         reservoir.passed += weight;
         if self.random.f64() * reservoir.passed <= weight {
             reservoir.next = Some(Draw { origin, line: tally.line_of(pid, address), pid, address });
@@ -112,10 +114,13 @@ impl Reservoirs {
     /// `None` if the answer is clear.
     pub(crate) fn draw(&mut self, now_ns: u64) -> Option<Draw> {
         self.fade(now_ns);
-        let suspicion: f64 = self.all.values().map(|it| it.suspicion).sum();
+        // A program can start with hundreds of stores that never run again.
+        let most_stores = self.all.values().map(|it| it.stores).fold(0.0, f64::max);
+        let suspicion = |it: &LineReservoir| it.suspicion + share(it.stores, most_stores);
+        let all: f64 = self.all.values().map(suspicion).sum();
         // The first line tells most, since code whose lines change hands does so with nearly all.
         let doubt = |reservoir: &LineReservoir| {
-            let displaced = self.stalls * share(reservoir.suspicion, suspicion);
+            let displaced = self.stalls * share(suspicion(reservoir), all);
             (reservoir.weight + displaced / (1.0 + reservoir.known))
                 / (1.0 + reservoir.known).powi(2)
         };
@@ -151,7 +156,8 @@ impl Reservoirs {
         (self.weight, self.stalls) = (self.weight * kept, self.stalls * kept);
         for reservoir in self.all.values_mut() {
             (reservoir.weight, reservoir.known) = (reservoir.weight * kept, reservoir.known * kept);
-            reservoir.suspicion *= kept;
+            (reservoir.suspicion, reservoir.stores) =
+                (reservoir.suspicion * kept, reservoir.stores * kept);
             // A fresh sample is likelier to be of an object that is still there.
             reservoir.passed /= 2.0;
         }

@@ -12,8 +12,8 @@ use super::{Advice, AdviceContext, Remedy, fields};
 /// What the JVM puts on each side of a `@Contended` field or class.
 const CONTENDED_PADDING: u64 = 128;
 const CONTENDED: &str = "@jdk.internal.vm.annotation.Contended";
-const FLAGS: &str = "It takes `--add-exports java.base/jdk.internal.vm.annotation=ALL-UNNAMED` for \
-    javac, and `-XX:-RestrictContended` for java.";
+const FLAGS: &str = "It takes --add-exports=java.base/jdk.internal.vm.annotation=ALL-UNNAMED for \
+    javac, and -XX:-RestrictContended for java.";
 const ATOMIC_COUNTERS: [&str; 2] =
     ["java.util.concurrent.atomic.AtomicLong", "java.util.concurrent.atomic.AtomicInteger"];
 const CARD: &str = "Start java with -XX:+UseCondCardMark, so that it writes a card only if that \
@@ -48,7 +48,7 @@ pub(super) fn cure(profile: &Profile, spot: &ByteRangeUse) -> Option<&'static st
         Some(RuntimeRole::Card) => CARD,
         Some(RuntimeRole::ConditionalCard) => CONDITIONAL_CARD,
         Some(RuntimeRole::ObjectHeader | RuntimeRole::Monitor) => {
-            "It is the lock that `synchronized` takes on this object. Take it less often, give \
+            "It is the lock that synchronized takes on this object. Take it less often, give \
              each thread or shard an object of its own, or use a class of java.util.concurrent."
         }
         Some(RuntimeRole::SupertypeCache) => {
@@ -57,10 +57,12 @@ pub(super) fn cure(profile: &Profile, spot: &ByteRangeUse) -> Option<&'static st
              to JDK 23 or later, which has no such cache."
         }
         _ if name.type_name.as_deref().is_some_and(|it| ATOMIC_COUNTERS.contains(&it))
-            || SharedKind::of(profile, spot) == Some(SharedKind::Counter) =>
+            || spot.users.writers.len() > 1
+                && matches!(SharedKind::of(profile, spot), None | Some(SharedKind::Counter)) =>
         {
             "If it is only added to and read now and then, use a \
-             java.util.concurrent.atomic.LongAdder. Otherwise write it less often."
+             java.util.concurrent.atomic.LongAdder. Otherwise give each thread its own, or write \
+             it less often."
         }
         _ => return None,
     })

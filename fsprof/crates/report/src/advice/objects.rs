@@ -94,8 +94,8 @@ fn allocations(case: &AdviceContext, value: Value) -> Advice {
 pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     let [low, high] = &case.clash;
     let is_generated = |spot: &ByteRangeUse| {
-        let module = case.profile.sites[spot.access.site].module;
-        module.is_some_and(|module| case.profile.modules[module].is_generated())
+        let ways = case.profile.ways_to(spot.access).into_iter();
+        ways.flat_map(|way| way.0).any(|site| case.profile.is_generated(site))
     };
     let lacks_debug_info = |spot: &ByteRangeUse| {
         let frames = case.profile.user_frames(case.profile.ways_to(spot.access).swap_remove(0).0);
@@ -109,11 +109,12 @@ pub(crate) fn unnamed(case: &AdviceContext) -> Advice {
     };
     if let Some(distance) = stride(low.line) {
         let line = case.line_size();
-        let summary = if is_generated(low) || case.profile.runtime(low.access).is_some() {
-            format!("Leave at least {line} unused bytes between the data of different threads.")
-        } else {
-            format!("Pad and align each thread's data to {line} bytes.{more}")
-        };
+        let summary =
+            if case.clash.iter().any(is_generated) || case.profile.runtime(low.access).is_some() {
+                format!("Leave at least {line} unused bytes between the data of different threads.")
+            } else {
+                format!("Pad and align each thread's data to {line} bytes.{more}")
+            };
         return Advice {
             diagnosis: format!(
                 "Their data is {distance} bytes apart, and the same code writes it."

@@ -72,6 +72,7 @@ struct Search<'a> {
     python: &'a CPython,
     ways: FxHashMap<u64, Way>,
     queue: VecDeque<(u64, usize)>,
+    buffers: Vec<(u64, Buffer, Rc<Type>)>,
 }
 
 impl CPython {
@@ -145,25 +146,22 @@ impl CPython {
         if self.now_ns < self.census.borrow().next_ns || self.memory.budget() < 2 * READS {
             return false;
         }
-        let mut search =
-            Search { python: self, ways: FxHashMap::default(), queue: VecDeque::new() };
+        let mut search = Search {
+            python: self,
+            ways: FxHashMap::default(),
+            queue: VecDeque::new(),
+            buffers: Vec::new(),
+        };
         let least = self.memory.budget() - READS;
-        search.start(least);
-        let mut buffers = Vec::new();
-        while let Some((object, depth)) = search.queue.pop_front()
-            && self.memory.budget() > least
-        {
-            let Some(kind) = self.type_of(object) else { continue };
-            buffers.extend(self.buffer(object, &kind).map(|it| (object, it, kind.clone())));
-            if depth < DEEPEST {
-                search.expand(object, &kind, depth + 1);
-            }
-        }
+        search.add_globals(least);
+        search.follow(least + READS / 4);
+        search.add_locals(least);
+        search.follow(least);
         let mut census = self.census.borrow_mut();
         census.ways = search.ways;
         census.buffers.clear();
         // The nearest name of some elements is inserted last.
-        for (holder, buffer, kind) in buffers.into_iter().rev() {
+        for (holder, buffer, kind) in search.buffers.into_iter().rev() {
             let class = census.elements_of(&kind, buffer.stride);
             census.buffers.insert(buffer.addresses.start, (holder, buffer, class));
         }
@@ -186,8 +184,22 @@ impl Census {
 }
 
 impl Search<'_> {
-    /// The program's own modules and variables are searched. Of a library, only the globals count.
-    fn start(&mut self, least_budget: u32) {
+    fn follow(&mut self, least_budget: u32) {
+        while self.python.memory.budget() > least_budget
+            && let Some((object, depth)) = self.queue.pop_front()
+        {
+            let Some(kind) = self.python.type_of(object) else { continue };
+            self.buffers
+                .extend(self.python.buffer(object, &kind).map(|it| (object, it, kind.clone())));
+            if depth < DEEPEST {
+                self.expand(object, &kind, depth + 1);
+            }
+        }
+        self.queue.clear();
+    }
+
+    /// Those of the program's own modules are followed further, and those of a library are not.
+    fn add_globals(&mut self, least_budget: u32) {
         let python = self.python;
         let tables = python
             .interpreters()
@@ -207,17 +219,21 @@ impl Search<'_> {
                 libraries.push((module, dict));
             }
         }
+        for (module, dict) in
+            libraries.into_iter().take_while(|_| python.memory.budget() > least_budget)
+        {
+            self.add_keys(module, dict, None);
+        }
+    }
+
+    fn add_locals(&mut self, least_budget: u32) {
+        let python = self.python;
         for thread in python.threads().take_while(|_| python.memory.budget() > least_budget) {
             let first = python.memory.pointer(thread + python.offsets.current_frame);
             let previous = |&it: &u64| python.memory.pointer(it + python.offsets.previous_frame);
             for frame in std::iter::successors(first, previous).take(FRAMES_OF_A_THREAD) {
                 self.add_variables(frame);
             }
-        }
-        for (module, dict) in
-            libraries.into_iter().take_while(|_| python.memory.budget() > least_budget)
-        {
-            self.add_keys(module, dict, None);
         }
     }
 
@@ -239,6 +255,8 @@ impl Search<'_> {
         let (python, offsets) = (self.python, &self.python.offsets);
         let code = python.memory.pointer(frame + offsets.frame_code)? & !1;
         python.type_of(code).filter(|it| it.extends("code"))?;
+        let file = python.name(python.memory.pointer(code + offsets.code_file)?)?;
+        Library::of_file(&file).is_none().then_some(())?;
         let names = self.items(python.memory.pointer(code + offsets.code_local_names)?)?;
         let first = frame + offsets.frame_locals;
         let values: Vec<u64> = python.memory.array(first, names.len() as u64)?;

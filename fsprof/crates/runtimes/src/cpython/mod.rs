@@ -20,6 +20,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fsprof_binary::instructions::recipe::Probe;
+use fsprof_common::class_words::HeapShape;
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::slot;
 use fsprof_common::snapshot::Snapshot;
@@ -39,6 +40,15 @@ use crate::runtime::{Look, Refusal, Runtime};
 /// A symbol that only this runtime exports.
 pub(crate) const MARK: &str = "_PyRuntime";
 pub(crate) const KNOWN: &str = "a free-threaded build of 3.13 or 3.14";
+
+/// Its objects can be at any address that is too large to be an ordinary number.
+const HEAP: HeapShape = HeapShape {
+    start: 1 << 32,
+    length: 1 << 47,
+    base: 0,
+    shift: 0,
+    class_offset: TYPE_OF_OBJECT as u32,
+};
 
 pub(crate) struct CPython {
     memory: Rc<ProcessMemory>,
@@ -96,9 +106,8 @@ impl Runtime for CPython {
         let epoch = self.memory.epoch();
         if self.probe.as_ref().is_err_and(|&tried| tried != epoch) {
             let caller = self.running_code_steps(sample.registers[usize::from(slot::THREAD)]);
-            let class_word = (TYPE_OF_OBJECT, 8);
-            self.probe =
-                caller.map(|caller| Probe { class_word, caller, ..Probe::default() }).ok_or(epoch);
+            let probe = |caller| Probe { heap: HEAP, class_size: 8, caller, ..Probe::default() };
+            self.probe = caller.map(probe).ok_or(epoch);
         }
         self.probe.clone().ok()
     }

@@ -52,8 +52,14 @@ const BUILT_IN: [(&str, Fields); 10] = [
     ("set", &[("fill", 32, 8), ("used", 40, 8), ("mask", 48, 8), ("table", 56, 8)]),
     ("cell", &[("cell_contents", 32, 8)]),
     ("function", &[("__code__", 64, 8), ("__defaults__", 72, 8)]),
-    ("type", &[("tp_dealloc", 64, 8), ("tp_version_tag", 400, 4)]),
+    ("builtin_function_or_method", &[("m_ml", 32, 8), ("m_self", 40, 8), ("vectorcall", 64, 8)]),
 ];
+/// The words of a type from its name on, each after `tp_`.
+const SLOTS_OF_A_TYPE: &str = "name basicsize itemsize dealloc vectorcall_offset getattr setattr \
+    as_async repr as_number as_sequence as_mapping hash call str getattro setattro as_buffer flags \
+    doc traverse clear richcompare weaklistoffset iter iternext methods members getset base dict \
+    descr_get descr_set dictoffset init alloc new free is_gc bases mro cache subclasses weaklist \
+    del version_tag";
 
 pub(super) struct Type {
     pub(super) class: Rc<Class>,
@@ -128,6 +134,9 @@ impl CPython {
         add_all(&mut class, HEADER);
 
         let mut attributes = self.inline_attributes(address, &own, size).unwrap_or_default();
+        if !attributes.is_empty() {
+            class.add("(inline values)", "", size, 8);
+        }
         let bases = std::iter::successors(Some(own), |it| copy(it.pointer(BASE)?));
         for base in bases.take(DEEPEST_HIERARCHY) {
             let name = self.memory.c_string(base.pointer(NAME)?)?;
@@ -138,12 +147,26 @@ impl CPython {
         for (name, offset) in &attributes {
             class.add(name, "object", *offset, 8);
         }
-        if class.ancestry.iter().any(|it| it == "tuple") {
-            class.layout.members.retain(|member| member.offset < self.offsets.tuple_items);
-            class.add("ob_size", "", LENGTH, 8);
-            class.add_elements("object", self.offsets.tuple_items, 8);
-        }
+        self.add_tail(&mut class);
         Some(Type { class: class.into(), attributes })
+    }
+
+    /// What follows the fixed fields of a few built-in types.
+    fn add_tail(&self, class: &mut Class) {
+        match class.ancestry.iter().rev().nth(1).map(String::as_str) {
+            Some("tuple") => {
+                class.layout.members.retain(|member| member.offset < self.offsets.tuple_items);
+                class.add("ob_size", "", LENGTH, 8);
+                class.add_elements("object", self.offsets.tuple_items, 8);
+            }
+            Some("code") => class.add("co_code", "", self.offsets.code_bytes, 1 << 30),
+            Some("type") => {
+                for (slot, offset) in SLOTS_OF_A_TYPE.split(' ').zip((NAME..).step_by(8)) {
+                    class.add(&format!("tp_{slot}"), "", offset, 8);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// `__slots__`, and the members of a built-in type.

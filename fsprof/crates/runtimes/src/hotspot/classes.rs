@@ -133,6 +133,7 @@ impl HotSpot {
 
     fn with_header(&self, name: &str, size: u64) -> Class {
         let mut class = Class::new(Language::Java, name, size).of_library(is_of_the_jdk(name));
+        class.stability = Stability::Movable;
         class.add("(object header: mark)", "", 0, 8);
         class.roles.push((0, RuntimeRole::ObjectHeader));
         if self.heap.header != Header::Compact {

@@ -201,8 +201,8 @@ impl HotSpot {
         let frames = if self.vm.has_flag("DebugNonSafepoints") {
             // Each point then describes the instructions that lead up to it.
             let after = |scopes: &Scopes| {
-                let offset = ip.checked_sub(blob.code)?;
-                scopes.points.iter().find(|point| u64::from(point[0]) > offset).copied()
+                let offset = i32::try_from(ip.checked_sub(blob.code)?).ok()?;
+                scopes.points.iter().find(|point| point[0].cast_signed() > offset).copied()
             };
             self.scopes(blob).and_then(|scopes| self.frames_of_scope(scopes, after(scopes)?[1]))
         } else {

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use fsprof_common::class_words::HeapShape;
+
 use super::HotSpot;
 use super::vm::Vm;
 use crate::class::{Object, Stability};
@@ -87,6 +89,21 @@ impl Heap {
             is_concurrent: is_zgc || vm.has_flag("UseShenandoahGC"),
             counts: VecDeque::new(),
         })
+    }
+
+    pub(super) fn shape(&self) -> HeapShape {
+        let (base, shift) = match self.references {
+            References::Compressed { base, shift } => (base, shift),
+            _ => (0, 0),
+        };
+        let Range { start, end } = self.addresses;
+        HeapShape {
+            start,
+            length: end - start,
+            base,
+            shift,
+            class_offset: self.class_word().0.into(),
+        }
     }
 
     /// Its offset and its size.

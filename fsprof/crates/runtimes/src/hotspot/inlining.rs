@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::HotSpot;
 use super::bytecode::{Operation, Pools, Reference, operations};
-use super::classes::{PRIMITIVES, class_name};
+use super::classes::{PRIMITIVES, class_name, type_name};
 use super::methods::Method;
 use crate::runtime::Accessed;
 
@@ -141,7 +141,10 @@ impl CallGraph {
             }
             Use::Indirect(how) => {
                 *how == usage
-                    && (member.array.is_some() || is_relative(&self.methods[point.method].holder))
+                    && (self
+                        .reads(*point)
+                        .any(|it| type_name(it.1) == class.layout.name && member.array.is_some())
+                        || is_relative(&self.methods[point.method].holder))
             }
         };
         let those = |test: &dyn Fn(&Point, &Use) -> bool| -> Vec<_> {
@@ -153,15 +156,18 @@ impl CallGraph {
             .unwrap_or_else(|| those(&|_, used| matches!(used, Use::Indirect(Usage::Atomic))))
     }
 
+    /// The name and the descriptor of each field that a line reads.
+    fn reads(&self, point: Point) -> impl Iterator<Item = (&String, &String)> {
+        self.uses.iter().filter(move |it| it.0 == point).filter_map(|it| match &it.1 {
+            Use::Field { name, descriptor, writes: false, .. } => Some((name, descriptor)),
+            _ => None,
+        })
+    }
+
     /// Drops the lines that read another field of the owner's type, and not the owner.
     fn narrow(&self, points: &mut Vec<Point>, owner: &str) {
         let field = owner.rsplit('.').next().and_then(|it| it.split('[').next());
-        let reads = |point: Point| {
-            self.uses.iter().filter(move |it| it.0 == point).filter_map(|it| match &it.1 {
-                Use::Field { name, descriptor, writes: false, .. } => Some((name, descriptor)),
-                _ => None,
-            })
-        };
+        let reads = |point| self.reads(point);
         let is_owner = |name: &String| Some(name.as_str()) == field;
         let all = points.iter().flat_map(|&point| reads(point));
         let Some((_, wanted)) = all.into_iter().find(|it| is_owner(it.0)) else { return };
@@ -188,7 +194,9 @@ impl Builder<'_> {
     fn expand(&mut self, index: usize) {
         let method = self.graph.methods[index].clone();
         // What an accessor does inside never runs.
-        if ACCESSORS.contains(&method.holder.as_str()) {
+        if ACCESSORS.contains(&method.holder.as_str())
+            || method.holder.starts_with("java.lang.invoke.")
+        {
             return;
         }
         for (position, operation) in operations(&method.bytecode) {

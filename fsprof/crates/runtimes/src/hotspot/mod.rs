@@ -105,7 +105,8 @@ impl Runtime for HotSpot {
             ..RecipeStep::default()
         };
         Some(Probe {
-            class_word: self.heap.class_word(),
+            heap: self.heap.shape(),
+            class_size: self.heap.class_word().1,
             heap_base: self.heap.is_compressed().then_some(HEAP_BASE),
             patches_constants: true,
             caller: self.probes_caller_at(sample.ip()).then_some(method).into_iter().collect(),

@@ -107,6 +107,11 @@ fn is_reference(type_name: &str) -> bool {
     !type_name.is_empty() && PRIMITIVES.iter().all(|it| it.1 != type_name)
 }
 
+/// A lambda or an anonymous class keeps the name of the class around it.
 fn unqualified(class: &str) -> &str {
-    class.rsplit('.').next().unwrap_or(class)
+    let name = class.rsplit('.').next().unwrap_or(class);
+    let is_nested = |(outer, inner): &(&str, &str)| {
+        !outer.ends_with('$') && inner.starts_with(char::is_alphabetic)
+    };
+    name.rsplit_once('$').filter(is_nested).map_or(name, |it| it.1)
 }

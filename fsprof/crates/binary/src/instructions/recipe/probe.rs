@@ -1,5 +1,6 @@
 //! What a recipe reads for a language runtime, while the sample is fresh.
 
+use fsprof_common::class_words::HeapShape;
 use fsprof_common::recipe::{RecipeStep, slot};
 
 use super::solver::Steps;
@@ -7,8 +8,9 @@ use crate::instructions::instruction::Reg;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Probe {
-    /// The offset and the size of the word in an object that tells its class.
-    pub class_word: (u8, u8),
+    pub heap: HeapShape,
+    /// The size of the word in an object that tells its class.
+    pub class_size: u8,
     /// The register that compressed pointers are added to.
     pub heap_base: Option<Reg>,
     /// Whether the addresses of objects stand in the code, and change when those move.
@@ -39,7 +41,7 @@ impl Probe {
 
     /// Adds the step that reads the class of the object in slot `object`.
     pub(super) fn find_class(&self, object: u8, steps: &mut Steps) -> Option<u8> {
-        let (immediate, load) = (self.class_word.0.into(), self.class_word.1);
+        let (immediate, load) = (self.heap.class_offset.into(), self.class_size);
         steps.push(RecipeStep {
             left: object,
             right: slot::ZERO,

@@ -87,7 +87,7 @@ impl PathTrace {
                 ..later.address.offset.saturating_add(later.operand.size.into());
             matches!(later.when, Distance::After(_))
                 && (later.address.node, later.operand.usage) == (origin, Usage::Write)
-                && bytes.contains(&probe.class_word.0.into())
+                && bytes.contains(&probe.heap.class_offset.into())
         };
         (!self.uses.iter().any(sets_class)).then_some(OffsetNode::of(origin))
     }

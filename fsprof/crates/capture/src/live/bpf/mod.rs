@@ -19,6 +19,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use fsprof_binary::btf::Btf;
 use fsprof_binary::image::KernelMemory;
+use fsprof_common::class_words::HeapShape;
 use fsprof_common::recipe::{Recipe, RecipeKey};
 use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::snapshot::Snapshot;
@@ -37,6 +38,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 const MOST_IGNORED: u32 = 4096;
+const MOST_HEAPS: u32 = 1024;
 
 pub struct Bpf {
     pub ledgers: Ledgers,
@@ -47,6 +49,7 @@ pub struct Bpf {
     _ledger_maps: [MapData; 2],
     recipes: RecipeMap,
     ignored: HashMap<MapData, u64, u8>,
+    heaps: HashMap<MapData, u64, [u8; size_of::<HeapShape>()]>,
     snapshots: RingBuf<MapData>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -86,6 +89,7 @@ impl Bpf {
             .map_max_entries("ALLOCATING", sizes.allocating)
             .map_max_entries("LISTED", u32::try_from(listed.len())?.max(1))
             .map_max_entries("IGNORED", MOST_IGNORED)
+            .map_max_entries("HEAPS", MOST_HEAPS)
             .load(OBJECT)
             .map_err(explain)?;
         let mut targets: HashMap<_, u32, u8> =
@@ -105,6 +109,7 @@ impl Bpf {
             sizes,
             recipes: RecipeMap::new(take("RECIPES")?)?,
             ignored: take("IGNORED")?.try_into()?,
+            heaps: take("HEAPS")?.try_into()?,
             snapshots: take("SNAPSHOTS")?.try_into()?,
             logger,
             object,
@@ -173,6 +178,16 @@ impl Bpf {
     pub fn ignore(&mut self, process: ProcessGeneration) {
         // If this fails, user space goes on discarding them.
         let _ = self.ignored.insert(bytemuck::cast::<_, u64>(process), 1, 0);
+    }
+
+    /// Has the snapshots of a process bring the classes of its objects along.
+    pub fn describe_heap(&mut self, process: ProcessGeneration, heap: HeapShape) {
+        // If this fails, the first sample of each instruction has no class.
+        let _ = self.heaps.insert(
+            bytemuck::cast::<_, u64>(process),
+            bytemuck::cast::<_, [u8; _]>(heap),
+            0,
+        );
     }
 
     /// Visits the snapshots that have arrived, and gives their size in bytes.

@@ -33,7 +33,7 @@ impl Sizes {
     pub fn new(cpus: usize, rate_hz: u32) -> Self {
         let rate_hz = rate_hz as usize;
         let ledger = (rate_hz * 6).clamp(2048, LARGEST_LEDGER.into());
-        let snapshots = cpus * rate_hz * size_of::<Snapshot>();
+        let snapshots = cpus * rate_hz * Snapshot::SIZE_WITHOUT_CLASSES;
         let [entries, recipes, snapshot_bytes] = [
             (cpus * 2 * ledger).min(MOST_LEDGER_BYTES / size_of::<Entry>()),
             (cpus * 512).clamp(8192, MOST_RECIPES),
