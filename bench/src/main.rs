@@ -38,6 +38,7 @@ const SOAK: &str = "soak";
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("accuracy", accuracy::run),
+    ("fix", accuracy::patches::run),
     ("truth", truth::run),
     ("real", real::run),
     ("overhead", overhead::run),
@@ -68,11 +69,11 @@ struct Options {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
 
-    /// Keep the profiles here. `accuracy` scores the runs that it finds instead of repeating them
+    /// Keep the profiles here. `accuracy` and `fix` use those that they find
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
 
-    /// Score only this set of `accuracy`'s programs [default: both, apart]
+    /// Score only this set of the corpus [default: both, apart]
     #[arg(long)]
     set: Option<accuracy::Set>,
 

@@ -25,8 +25,11 @@ pub(crate) fn selection(sh: &Shell) -> Result<Vec<String>> {
 pub(crate) fn optimization(sh: &Shell) -> Result<Vec<String>> {
     let options = |name: String| {
         // Below level 2, a crate calls its dependencies' unoptimized copies of generic code.
-        let is_hot = !["fsprof-profile", "fsprof-report"].contains(&name.as_str());
-        let level = if is_hot { "opt-level=2" } else { "opt-level=1" };
+        let level = match name.as_str() {
+            "fsprof-fix" => "opt-level=0",
+            "fsprof-profile" | "fsprof-report" => "opt-level=1",
+            _ => "opt-level=2",
+        };
         let settings = [level, "debug=false", "debug-assertions=false"];
         settings.map(|setting| format!("--config=profile.dev.package.{name}.{setting}"))
     };

@@ -18,7 +18,8 @@ use crate::{crates, runner, setup, target_dir, tools_dir};
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 /// The host's build optimizes these, but the arm64 guest spends little time in them.
-const UNOPTIMIZED: [&str; 4] = ["fsprof-names", "fsprof-report", "iced-x86", "zlib-rs"];
+const UNOPTIMIZED: [&str; 5] =
+    ["fsprof-names", "fsprof-report", "fsprof-runtimes", "iced-x86", "zlib-rs"];
 
 #[derive(Args)]
 pub(crate) struct Options {

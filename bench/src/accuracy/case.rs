@@ -1,7 +1,7 @@
 //! A program whose answer is known, and how to build it and its twin.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fsprof_tests::{Workload, paths};
@@ -55,6 +55,8 @@ pub(crate) const ALIGNED_ELEMENTS: &[Remedy] = &[Remedy::PadElements, Remedy::Al
 pub(crate) enum Variant {
     Original,
     Twin,
+    /// The original after `fsprof fix`. A warning fails its build.
+    Patched,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -138,9 +140,22 @@ impl Case {
         self.remedies.iter().any(|applied| applied.json_name() == remedy)
     }
 
+    /// Whether its twin changes only how data is laid out, in a language that has patches.
+    pub(crate) fn is_of_layout(&self) -> bool {
+        let others = [Remedy::Partition, Remedy::RuntimeOption, Remedy::ShareLess];
+        self.answer == Answer::FalseSharing
+            && self.remedies.iter().any(|remedy| !others.contains(remedy))
+            && self.path().extension().is_some_and(|extension| extension != "py")
+    }
+
     /// The program and its first arguments.
     pub(crate) fn command(&self, variant: Variant) -> Result<Vec<OsString>> {
-        let (path, is_twin) = (self.path(), variant == Variant::Twin);
+        self.command_for(&self.path(), variant)
+    }
+
+    /// `path` is its source, or a copy of that.
+    pub(crate) fn command_for(&self, path: &Path, variant: Variant) -> Result<Vec<OsString>> {
+        let is_twin = variant == Variant::Twin;
         Ok(match path.extension().and_then(|text| text.to_str()) {
             Some("java") => {
                 let mut command = vec![paths::java(21)?.into()];
@@ -148,7 +163,10 @@ impl Case {
                     .extend(self.optimization.starts_with("-XX").then(|| self.optimization.into()));
                 let fixes = ["-Dfixed=true", "-XX:-RestrictContended", "-XX:+UseCondCardMark"];
                 command.extend(fixes.iter().filter(|_| is_twin).map(Into::into));
-                let classes = Workload::new(&path).flags([EXPORT_CONTENDED]).build()?;
+                let strict =
+                    ["-Xlint:all", "-Werror"].iter().filter(|_| variant == Variant::Patched);
+                let classes =
+                    Workload::new(path).flags([EXPORT_CONTENDED]).flags(strict).build()?;
                 let class = path.file_stem().unwrap_or_default();
                 [command, vec!["-cp".into(), classes.into(), class.into()]].concat()
             }
@@ -156,22 +174,24 @@ impl Case {
                 let option = if is_twin { "-BXfixed" } else { "-B" };
                 vec![paths::python(14)?.into(), option.into(), path.into()]
             }
-            _ => vec![self.build(variant)?.into()],
+            _ => vec![self.build(path, variant)?.into()],
         })
     }
 
-    fn build(&self, variant: Variant) -> Result<PathBuf> {
-        let path = self.path();
-        let workload = Workload::new(&path);
+    fn build(&self, path: &Path, variant: Variant) -> Result<PathBuf> {
+        let workload = Workload::new(path);
         // Go takes the files of a program from one directory only.
         let go = |padding| [path.with_file_name("corpus.go"), path.with_file_name(padding)];
+        let c = |more: &[&str]| workload.clone().flags([self.optimization, "-lm"]).flags(more);
         match (path.extension().and_then(|text| text.to_str()), variant) {
-            (Some("go"), Variant::Original) => workload.flags(go("corpus_shared.go")),
             (Some("go"), Variant::Twin) => workload.flags(go("corpus_fixed.go")),
+            (Some("go"), _) => workload.flags(go("corpus_shared.go")),
             (Some("rs"), Variant::Original) => workload.flags(["-O"]),
             (Some("rs"), Variant::Twin) => workload.flags(["-O", r#"--cfg=feature="fixed""#]),
-            (_, Variant::Original) => workload.flags([self.optimization, "-lm"]),
-            (_, Variant::Twin) => workload.flags([self.optimization, "-lm", "-DFIXED"]),
+            (Some("rs"), Variant::Patched) => workload.flags(["-O", "-Dwarnings"]),
+            (_, Variant::Original) => c(&[]),
+            (_, Variant::Twin) => c(&["-DFIXED"]),
+            (_, Variant::Patched) => c(&["-Wall", "-Wextra", "-Werror"]),
         }
         .build()
     }

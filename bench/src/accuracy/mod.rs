@@ -3,6 +3,7 @@
 
 mod case;
 mod measures;
+pub(crate) mod patches;
 mod reading;
 mod round;
 mod score;
@@ -32,6 +33,10 @@ pub(crate) enum Set {
 }
 
 impl Set {
+    fn chosen(options: &Options) -> Vec<Self> {
+        options.set.map_or(Self::value_variants().to_vec(), |set| vec![set])
+    }
+
     fn cases(self) -> &'static [Case] {
         match self {
             Self::Tuned => tuned::CASES,
@@ -47,7 +52,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let runner = Runner { dir, profiles_twins: !options.skip_twin_profiles };
 
     let mut has_scored = false;
-    for set in options.set.map_or(Set::value_variants().to_vec(), |set| vec![set]) {
+    for set in Set::chosen(options) {
         let cases = set.cases().iter().filter(|case| options.selects(case.name()));
         let mut scores: Vec<Score> = cases.copied().map(Score::new).collect();
         if !scores.is_empty() {

@@ -39,6 +39,12 @@ impl Testimony {
         name.is_some_and(|name| self.culprit_types.contains(name))
     }
 
+    /// Whether it printed the same lines, apart from addresses, sizes and amounts of work.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let form = |it: &Self| (it.culprits.len(), it.culprit_types.clone(), it.work.len());
+        form(self) == form(other)
+    }
+
     /// The share of this run's time that `twin`, which ran as long, would not need for its work.
     pub(crate) fn gain(&self, twin: &Self) -> Result<f64> {
         let (before, after) = (&self.work, &twin.work);

@@ -7,6 +7,7 @@ mod child;
 mod diff;
 mod doctor;
 mod ending;
+mod fix;
 mod gate;
 mod hint;
 mod input;
@@ -67,6 +68,8 @@ enum Command {
     Report(report::Args),
     /// Show the hot instructions, each with the type and field that it touches
     Annotate(annotate::Args),
+    /// Print a patch that cures the false sharing in a profile
+    Fix(fix::Args),
     /// Compare two profiles: what is fixed, new, better or worse
     Diff(diff::Args),
     /// Watch the findings live
@@ -91,6 +94,7 @@ impl Cli {
         match command {
             Command::Report(args) => args.run(),
             Command::Annotate(args) => args.run(),
+            Command::Fix(args) => args.run(),
             Command::Diff(args) => args.run(),
             Command::Top(args) => args.run(),
             Command::Serve(args) => args.run(),

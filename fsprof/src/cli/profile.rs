@@ -181,7 +181,8 @@ fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static st
 fn name(profile: MeasuredProfile) -> Profile {
     let (naming, named) = oneshot::channel::<()>();
     let watcher = thread::spawn(move || crate::runtime::run(exit_if_interrupted(named)));
-    let profile = profile.name();
+    let mut profile = profile.name();
+    profile.sources = crate::pipeline::sources::of(&profile);
     drop(naming);
     _ = watcher.join();
     profile

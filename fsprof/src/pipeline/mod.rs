@@ -14,6 +14,7 @@ mod scale;
 mod session;
 #[cfg(test)]
 mod single_step;
+pub(crate) mod sources;
 mod stacks;
 pub(crate) mod watch;
 

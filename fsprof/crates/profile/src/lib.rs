@@ -23,6 +23,7 @@ mod run;
 mod runtime;
 pub mod saved;
 mod schema_1;
+mod source_file;
 mod validate;
 mod when;
 
@@ -44,6 +45,7 @@ pub use self::names::{
 pub use self::problem::{Fix, Interval, Problem};
 pub use self::run::{Caches, Cpu, DropReason, Run, Source, Totals, Unjudged};
 pub use self::runtime::{CompiledCode, Frames, ObjectTag, RuntimeNames, RuntimeRole};
+pub use self::source_file::SourceFile;
 pub use self::when::When;
 
 /// Members that refer to a thread, module, site, layout or line hold an index into its list.
@@ -69,6 +71,9 @@ pub struct Profile {
     pub hot: Vec<HotSite>,
     /// The hottest code whose samples should have had an address and did not.
     pub unexplained: Vec<HotSite>,
+    /// Those of the contended data that could be read when the profile was taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceFile>,
     /// What a reader should know about this run, each as a sentence with cause and cure.
     pub notes: Vec<String>,
 }

@@ -6,7 +6,7 @@ use fsprof_profile::number::{ratio, real, share};
 use fsprof_profile::{Access, Basis, Interval, Line, Problem, Profile, Verdict};
 
 use super::subject::{ProblemView, Subject};
-use super::{Advice, advice};
+use super::{Advice, Change, advice};
 
 #[derive(Debug)]
 pub struct Finding<'a> {
@@ -52,6 +52,15 @@ impl<'a> Finding<'a> {
 
     pub fn accesses(&self) -> impl Iterator<Item = &'a Access> {
         self.lines.iter().flat_map(|line| &line.accesses)
+    }
+
+    /// What a patch must do. Empty if the advice takes more than changes to declarations.
+    pub fn changes(&self) -> &[Change] {
+        self.advice.as_ref().map_or(&[], |advice| &advice.changes)
+    }
+
+    pub fn advice_in_words(&self) -> Option<&str> {
+        Some(&self.advice.as_ref()?.summary)
     }
 
     /// Whether every conflict is between threads of one core.

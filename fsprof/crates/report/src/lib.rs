@@ -35,12 +35,14 @@ use fsprof_profile::{Line, Profile};
 
 pub(crate) use self::access_totals::AccessTotals;
 pub(crate) use self::advice::{Advice, Member, Remedy, Shape};
+pub use self::advice::{Change, Declared, TypeChange};
 pub(crate) use self::field_labels::FieldLabels;
 pub use self::filter::Filter;
 pub use self::finding::Finding;
 pub use self::finding_total::{FindingTotal, LEAST_UNJUDGED};
 pub use self::instructions::HotFunction;
 pub(crate) use self::instructions::HotInstruction;
+pub use self::spelling::unqualified;
 pub use self::status::{Doubt, Status};
 pub(crate) use self::subject::Subject;
 pub(crate) use self::thread_labels::{ThreadGroup, ThreadLabels};

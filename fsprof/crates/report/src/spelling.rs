@@ -23,7 +23,7 @@ pub(crate) fn cpp(type_name: &str) -> String {
 }
 
 /// A name as its declaration has it: without keyword, scope, package or arguments.
-pub(crate) fn unqualified(name: &str) -> &str {
+pub fn unqualified(name: &str) -> &str {
     // A class within a template is named after the arguments.
     let nested = name.rsplit_once(">::").map(|it| it.1).filter(|it| !it.contains('>'));
     let head = nested.or(name.split(['<', '[']).next()).unwrap_or(name);

@@ -172,7 +172,7 @@ pub(super) fn holder_place(case: &AdviceContext, elements: Elements) -> Option<(
 }
 
 /// The expression of the array, if the clash is in one that has no variable of its own.
-fn reached<'a>(case: &AdviceContext<'a>) -> Option<&'a Expression> {
+pub(super) fn reached<'a>(case: &AdviceContext<'a>) -> Option<&'a Expression> {
     let is_indexed = |it: &&Expression| {
         it.text.strip_prefix(&it.object).is_some_and(|rest| rest.starts_with(['[', '(']))
     };

@@ -27,19 +27,10 @@ pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
         // Aligning the whole type rounds its size up.
         parted.arrangement.size = parted.arrangement.size.next_multiple_of(line);
     }
-    let repeats = case.clash.iter().any(|spot| {
-        let name = &spot.access.name;
-        name.array.is_some() || name.field.as_ref().is_some_and(|path| path.contains("]."))
-    });
-    let meets_next = |change: &Rearrangement| repeats && change.arrangement.clashes_with_next(line);
-    let open_end = value.open_end(case.profile);
-    let is_allowed = |change: &Rearrangement, after| {
-        let mut involved = change.members.iter().copied().chain([after]);
-        involved.all(|it| Some(it) != open_end && can_move(&layout.members[it]))
-            && !meets_next(change)
-    };
+    let meets_next =
+        |change: &Rearrangement| repeats(case) && change.arrangement.clashes_with_next(line);
     // Rust picks its own order.
-    let reordered = (dialect != Some(Dialect::Rust)).then(|| today.reorder(line, is_allowed));
+    let reordered = (dialect != Some(Dialect::Rust)).then(|| free_move(case, value, &today));
     let (advice, change) = match reordered.flatten() {
         Some((change, after)) => (reorder(case, layout, &change, after, &parted), change),
         None if case.syntax.is_some_and(|syntax| !syntax.can_align()) && meets_next(&parted) => {
@@ -59,11 +50,38 @@ pub(crate) fn advise(case: &AdviceContext, value: Value) -> Advice {
     }
 }
 
-/// What to add if the elements of some members must be parted too.
-pub(crate) fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
+/// Whether the value is one of an array.
+pub(super) fn repeats(case: &AdviceContext) -> bool {
+    case.clash.iter().any(|spot| {
+        let name = &spot.access.name;
+        name.array.is_some() || name.field.as_ref().is_some_and(|path| path.contains("]."))
+    })
+}
+
+/// A move that adds no bytes, and the member that it goes after.
+pub(super) fn free_move(
+    case: &AdviceContext,
+    value: Value,
+    today: &Arrangement,
+) -> Option<(Rearrangement, usize)> {
+    let (line, open_end) = (case.line_size(), value.open_end(case.profile));
+    today.reorder(line, |change, after| {
+        let mut involved = change.members.iter().copied().chain([after]);
+        involved.all(|it| Some(it) != open_end && can_move(&value.layout.members[it]))
+            && !(repeats(case) && change.arrangement.clashes_with_next(line))
+    })
+}
+
+/// The members that are arrays, and that several threads write.
+pub(super) fn shared_arrays(case: &AdviceContext, value: Value) -> Vec<usize> {
     let written = case.survey(value).fields.into_iter().filter(|it| it.users.writers.len() > 1);
     let is_array = |&member: &usize| value.layout.members[member].array.is_some();
-    let arrays: Vec<_> = written.filter_map(|field| field.member.filter(is_array)).collect();
+    written.filter_map(|field| field.member.filter(is_array)).collect()
+}
+
+/// What to add if the elements of some members must be parted too.
+pub(crate) fn pad_arrays(case: &AdviceContext, value: Value) -> Option<String> {
+    let arrays = shared_arrays(case, value);
     let names = names(value.layout, &arrays);
     (!arrays.is_empty()).then(|| format!(" Also pad each element of {names} to a cache line."))
 }
@@ -100,8 +118,8 @@ fn replace(case: &AdviceContext, layout: &Layout) -> Advice {
     Advice::new(Remedy::Split, summary)
 }
 
-/// Aligning a type of the program's own parts it from the library's fields around it.
-fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
+/// The member of a library's type that clashes, if its own type is the program's.
+pub(super) fn own_content<'a>(case: &AdviceContext<'a>, value: Value<'a>) -> Option<Value<'a>> {
     let syntax = case.syntax.filter(|syntax| syntax.can_align())?;
     let content = |spot: &ByteRangeUse| {
         let position = spot.line.position(spot.access);
@@ -110,7 +128,12 @@ fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
         let start = value.start.wrapping_add(member.offset);
         member.array.is_none().then_some(Value { layout, start })
     };
-    let content = case.clash.iter().find_map(content)?;
+    case.clash.iter().find_map(content)
+}
+
+/// Aligning that parts it from the library's fields around it.
+fn align_content(case: &AdviceContext, value: Value) -> Option<Advice> {
+    let content = own_content(case, value)?;
     let Layout { name, size, .. } = content.layout;
     let summary = format!(
         "Give {name} cache lines of its own, apart from the rest of {}.",

@@ -104,7 +104,7 @@ fn part_fields(case: &AdviceContext, value: Value) -> Advice {
         let summary = format!(
             "Mark {names} @Contended. {FLAGS} Without those flags, pad by inheritance: declare \
              each such field in a superclass of its own, between classes that have only {} unused \
-             long fields. The JVM would reorder padding within one class.",
+             long fields. The JVM orders the fields of one class by their size.",
             case.line_size() / 8
         );
         let declaration = |&member: &usize| {

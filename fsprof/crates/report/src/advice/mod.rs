@@ -5,6 +5,7 @@
 
 mod arrange;
 mod boundary;
+mod change;
 mod clash;
 mod data;
 mod dependency;
@@ -27,6 +28,7 @@ use fsprof_profile::{Declaration, Fix, Language, Problem, Profile, Verdict};
 use serde::Serialize;
 
 use self::boundary::Boundary;
+pub use self::change::{Change, Declared, TypeChange};
 use self::clash::Clash;
 use self::dialect::Syntax;
 pub(crate) use self::shape::{Member, Shape};
@@ -53,6 +55,8 @@ pub(crate) struct Advice {
     pub layout: Option<Shape>,
     /// The type after the change.
     pub(crate) proposed: Option<Shape>,
+    /// What a patch must do. Empty if none can.
+    pub(crate) changes: Vec<Change>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,6 +94,7 @@ impl Advice {
             bytes_added: None,
             layout: None,
             proposed: None,
+            changes: Vec::new(),
         }
     }
 }
@@ -184,7 +189,9 @@ fn part<'a>(
         format!("{} {}", prose::conflict(case.thread_labels, &case.clash), advice.diagnosis);
     let is_native = fix.is_some() && language.is_none();
     let advice =
-        is_native.then(|| dependency::advise(&case, advice.remedy)).flatten().unwrap_or(advice);
+        is_native.then(|| dependency::advise(&case, advice.remedy)).flatten().unwrap_or_else(
+            || Advice { changes: change::of(&case, view.problem, boundary, &advice), ..advice },
+        );
     Advice { diagnosis: diagnosis.trim_end().into(), ..advice }
 }
 

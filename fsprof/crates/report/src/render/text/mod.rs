@@ -47,6 +47,10 @@ pub fn report(report: &Report, screen: Screen) -> String {
         page.skip();
         page.paragraph(0, CAUTION, &sleep);
     }
+    if report.findings.iter().any(|finding| !finding.changes().is_empty()) {
+        page.skip();
+        page.paragraph(0, FAINT, "For a patch, save the profile with -o FILE.json, and run: fsprof fix FILE.json | git apply");
+    }
     doubts(&mut page, report);
     other_lines(&mut page, report);
     notes(&mut page, profile);

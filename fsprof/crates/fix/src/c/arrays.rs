@@ -1,0 +1,215 @@
+//! Arrays whose elements are numbers or a library's type, and arrays on the heap.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use fsprof_profile::Language;
+use fsprof_report::Declared;
+
+use super::record::Record;
+use super::statement::{Statement, type_keyword};
+use super::survey::Survey;
+use super::{alignment_in, find_definition};
+use crate::source::{Source, is_name, words};
+use crate::{FOR_VALUES, Patcher};
+
+const STORAGE: [&str; 5] = ["static", "inline", "_Thread_local", "thread_local", "mutable"];
+/// Given the array and its size, these treat it as bytes whose order matters.
+const COPIERS: [&str; 8] = ["cpy", "move", "cmp", "read", "write", "send", "recv", "sort"];
+
+/// Wraps each element in a struct, and adds `.value` to each use.
+pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()> {
+    let (source, statement) = find_definition(patcher, array)?;
+    let (name, brackets) = (array.bare_name(), statement.name + 1);
+    let is_plain =
+        source.word(brackets) == "[" && source.word(source.tokens[brackets].last + 1) != "[";
+    let template = template_element(&source, statement);
+    ensure!(
+        (is_plain || template.is_some()) && statement.commas(&source).is_empty(),
+        "{name} is not declared as one plain array"
+    );
+    let rest =
+        statement.outer_tokens(&source).filter(|&it| it > statement.name && source.word(it) == "{");
+    let is_zero = |list: usize| source.inside(list).all(|it| source.word(it) == "0");
+    ensure!(rest.into_iter().all(is_zero), "{name} has an initializer");
+    ensure!(
+        !statement.has(&source, "auto") && !statement.has(&source, "*"),
+        "the elements of {name} are pointers"
+    );
+
+    let mut can_align = true;
+    if let Some(holder) = &array.holder {
+        let survey = Survey::of(patcher, &Record::find(patcher.checkout, holder)?, array.language);
+        if let Some(why) = survey.fixed_layout {
+            bail!("the layout of {} must stay as it is, since {why}", holder.name);
+        }
+        ensure!(!survey.is_filled_by_position, "{} is initialized by position", holder.name);
+        can_align = survey.allows_alignment && array.language == Language::Cpp;
+    }
+    let is_alone = array.holder.is_none()
+        && (statement.has(&source, "static") || source.tokens[statement.name].parent.is_some());
+    let in_header =
+        source.path.extension().is_some_and(|it| it.as_encoded_bytes().starts_with(b"h"));
+    let users = if is_alone && !in_header {
+        vec![source.clone()]
+    } else {
+        patcher.checkout.mentioning(array.language, name)
+    };
+    for user in users {
+        let own = Rc::ptr_eq(&user, &source).then_some(statement.name);
+        let scope = own.and_then(|it| source.tokens[it].parent).filter(|&it| {
+            array.holder.is_none()
+                && type_keyword(&source, it).is_none()
+                && source.word_before(it) == ")"
+        });
+        rewrite_uses(patcher, &user, name, own, scope)?;
+    }
+
+    let (before, after) = match (can_align, patcher.line_size) {
+        (true, _) => (alignment_in(patcher, &source, array.language), " value; }".to_owned()),
+        (false, size) => (String::new(), format!(" value; char pad[{size}]; }}")),
+    };
+    let start = source.start(statement.first);
+    patcher.edits.comment(&source, start, FOR_VALUES);
+    if let Some((first, last)) = template {
+        let bytes = source.start(first)..source.end(last);
+        let wrapper = format!("Padded_{name}");
+        let definition =
+            format!("struct {wrapper} {{ {before}{}{after};", source.slice(bytes.clone()));
+        patcher.edits.insert(
+            &source,
+            start,
+            format!("{definition}{}{}", source.newline(start), source.indent(start)),
+        );
+        patcher.edits.replace(&source, bytes, wrapper);
+    } else {
+        let is_outside = |it: usize| {
+            STORAGE.contains(&source.word(it))
+                || source.word(it).to_lowercase().ends_with("alignas")
+        };
+        let mut first = statement.first;
+        while is_outside(first) {
+            first = if source.word(first + 1) == "(" && !STORAGE.contains(&source.word(first)) {
+                source.tokens[first + 1].last + 1
+            } else {
+                first + 1
+            };
+        }
+        let bytes = source.start(first)..source.end(statement.name - 1);
+        patcher.edits.wrap(&source, bytes, &format!("struct {{ {before}"), &after);
+    }
+    Ok(())
+}
+
+/// The first and the last token of the element of a `std::array` or a `std::vector`.
+fn template_element(source: &Source, statement: Statement) -> Option<(usize, usize)> {
+    let is_list =
+        |&it: &usize| ["array", "vector"].contains(&source.word(it)) && source.word(it + 1) == "<";
+    let list = (statement.first..statement.name).find(is_list)?;
+    let arguments = source.node_of(list + 1)?.parent()?.named_child(0)?;
+    // A vector that is filled with a value would need that wrapped too.
+    let has_value = source.word(statement.name + 1) == "("
+        && source.inside(statement.name + 1).any(|it| source.word(it) == ",");
+    (!has_value).then(|| {
+        (source.token_at(arguments.start_byte()), source.token_at(arguments.end_byte()) - 1)
+    })
+}
+
+/// `scope` is the block outside which the name means something else.
+fn rewrite_uses(
+    patcher: &mut Patcher,
+    source: &Rc<Source>,
+    name: &str,
+    own: Option<usize>,
+    scope: Option<usize>,
+) -> Result<()> {
+    let path = source.path.display();
+    let in_macro = source.directives.iter().any(|it| {
+        words(source.slice(it.clone())).skip(2).any(|it| it == name)
+            && words(source.slice(it.clone())).next() == Some("define")
+    });
+    ensure!(!in_macro, "a macro in {path} uses {name}");
+    let in_scope = |&it: &usize| {
+        Some(it) != own && scope.is_none_or(|scope| source.around(it).any(|it| it == scope))
+    };
+    for token in source.occurrences(name).filter(in_scope) {
+        let at = format!("{path}:{}", source.tokens[token].line);
+        let is_measured = source.word_before(token) == "sizeof"
+            || source.word_before(token) == "(" && source.word_before(token - 1) == "sizeof";
+        let index = match [1, 2, 3].map(|nth| source.word(token + nth)) {
+            _ if is_measured => continue,
+            ["[", ..] => token + 1,
+            [".", "at", "("] => token + 3,
+            [".", "size", "("] => continue,
+            _ if is_passed_with_its_size(source, token) => continue,
+            _ => bail!("{at} uses {name} as a whole, and not one element of it"),
+        };
+        let statement = Statement::around(source, token);
+        let is_declaration = is_name(source.word_before(token))
+            && statement.declares(source)
+            && !["else", "do"].contains(&source.word_before(token));
+        ensure!(!is_declaration, "{at} declares {name} too");
+        let is_start = source.word_before(token) == "&"
+            && (source.word(index + 1), source.word(index + 2)) == ("0", "]");
+        let has_others = || {
+            source
+                .occurrences(name)
+                .any(|it| source.word_before(it) == "&" && source.word(it + 2) == "1")
+        };
+        ensure!(!is_start || has_others(), "{at} may take the address of all of {name}");
+        patcher.edits.insert(source, source.end(source.tokens[index].last), ".value");
+    }
+    Ok(())
+}
+
+/// As it is to `memset`.
+fn is_passed_with_its_size(source: &Source, token: usize) -> bool {
+    source.tokens[token].parent.filter(|&it| source.word(it) == "(").is_some_and(|call| {
+        let function = source.word_before(call);
+        let is_copier = COPIERS.iter().any(|it| function.contains(it));
+        let is_size = |it: usize| {
+            source.word(it) == "sizeof"
+                && (1..3).any(|nth| {
+                    source.word(it + nth) == source.word(token) && source.word(it + nth + 1) != "["
+                })
+        };
+        !is_copier
+            && source.inside(call).any(is_size)
+            && !source.inside(call).any(|it| source.word(it) == "/")
+    })
+}
+
+/// Has each `malloc` for a pointer give memory that starts on a line.
+pub(super) fn align_allocation(patcher: &mut Patcher, pointer: &Declared) -> Result<()> {
+    let name = pointer.bare_name();
+    let place = pointer
+        .declaration
+        .as_ref()
+        .with_context(|| format!("the profile has no declaration of {name}"))?;
+    let source = patcher.checkout.locate(&place.file)?;
+    let assignments = source.occurrences(name).filter(|&it| source.word(it + 1) == "=");
+    let value = |token: usize| {
+        if source.word(token + 2) == "(" { source.tokens[token + 2].last + 1 } else { token + 2 }
+    };
+    let calls: Vec<_> =
+        assignments.map(value).filter(|&it| source.word(it).contains("alloc")).collect();
+    ensure!(!calls.is_empty(), "{} does not allocate {name} itself", source.path.display());
+    for call in calls {
+        let (function, line_size) = (source.word(call), patcher.line_size);
+        ensure!(
+            function == "malloc" && source.word(call + 1) == "(",
+            "{name} comes from {function}, which cannot align it"
+        );
+        let arguments = source.end(call + 1)..source.start(source.tokens[call + 1].last);
+        let statement = Statement::around(&source, call);
+        patcher.edits.comment(
+            &source,
+            source.start(statement.first),
+            "Starts on a cache line, to avoid false sharing between its elements.",
+        );
+        patcher.edits.replace(&source, source.tokens[call].bytes.clone(), "aligned_alloc");
+        // The size must be a multiple of the alignment, as that of these elements is.
+        patcher.edits.insert(&source, arguments.start, format!("{line_size}, "));
+    }
+    Ok(())
+}

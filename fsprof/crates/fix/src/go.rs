@@ -1,0 +1,348 @@
+//! Go. It cannot align, so fields are moved, or blank ones are added as padding.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use fsprof_profile::{Language, Layout};
+use fsprof_report::{Change, Declared, TypeChange, unqualified};
+use tree_sitter::Node;
+
+use crate::checkout::is_vendored;
+use crate::source::{Source, ancestors, children, nodes_in, size_by_name, words};
+use crate::{FOR_A_VARIABLE, FOR_FIELDS, FOR_VALUES, Patcher};
+
+/// One name in a struct. A declaration can have several.
+struct Field<'a> {
+    declaration: Node<'a>,
+    name: Node<'a>,
+}
+
+pub(crate) fn apply(patcher: &mut Patcher, change: &Change) -> Result<()> {
+    match change {
+        Change::Type(change) => change_type(patcher, change),
+        Change::Start(variable) => wrap(patcher, variable, false),
+        Change::Elements { array, .. } => wrap(patcher, array, true),
+        Change::Allocation(_) => bail!("Go cannot align an allocation"),
+    }
+}
+
+fn change_type(patcher: &mut Patcher, change: &TypeChange) -> Result<()> {
+    let (source, start) = find_struct(patcher, &change.layout)?;
+    let node =
+        source.nodes(&["struct_type"]).find(|it| it.start_byte() == start).context("it is gone")?;
+    check_layout_is_free(patcher, &source, node)?;
+    let (fields, line_size) = (fields(node), patcher.line_size);
+    if let Some((lines, to)) = lines_to_move(&source, &fields, change) {
+        patcher.edits.move_lines(
+            &source,
+            &lines,
+            to,
+            "Not beside what other threads use, to avoid false sharing.",
+        );
+        return Ok(());
+    }
+    // gofmt lines the types up.
+    let padding = |field: &Field| {
+        let type_start =
+            field.declaration.child_by_field_name("type").map_or(0, |it| it.start_byte());
+        let width = source.slice(field.declaration.start_byte()..type_start).chars().count();
+        let is_alone = source.starts_line(field.declaration.start_byte());
+        [format!("{:width$}[{line_size}]byte", "_ ", width = if is_alone { width } else { 0 })]
+    };
+    // A check for nil reads the first byte, so an element's padding comes first.
+    let first = (change.has_own_lines || change.gaps.is_empty()).then_some(&0);
+    for &member in first.into_iter().chain(&change.gaps) {
+        let (field, why) = (&fields[member], if member == 0 { FOR_VALUES } else { FOR_FIELDS });
+        match field.name.prev_sibling().filter(|it| it.kind() == ",") {
+            None => patcher.edits.declare_before(
+                &source,
+                field.declaration.start_byte(),
+                why,
+                &padding(field),
+            ),
+            Some(comma) => {
+                let rest = field
+                    .declaration
+                    .child_by_field_name("type")
+                    .context("it has no type")?
+                    .start_byte();
+                let end = format!(" {}", source.slice(rest..field.declaration.end_byte()));
+                let (between, lines) =
+                    (comma.start_byte()..field.name.start_byte(), [format!("_ [{line_size}]byte")]);
+                patcher.edits.declare_between(&source, between, [&end, ""], why, &lines);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Encoders write exported fields in their order, so those stay.
+fn lines_to_move(
+    source: &Source,
+    fields: &[Field],
+    change: &TypeChange,
+) -> Option<(Vec<Range<usize>>, usize)> {
+    let (members, after) = change.reorder.as_ref()?;
+    let lines = |&member: &usize| {
+        let Field { declaration, name } = fields[member];
+        let is_alone = fields.iter().filter(|it| it.declaration == declaration).count() == 1;
+        let (start, end) = (declaration.start_byte(), declaration.end_byte());
+        (is_alone && source.starts_line(start) && source.ends_line(end)).then(|| {
+            (
+                source.above_comments(start)..source.line_end(end),
+                source.text(name).starts_with(char::is_lowercase),
+            )
+        })
+    };
+    let moved =
+        members.iter().map(|it| lines(it).filter(|lines| lines.1 && *it > 0).map(|it| it.0));
+    moved.collect::<Option<_>>().zip(lines(after).map(|it| it.0.end))
+}
+
+fn fields(node: Node<'_>) -> Vec<Field<'_>> {
+    let declarations = children(node).into_iter().flat_map(children);
+    let of_one = |declaration: Node<'_>| -> Vec<_> {
+        let names: Vec<_> =
+            declaration.children_by_field_name("name", &mut declaration.walk()).collect();
+        // An embedded field is called after its type.
+        let embedded = || nodes_in(declaration, &["type_identifier"]).take(1).collect();
+        if names.is_empty() { embedded() } else { names }
+            .into_iter()
+            .map(|it| (it.start_byte(), it.end_byte()))
+            .collect()
+    };
+    let pairs = declarations
+        .flat_map(|declaration| of_one(declaration).into_iter().map(move |it| (declaration, it)));
+    pairs
+        .filter_map(|(declaration, (start, end))| {
+            Some(Field { declaration, name: declaration.descendant_for_byte_range(start, end)? })
+        })
+        .collect()
+}
+
+/// Go records no place for a type, so it goes by its name, its package and its fields.
+fn find_struct(patcher: &Patcher, layout: &Layout) -> Result<(Rc<Source>, usize)> {
+    let is_anonymous = layout.name.starts_with("struct");
+    let name = if is_anonymous { "" } else { unqualified(&layout.name) };
+    let package =
+        layout.name.split('[').next().and_then(|it| it.rsplit_once('.')).map_or("", |it| it.0);
+    let mut found = Vec::new();
+    for source in
+        patcher.checkout.mentioning(Language::Go, if is_anonymous { "struct" } else { name })
+    {
+        for node in source.nodes(&["struct_type"]).filter(|&it| name_of(&source, it) == name) {
+            let fields = fields(node);
+            let fits = fields.len() == layout.members.len()
+                && fields.iter().zip(&layout.members).all(|(field, member)| {
+                    member.name.as_deref() == Some(source.text(field.name))
+                        && size_by_name(source.field(field.declaration, "type"))
+                            .is_none_or(|it| it == member.size)
+                });
+            let folder = source.path.parent().filter(|it| !it.as_os_str().is_empty());
+            let is_in_package = folder
+                .is_some_and(|it| std::path::Path::new(package).ends_with(it))
+                || source.word(1) == package;
+            found.push((
+                (!is_vendored(&source.path), is_in_package || is_anonymous, fits),
+                source.clone(),
+                node.start_byte(),
+            ));
+        }
+    }
+    found.retain(|it| it.0.2 || !is_anonymous);
+    let best = found.iter().map(|it| it.0).max();
+    found.retain(|it| Some(it.0) == best);
+    match &found[..] {
+        [((.., true), source, start)] => Ok((source.clone(), *start)),
+        [((.., false), source, _), ..] => Err(source.changed(&format!("the fields of {name}"))),
+        [] => bail!("{} is not declared under this directory", layout.name),
+        _ => bail!(
+            "several structs look like {}: run this in the directory of its package",
+            layout.name
+        ),
+    }
+}
+
+/// Empty for an anonymous struct.
+fn name_of<'a>(source: &'a Source, node: Node<'_>) -> &'a str {
+    node.parent().filter(|it| it.kind() == "type_spec").map_or("", |it| source.field(it, "name"))
+}
+
+fn check_layout_is_free(patcher: &Patcher, home: &Rc<Source>, node: Node<'_>) -> Result<()> {
+    let name = name_of(home, node);
+    let users = if name.is_empty() {
+        vec![home.clone()]
+    } else {
+        patcher.checkout.mentioning(Language::Go, name)
+    };
+    let is_exported = name.starts_with(char::is_uppercase);
+    for source in users.iter().filter(|it| is_exported || it.path.parent() == home.path.parent()) {
+        let at =
+            |node: Node| format!("{}:{}", source.path.display(), node.start_position().row + 1);
+        for literal in source.nodes(&["composite_literal"]) {
+            let Some((of_type, body)) =
+                literal.child_by_field_name("type").zip(literal.child_by_field_name("body"))
+            else {
+                continue;
+            };
+            let is_it = |it: Node| {
+                it == node
+                    || !name.is_empty()
+                        && unqualified(source.text(it).trim_start_matches('*')) == name
+                        && !source.text(it).starts_with(['['])
+                        && it.kind() != "map_type"
+            };
+            let holds_it = nodes_in(of_type, &["type_identifier", "struct_type"]).any(is_it);
+            // The elements of a slice or a map may leave their type out.
+            let values: Vec<_> = nodes_in(body, &["literal_value"])
+                .filter(|&it| {
+                    if is_it(of_type) {
+                        it == body
+                    } else {
+                        holds_it
+                            && it != body
+                            && it.parent().is_some_and(|it| it.kind() != "composite_literal")
+                    }
+                })
+                .collect();
+            if let Some(unkeyed) = values
+                .into_iter()
+                .find(|&it| children(it).iter().any(|it| it.kind() != "keyed_element"))
+            {
+                bail!(
+                    "{} fills it by position: give that literal the names of its fields",
+                    at(unkeyed)
+                );
+            }
+        }
+        let is_typed_here = |call: Node| {
+            ancestors(call)
+                .find(|it| {
+                    it.kind().ends_with("_declaration")
+                        && it.parent().is_some_and(|it| it.kind() == "source_file")
+                })
+                .is_some_and(|it| words(source.text(it)).any(|it| it == name))
+        };
+        let mut calls = source.nodes(&["call_expression"]);
+        let is_binary = |it: &Node| {
+            ["binary.Read", "binary.Write", "binary.Encode", "binary.Decode", "binary.Append"]
+                .contains(&source.field(*it, "function"))
+        };
+        if let Some(call) = calls.find(|it| is_binary(it) && is_typed_here(*it)) {
+            bail!(
+                "the layout of {name} must stay as it is, since {} may read or write it as bytes",
+                at(call)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Puts a variable, or each element of an array, in a struct with padding, and adds `.value` to
+/// each use.
+fn wrap(patcher: &mut Patcher, declared: &Declared, is_array: bool) -> Result<()> {
+    let name = declared.bare_name();
+    let kinds = ["var_spec", "field_declaration", "short_var_declaration", "parameter_declaration"];
+    let files = patcher.checkout.mentioning(Language::Go, name);
+    let declares = |source: &Source, it: Node| {
+        let names = [it.child_by_field_name("left"), it.child_by_field_name("type").map(|_| it)]
+            .into_iter()
+            .flatten();
+        names.flat_map(children).any(|it| {
+            it.kind().ends_with("identifier")
+                && it.kind() != "type_identifier"
+                && source.text(it) == name
+        })
+    };
+    let all = files.iter().flat_map(|source| {
+        source.nodes(&kinds).filter(|&it| declares(source, it)).map(move |it| (source, it))
+    });
+    let [(source, node)] = all.filter(|it| !is_vendored(&it.0.path)).collect::<Vec<_>>()[..] else {
+        bail!(
+            "{name} is not declared exactly once under this directory, so its uses cannot be told"
+        );
+    };
+    ensure!(
+        !name.starts_with(char::is_uppercase) || source.word(1) == "main",
+        "other packages may use {name}"
+    );
+    let made = node
+        .child_by_field_name("right")
+        .or(node.child_by_field_name("value"))
+        .map(children)
+        .unwrap_or_default();
+    let of_type = match made[..] {
+        [] => node.child_by_field_name("type").filter(|it| it.kind() != "slice_type"),
+        [call]
+            if is_array
+                && node.child_by_field_name("type").is_none()
+                && ["make", "new"].contains(&source.field(call, "function")) =>
+        {
+            call.child_by_field_name("arguments").and_then(|it| it.named_child(0))
+        }
+        _ => None,
+    };
+    let value =
+        if is_array { of_type.and_then(|it| it.child_by_field_name("element")) } else { of_type };
+    let is_alone = node.children_by_field_name("name", &mut node.walk()).count() <= 1;
+    let value = value.filter(|_| is_alone && node.kind() != "parameter_declaration");
+    let value =
+        value.with_context(|| format!("{name} is not declared alone and without a value"))?;
+    if let Some(holder) = ancestors(node).find(|it| it.kind() == "struct_type") {
+        check_layout_is_free(patcher, source, holder)?;
+    }
+
+    for user in files.iter().filter(|it| it.path.parent() == source.path.parent()) {
+        let is_use = |&it: &usize| {
+            !(Rc::ptr_eq(user, source) && node.byte_range().contains(&user.start(it)))
+        };
+        for token in user.occurrences(name).filter(is_use) {
+            let reference = user.node_of(token).and_then(|it| {
+                ancestors(it).find(|it| {
+                    !["identifier", "field_identifier"].contains(&it.kind())
+                        && (it.kind() != "selector_expression" || it.end_byte() != user.end(token))
+                })
+            });
+            let is_counted = reference.is_some_and(|it| match it.kind() {
+                "range_clause" => !user.field(it, "left").contains(','),
+                _ => {
+                    it.kind() == "argument_list"
+                        && ["len", "cap"]
+                            .contains(&user.word_before(user.token_at(it.start_byte())))
+                }
+            });
+            let is_element = reference.is_some_and(|it| it.kind() == "index_expression")
+                && user.word(token + 1) == "[";
+            let is_whole = if is_array {
+                !is_counted && !is_element
+            } else {
+                user.word(token + 1) == ":"
+                    || (user.word_before(token) == ".") != declared.holder.is_some()
+            };
+            ensure!(
+                !is_whole,
+                "{}:{} uses {name} as a whole",
+                user.path.display(),
+                user.tokens[token].line
+            );
+            if !is_array || is_element {
+                let end = if is_array { user.tokens[token + 1].last } else { token };
+                patcher.edits.insert(user, user.end(end), ".value");
+            }
+        }
+    }
+    let statement =
+        node.parent().filter(|it| it.kind() == "var_declaration").unwrap_or(node).start_byte();
+    patcher.edits.comment(source, statement, if is_array { FOR_VALUES } else { FOR_A_VARIABLE });
+    let line = format!("{}{}", source.newline(statement), source.indent(statement));
+    let padding = format!("{line}\t_     [{}]byte", patcher.line_size);
+    let after = format!("{}{line}}}", if is_array { "" } else { &padding });
+    patcher.edits.wrap(
+        source,
+        value.byte_range(),
+        &format!("struct {{{padding}{line}\tvalue "),
+        &after,
+    );
+    Ok(())
+}
