@@ -1,5 +1,5 @@
-//! Follows the advice: changes a workload's source as its report says, builds it again, and sees
-//! the finding gone.
+//! Follows the advice. The code that a report prints must build in a workload's source, and the
+//! patch from `fsprof fix` must make the finding go.
 
 use std::fs;
 use std::path::Path;
@@ -59,8 +59,15 @@ fn follow(source: &str, is_expected: fn(&str) -> bool) -> Result<()> {
     let advice = Advice::deserialize(advice).with_context(|| format!("{advice}\n{before}"))?;
     assert!(is_expected(&advice.remedy), "{advice:?}\n{before}");
 
-    let fixed = paths::cache("advice")?.join(source.file_name().context("no file name")?);
-    let text = apply(&advice, &fs::read_to_string(&source)?)?;
+    let name = source.file_name().context("no file name")?;
+    let fixed = paths::cache("advice")?.join(name);
+    fs::write(&fixed, apply(&advice, &fs::read_to_string(&source)?)?)?;
+    workload(&fixed).build()?;
+
+    let fixed = paths::cache(format!("patched/{}", name.display()))?.join(name);
+    fs::write(&fixed, fs::read(&source)?)?;
+    crate::fix::apply(&before, &fixed.with_file_name(""))?;
+    let text = fs::read_to_string(&fixed)?;
     // One workload checks that its globals share a line. Now it must find that they do not.
     let text = text.replace("&cache_hits / LINE_SIZE ==", "&cache_hits / LINE_SIZE !=");
     fs::write(&fixed, &text)?;
@@ -73,7 +80,7 @@ fn follow(source: &str, is_expected: fn(&str) -> bool) -> Result<()> {
     Ok(())
 }
 
-fn profile(source: &Path) -> Result<Report> {
+fn workload(source: &Path) -> Workload {
     let optimize = match source.extension().and_then(|extension| extension.to_str()) {
         Some("go") => None,
         Some("rs") => Some("-O"),
@@ -81,7 +88,11 @@ fn profile(source: &Path) -> Result<Report> {
         _ if source.ends_with("sysv_segment.c") => None,
         _ => Some("-O2"),
     };
-    let program = Workload::new(source).flags(optimize).build()?;
+    Workload::new(source).flags(optimize)
+}
+
+fn profile(source: &Path) -> Result<Report> {
+    let program = workload(source).build()?;
     let sandbox = Sandbox::with_two_cpus()?;
     let _target = sandbox.start(&program)?;
     // A workload may have forked by now.

@@ -9,6 +9,7 @@ mod cgroups;
 mod connection;
 mod debug_info;
 mod doctor;
+mod fix;
 mod handoffs;
 mod hardware;
 mod harness;

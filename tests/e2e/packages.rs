@@ -40,12 +40,6 @@ fn assert_has_manuals(sandbox: &Sandbox, prefix: &Path) -> Result<()> {
 }
 
 #[test]
-fn cargo_install_from_git() -> Result<()> {
-    need!(assert_profiles(&need!(shipped("from-git"))));
-    Ok(())
-}
-
-#[test]
 fn cargo_install_from_the_packaged_crate() -> Result<()> {
     need!(assert_profiles(&need!(shipped("from-crate"))));
     Ok(())

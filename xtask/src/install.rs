@@ -1,4 +1,4 @@
-//! Runs `cargo install` in the ways that users do, for the tests in `tests/e2e/packages.rs`.
+//! Runs `cargo install` as a user of a registry does, for the tests in `tests/e2e/packages.rs`.
 //!
 //! This is here because the tests run as root, who must not write to the user's cargo home.
 
@@ -10,12 +10,6 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{crates, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Installs what is committed, as `from-git` in `out`.
-pub(crate) fn from_git(sh: &Shell, out: &Path) -> Result<()> {
-    let url = format!("file://{}", sh.current_dir().display());
-    Ok(install(sh, &out.join("from-git")).args(["--git", &url, "fsprof"]).run()?)
-}
 
 /// Unpacks the archives that a registry would serve, and installs them as `from-crate` in `out`.
 pub(crate) fn from_crates(sh: &Shell, out: &Path) -> Result<()> {

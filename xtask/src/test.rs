@@ -98,7 +98,6 @@ fn test(
 
 /// Makes what `tests/e2e/packages.rs` tries.
 fn package(sh: &Shell, steps: &Steps, fsprof: &Path, out: &Path) {
-    steps.run("cargo install from git", || install::from_git(sh, out));
     steps.run("cargo install from crates", || install::from_crates(sh, out));
     steps.run("build the tarball and the .deb", || dist::package(sh, fsprof, out));
 }

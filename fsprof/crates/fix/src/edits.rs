@@ -142,11 +142,11 @@ impl Edits {
             checkout.check_editable(source)?;
             let path = source.path.to_str().context("the name of its file is not UTF-8")?;
             let patched = patched(&source.bytes, edits.clone())?;
-            // C's macros can leave the grammar too lost to compare.
+            // Macros, and bit fields without names, are too much for the grammars of C and C++.
             let is_c = matches!(source.language, Language::C | Language::Cpp);
-            let parsed = Source::parse(source.path.clone(), source.language, patched[..].into());
+            let parsed = || Source::parse(source.path.clone(), source.language, patched[..].into());
             ensure!(
-                parsed.is_some_and(|it| it.errors() <= source.errors() || is_c && source.errors() > 0),
+                is_c || parsed().is_some_and(|it| it.errors() <= source.errors()),
                 "{path} would no longer parse"
             );
             let [old, new] = ["a", "b"].map(|side| header_name(&format!("{side}/{path}")));

@@ -95,11 +95,12 @@ fn pad_field(
     };
     let [before, after] =
         [field.prev_sibling(), field.next_sibling()].map(|it| it.filter(|it| it.kind() == ","));
-    before
-        .filter(|_| is_on_both_sides)
-        .into_iter()
-        .for_each(|comma| split(comma, &padding("Before")));
-    after.into_iter().for_each(|comma| split(comma, &padding("After")));
+    if let Some(comma) = before.filter(|_| is_on_both_sides) {
+        split(comma, &padding("Before"));
+    }
+    if let Some(comma) = after {
+        split(comma, &padding("After"));
+    }
     if is_on_both_sides && before.is_none() {
         patcher.edits.declare_before(&source, declaration.start_byte(), why, &padding("Before"));
     }

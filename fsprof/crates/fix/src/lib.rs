@@ -25,7 +25,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use fsprof_profile::{Language, Verdict};
 use fsprof_report::{Change, Finding, Report};
 
@@ -66,7 +66,9 @@ pub fn patch(report: &Report, root: &Path, options: &Options) -> Result<Patch> {
     // Each finding is tried together with those before it, so that the whole is consistent.
     let mut include = |finding: &Finding| -> Result<()> {
         let changes = Change::merged(accepted.iter().chain(changes_of(finding, options)?));
-        diff = apply(&checkout, &changes, line_size)?;
+        let whole = apply(&checkout, &changes, line_size)?;
+        ensure!(!whole.is_empty(), "its source has the change already: build it and profile again");
+        diff = whole;
         accepted = changes;
         Ok(())
     };
@@ -84,6 +86,7 @@ fn changes_of<'a>(finding: &'a Finding, options: &Options) -> Result<&'a [Change
                 100.0 * saving.estimate
             )
         }
+        (_, None, []) => bail!("no other layout would save any time"),
         (.., []) if finding.subject.type_name.is_none() && finding.subject.symbol.is_none() => {
             bail!("its data has no name in the profile: build with debug info")
         }

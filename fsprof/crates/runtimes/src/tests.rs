@@ -85,7 +85,7 @@ fn a_damaged_jvm_causes_no_panic_or_hang() -> Result<()> {
         survives_damage(
             &process,
             HotSpot::attach,
-            &Vec::from_iter((HEAP..).step_by(808).take(100)),
+            &(HEAP..).step_by(808).take(100).collect::<Vec<_>>(),
         )?;
     }
     Ok(())

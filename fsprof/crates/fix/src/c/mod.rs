@@ -44,11 +44,22 @@ fn alignment_in(patcher: &Patcher, source: &Source, language: Language) -> Strin
 
 fn align_variable(patcher: &mut Patcher, declared: &Declared) -> Result<()> {
     let (source, statement) = find_definition(patcher, declared)?;
+    if is_line_aligned(&source, statement, patcher.line_size) {
+        return Ok(());
+    }
     let (start, specifier) =
         (source.start(statement.first), alignment_in(patcher, &source, declared.language));
     patcher.edits.comment(&source, start, FOR_A_VARIABLE);
     patcher.edits.insert(&source, start, specifier);
     Ok(())
+}
+
+fn is_line_aligned(source: &Source, statement: Statement, line_size: u64) -> bool {
+    statement.tokens().any(|token| {
+        let size = source.word(token + 2);
+        ["alignas", "_Alignas", "aligned"].contains(&source.word(token))
+            && size.parse().map_or(size.to_lowercase().contains("line"), |it: u64| it >= line_size)
+    })
 }
 
 /// Debug info may lead to a declaration in a header, and not to the definition.

@@ -89,10 +89,7 @@ impl Statement {
             && !["struct", "union", "enum", "class", "return", "sizeof"].contains(&before)
             || ["*", "&", ",", ">", ">>", "}", ")", "]]", "::"].contains(&before);
         self.name > self.first && follows_type && !["(", ".", "->", "::", "<"].contains(&after)
-            || self.name > self.first + 1
-                && after == "("
-                && source.tokens[self.name].parent.is_none()
-                && before == ">"
+            || self.name > self.first + 1 && after == "(" && before == ">"
     }
 
     fn is_in_a_macro_call(self, source: &Source) -> bool {

@@ -110,7 +110,7 @@ impl Survey {
                 .chain(end..whole.last)
                 .any(|it| source.word(it).to_lowercase().contains("packed"));
             let pragmas = source.directives.iter().filter(|it| it.start < source.start(body));
-            let mut pragmas = pragmas.map(|it| Vec::from_iter(words(source.slice(it.clone()))));
+            let mut pragmas = pragmas.map(|it| words(source.slice(it.clone())).collect::<Vec<_>>());
             let pragma = pragmas.rfind(|words| words.starts_with(&["pragma", "pack"]));
             if is_packed || pragma.is_some_and(|words| words.len() > 2 && words[2] != "pop") {
                 self.fixed_layout = Some(format!("{} is packed", place(source, keyword)));
@@ -142,7 +142,7 @@ impl Survey {
             (0..source.tokens.len()).filter(|&it| names.contains(source.word(it))).collect();
         // Its own definition can declare variables, even if it has no name.
         mentions
-            .extend(std::ptr::eq(source, &*record.source).then(|| source.tokens[record.body].last));
+            .extend((source.path == record.source.path).then(|| source.tokens[record.body].last));
         let (mut variables, mut pointers) = (BTreeSet::new(), BTreeSet::new());
         for &token in &mentions {
             let statement = Statement::around(source, token);

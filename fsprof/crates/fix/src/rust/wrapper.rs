@@ -45,20 +45,21 @@ impl Wrapper {
         {
             bail!("a wrapped field would change what {other} derives");
         }
+        let is_imported = source.nodes(&["use_declaration"]).any(|it| {
+            source.text(it).contains("CachePadded") && attribute_nodes(it).next().is_none()
+        });
         let manifests = patcher.checkout.build_files(source);
         let dependencies = manifests
             .first()
             .and_then(|it| it.1.split("[dependencies]").nth(1)?.split("\n[").next());
-        let has_crossbeam = dependencies.is_some_and(|it| {
-            it.lines().any(|it| it.starts_with("crossbeam-utils") && !it.contains("optional"))
-        });
+        let has_crossbeam = is_imported
+            || dependencies.is_some_and(|it| {
+                it.lines().any(|it| it.starts_with("crossbeam-utils") && !it.contains("optional"))
+            });
         // Its own `Debug` prints the wrapper too.
         let is_enough = !needs.has_field
             && needs.derives.iter().all(|it| ["Clone", "Copy", "Default"].contains(it));
         if has_crossbeam && is_enough {
-            let is_imported = source
-                .nodes(&["use_declaration"])
-                .any(|it| source.text(it).contains("CachePadded"));
             let [name, constructor] = if is_imported {
                 ["CachePadded", "CachePadded::new"]
             } else {

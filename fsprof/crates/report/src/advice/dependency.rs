@@ -1,5 +1,7 @@
 //! Advice for data that a dependency lays out, and that the user's code cannot move.
 
+use std::path::Path;
+
 use fsprof_profile::{Frame, Library, Profile};
 
 use super::clash::ByteRangeUse;
@@ -32,6 +34,16 @@ pub(crate) fn placed_by(profile: &Profile, spot: &ByteRangeUse) -> Option<Librar
         return Library::of_file(&variable.declaration.as_ref()?.file).filter(named);
     }
     let layout = name.layout.map(|layout| &profile.layouts[layout]);
+    // Only a library can make values of a type that is in no header, as `malloc`'s arenas are.
+    let is_private = layout
+        .and_then(|it| it.declaration.as_ref())
+        .is_some_and(|it| Path::new(&it.file).extension().is_some_and(|it| it == "c"));
+    let module = profile.sites[access.site].module.map(|it| profile.modules[it].path.as_str());
+    if let Some(path) = module.filter(|it| is_private && Library::is_system_module(it))
+        && name.expression.is_none()
+    {
+        return Some(Library { name: path.rsplit('/').next().map(Into::into), version: None });
+    }
     if layout.is_some_and(|it| it.library.is_none() && !it.members.is_empty()) {
         return None;
     }

@@ -19,8 +19,8 @@ pub(super) fn part(case: &AdviceContext, boundary: Boundary) -> Advice {
             ..Advice::new(Remedy::PadElements, summary)
         };
     }
-    let written = case.clash.iter().filter(|spot| !spot.users.writers.is_empty());
-    let value = written.filter_map(|spot| Value::of(case.profile, spot)).next();
+    let mut written = case.clash.iter().filter(|spot| !spot.users.writers.is_empty());
+    let value = written.find_map(|spot| Value::of(case.profile, spot));
     let name = value.map_or("object", |value| &value.layout.name);
     let summary = format!(
         "Create each {name} in the thread that uses it, since every thread allocates from memory \

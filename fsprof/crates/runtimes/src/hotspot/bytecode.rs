@@ -58,12 +58,25 @@ fn length(code: &[u8], at: u32, opcode: u8) -> Option<u32> {
     let operand = |nth: u32| within(code, (at + padded + 4 * nth).into()).map(i32::from_be_bytes);
     Some(match opcode {
         16 | 18 | 21..=25 | 54..=58 | 169 | 188 | 224..=226 | 230 | 237 => 2,
-        17 | 19 | 20 | INCREMENT | 153..=168 | 178..=184 | 187 | 189 | 192 | 193 | 198 | 199 => 3,
-        203..=219 | 227 | 231 | 233..=235 => 3,
-        197 => 4,
+        17
+        | 19
+        | 20
+        | INCREMENT
+        | 153..=168
+        | 178..=184
+        | 187
+        | 189
+        | 192
+        | 193
+        | 198
+        | 199
+        | 203..=219
+        | 227
+        | 231
+        | 233..=235 => 3,
         185 | 186 | 200 | 201 => 5,
         WIDE if within(code, u64::from(at) + 1) == Some(INCREMENT) => 6,
-        WIDE => 4,
+        197 | WIDE => 4,
         170 => {
             padded + 16 + 4 * u32::from(u16::try_from(operand(2)?.checked_sub(operand(1)?)?).ok()?)
         }

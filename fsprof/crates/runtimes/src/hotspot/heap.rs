@@ -45,7 +45,7 @@ pub(super) struct Heap {
     klass_base: u64,
     klass_shift: u32,
     references: References,
-    collected_heap: u64,
+    collector: u64,
     /// Whether objects move while the program runs.
     is_concurrent: bool,
     /// When the collections were counted, and how many there had been. The latest comes last.
@@ -54,10 +54,10 @@ pub(super) struct Heap {
 
 impl Heap {
     pub(super) fn read(vm: &Vm) -> Option<Self> {
-        let collected_heap = vm.pointer(0, "Universe::_collectedHeap")?;
+        let collector = vm.pointer(0, "Universe::_collectedHeap")?;
         let is_zgc = vm.has_flag("UseZGC");
         let reserved = || {
-            let [start, words]: [u64; 2] = vm.get(collected_heap, "CollectedHeap::_reserved")?;
+            let [start, words]: [u64; 2] = vm.get(collector, "CollectedHeap::_reserved")?;
             Some(start..start.checked_add(words.checked_mul(8)?).filter(|&it| is_pointer(it))?)
         };
         let encoding = |of: &str| {
@@ -85,7 +85,7 @@ impl Heap {
             klass_base,
             klass_shift,
             references,
-            collected_heap,
+            collector,
             is_concurrent: is_zgc || vm.has_flag("UseShenandoahGC"),
             counts: VecDeque::new(),
         })
@@ -186,7 +186,7 @@ impl Heap {
 
     /// `None` during a pause.
     fn collections(&self, vm: &Vm) -> Option<u32> {
-        let heap = vm.copy(self.collected_heap, "CollectedHeap")?;
+        let heap = vm.copy(self.collector, "CollectedHeap")?;
         heap.get::<u8>("CollectedHeap::_is_gc_active").filter(|&active| active == 0)?;
         heap.get("CollectedHeap::_total_collections")
     }

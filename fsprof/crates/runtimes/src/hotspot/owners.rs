@@ -12,8 +12,9 @@ use super::HotSpot;
 use super::classes::PRIMITIVES;
 use crate::class::Object;
 
-/// On either side of an object.
-const SEARCHED_BYTES: u64 = 4096;
+/// On either side of an object: first near it, and then far. An owner's constructor may have loaded
+/// classes before it made the object.
+const SEARCHED_BYTES: [u64; 2] = [4 << 10, 64 << 10];
 /// An array in an `AtomicLongArray` in a list in a field takes this many.
 const MOST_HOPS: usize = 4;
 const MOST_CLASSES: usize = 64;
@@ -44,7 +45,13 @@ impl HotSpot {
             if let Some(field) = self.static_field_with(object) {
                 return Some(field + &suffix);
             }
-            let Some((holder, field)) = self.neighbour_with(object) else { break };
+            let can_afford =
+                |&bytes: &u64| bytes == SEARCHED_BYTES[0] || self.vm.memory.has_reads_to_spare();
+            let mut reaches = SEARCHED_BYTES.into_iter().filter(can_afford);
+            let Some((holder, field)) = reaches.find_map(|it| self.neighbour_with(object, it))
+            else {
+                break;
+            };
             let path = format!("{}.{field}{suffix}", unqualified(&holder.class.layout.name));
             match holder.class.layout.library {
                 None => return Some(path),
@@ -57,9 +64,9 @@ impl HotSpot {
     }
 
     /// The nearest object that refers to `object`, and its field.
-    fn neighbour_with(&self, object: u64) -> Option<(Object, String)> {
-        let first = object.saturating_sub(SEARCHED_BYTES).max(self.heap.addresses.start);
-        let bytes: Vec<u8> = self.vm.memory.up_to(first, 2 * SEARCHED_BYTES)?;
+    fn neighbour_with(&self, object: u64, reach: u64) -> Option<(Object, String)> {
+        let first = object.saturating_sub(reach).max(self.heap.addresses.start);
+        let bytes: Vec<u8> = self.vm.memory.up_to(first, 2 * reach)?;
         let size = self.heap.reference_size();
         let offsets = (0..bytes.len() as u64 / size).map(|nth| nth * size);
         let mut places: Vec<_> = offsets

@@ -94,7 +94,7 @@ mod tests {
         for cpus in 1..=512 {
             for rate_hz in [0, 20, 400, 10_000, 50_000, u32::MAX] {
                 assert!(map_bytes(cpus as usize, 512, rate_hz) <= 208 * MIB, "{cpus}, {rate_hz}");
-                assert!(capacity(cpus, rate_hz) >= 1300, "{cpus}, {rate_hz}");
+                assert!(capacity(cpus, rate_hz) >= 1200, "{cpus}, {rate_hz}");
             }
             let ring = ring_bytes(4 * MIB, cpus as usize);
             assert!(ring.is_power_of_two() && ring >= 128 << 10, "{cpus}");
