@@ -31,7 +31,8 @@ fn only_the_source_that_was_profiled_is_patched() -> Result<()> {
     let target = sandbox.start(program)?;
     let report = sandbox.profile(&target).args(["--user-only"]).densely().run()?;
     drop(target);
-    assert!(report.to_string().contains("fsprof fix"), "{report}");
+    let drawn = sandbox.fsprof()?.args(["report", "profile.json"]).read()?;
+    assert!(drawn.contains("fsprof fix"), "{drawn}");
     let original = paths::workspace().join("tests/workloads/advice/ring.cc");
     let text = fs::read_to_string(&original)?;
     let checkout = |name: &str, path: &str, text: &str| -> Result<_> {

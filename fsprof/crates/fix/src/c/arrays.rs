@@ -28,10 +28,13 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
         (is_plain || template.is_some()) && statement.commas(&source).is_empty(),
         "{name} is not declared as one plain array"
     );
-    let rest =
-        statement.outer_tokens(&source).filter(|&it| it > statement.name && source.word(it) == "{");
-    let is_zero = |list: usize| source.inside(list).all(|it| source.word(it) == "0");
-    ensure!(rest.into_iter().all(is_zero), "{name} has an initializer");
+    let is_list = |&it: &usize| it > statement.name && source.word(it) == "{";
+    for list in statement.outer_tokens(&source).filter(is_list) {
+        ensure!(
+            wrap_initializers(patcher, &source, list, template.is_none()),
+            "the initializer of {name} does not give each element apart"
+        );
+    }
     ensure!(
         !statement.has(&source, "auto") && !statement.has(&source, "*"),
         "the elements of {name} are pointers"
@@ -99,6 +102,23 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
         patcher.edits.wrap(&source, bytes, &format!("struct {{ {before}"), &after);
     }
     Ok(())
+}
+
+/// Puts braces around each element of a list. Tells whether its elements could be told apart.
+fn wrap_initializers(patcher: &mut Patcher, source: &Rc<Source>, list: usize, is_plain: bool) -> bool {
+    let tokens: Vec<_> = source.inside(list).collect();
+    let items = tokens.split(|&it| source.word(it) == ",").filter(|it| !it.is_empty());
+    let wrap = |item: &[usize]| {
+        // A designator may come first. Any other macro might stand for several elements.
+        let (&value, before) = item.split_last()?;
+        let word = source.word(value);
+        let is_one = word == "{" || word.contains("INIT") || word.starts_with(char::is_numeric);
+        (is_plain && is_one && before.last().is_none_or(|&it| source.word(it) == "=")).then(|| {
+            let bytes = source.start(value)..source.end(source.tokens[value].last);
+            patcher.edits.wrap(source, bytes, "{", "}");
+        })
+    };
+    tokens.iter().all(|&it| source.word(it) == "0") || items.map(wrap).all(|it| it.is_some())
 }
 
 /// The first and the last token of the element of a `std::array` or a `std::vector`.

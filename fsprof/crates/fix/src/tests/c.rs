@@ -183,6 +183,16 @@ fn numbers_are_wrapped_if_every_use_is_of_one_element() {
 }
 
 #[test]
+fn each_initializer_of_an_element_gets_braces() {
+    let padded = |list: &str| {
+        let text = format!("mutex_t locks[4] = {list};\n");
+        c(&text).patched(&[c(&text).elements("locks")])
+    };
+    assert_has(&padded("{MUTEX_INIT, [1 ... 3] = {1}}"), "= {{MUTEX_INIT}, [1 ... 3] = {{1}}};");
+    assert_declined(&padded("{ALL_FOUR}"), "does not give each element apart");
+}
+
+#[test]
 fn a_vector_gets_padded_elements() {
     let project = cpp(
         "int f(int n) {\n    std::vector<long> sums(n);\n    return sums.at(0) + sums[1];\n}\n",
