@@ -24,12 +24,14 @@ mod truth;
 mod unit_test;
 mod usage;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use fsprof_tests::{Workload, paths};
+use fsprof_tests::{Sandbox, Workload, paths};
 
 type Benchmark = fn(&Options) -> Result<()>;
 
@@ -80,11 +82,23 @@ struct Options {
     /// Let `accuracy` time each twin without also profiling it
     #[arg(long)]
     skip_twin_profiles: bool,
+
+    /// Let `accuracy` and `overhead` run fsprof with no capability
+    #[arg(long)]
+    unprivileged: bool,
 }
 
 impl Options {
     fn selects(&self, case: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|text| case.contains(text))
+    }
+
+    fn command(&self, sandbox: &Sandbox, program: impl AsRef<OsStr>) -> Result<Command> {
+        if self.unprivileged {
+            sandbox.without_capabilities(program)
+        } else {
+            Ok(sandbox.command(program))
+        }
     }
 
     fn rounds_or(&self, default: u32) -> u32 {

@@ -39,7 +39,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let mut rounds = PROFILERS.map(|_| Vec::new());
         for _ in 0..options.rounds_or(5) {
             for (measurements, profiler) in rounds.iter_mut().zip(PROFILERS) {
-                measurements.push(measure(&program, step, profiler)?);
+                measurements.push(measure(options, &program, step, profiler)?);
             }
         }
         let unprofiled = Measurement::typical(&rounds[0]);
@@ -56,12 +56,20 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn measure(program: &Path, step: &str, profiler: Option<Profiler>) -> Result<Measurement> {
+fn measure(
+    options: &Options,
+    program: &Path,
+    step: &str,
+    profiler: Option<Profiler>,
+) -> Result<Measurement> {
     let sandbox = Sandbox::with_two_cpus()?;
+    let command = |program| options.command(&sandbox, program);
     let mut target =
-        sandbox.command(program).args([step, &WINDOW.as_secs().to_string()]).start()?;
+        command(program.to_owned())?.args([step, &WINDOW.as_secs().to_string()]).start()?;
     target.wait_for("ready")?;
-    let attached = profiler.map(|profiler| profiler.attach(&sandbox, target.pid())).transpose()?;
+    let attached = profiler
+        .map(|profiler| profiler.attach_with(&sandbox, target.pid(), &command))
+        .transpose()?;
     let pid = attached.as_ref().map(|attached| attached.process.pid());
     let cpu_time = || pid.map_or(Ok(Duration::ZERO), usage::cpu_time);
 

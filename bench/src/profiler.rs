@@ -1,6 +1,7 @@
 //! Attaches fsprof or its peer, `perf record`, to a running process.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{fmt, fs};
 
 use anyhow::Result;
@@ -19,14 +20,23 @@ impl Profiler {
     pub(crate) const DEFAULT: Self = Self::Fsprof(&[]);
 
     pub(crate) fn attach(self, sandbox: &Sandbox, pid: u32) -> Result<Attached> {
+        self.attach_with(sandbox, pid, &|program| Ok(sandbox.command(program)))
+    }
+
+    pub(crate) fn attach_with(
+        self,
+        sandbox: &Sandbox,
+        pid: u32,
+        command: &dyn Fn(PathBuf) -> Result<Command>,
+    ) -> Result<Attached> {
         let (mut command, output) = match self {
             Self::Fsprof(options) => {
-                let mut fsprof = sandbox.fsprof()?;
+                let mut fsprof = command(paths::fsprof()?)?;
                 fsprof.args(options);
                 (fsprof, sandbox.path("profile.json"))
             }
             Self::Perf { hz } => {
-                let mut perf = sandbox.command(paths::tool("perf")?);
+                let mut perf = command(paths::tool("perf")?)?;
                 perf.args(["record", "--event=cpu-clock", "--user-regs", &format!("--freq={hz}")]);
                 perf.args(["--clockid=monotonic", "--no-buildid", "--no-bpf-event"]);
                 (perf, sandbox.path("perf.data"))

@@ -17,6 +17,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         outcomes.push(unit_test::run("single_step::recipes_hold_over_millions_of_steps")?);
         print_table("This machine", &outcomes);
     }
+    if options.selects("late") {
+        let first = outcomes.len();
+        outcomes.push(unit_test::run("single_step::late::late_reads_give_what_the_sample_saw")?);
+        print_table("Without BPF", &outcomes[first..]);
+    }
     let kernels = [("arm64-a72", Kernel::Arm64V6_1), ("arm64-n1", Kernel::Arm64V6_12)];
     for (name, kernel) in kernels.into_iter().filter(|(name, _)| options.selects(name)) {
         cargo().args(["xtask", "cross", "--unit-tests"]).read()?;

@@ -36,6 +36,10 @@ pub struct Offsets {
     pub sample_period: u32,
 }
 
+impl Offsets {
+    pub const ABSENT: u32 = u32::MAX;
+}
+
 /// One address space of one process.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]

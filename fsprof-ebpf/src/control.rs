@@ -1,11 +1,15 @@
 //! A CPU's `Control`, word by word. User space writes it at any time, and so does a program that
 //! interrupts this one, so no reference to it may exist.
 
+use core::hint::black_box;
 use core::intrinsics::{AtomicOrdering, atomic_xadd, atomic_xchg};
 
 use fsprof_common::ledger::Control;
 
 use crate::maps::{CONTROLS, CREDITS};
+
+/// Before Linux 5.12, BPF has no other atomic operation.
+const ADDITION_IS_A_BARRIER: bool = cfg!(bpf_target_arch = "x86_64");
 
 #[derive(Clone, Copy)]
 pub struct SharedControl(*mut Control);
@@ -58,8 +62,36 @@ impl SharedWord {
         unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(self.0, 1) };
     }
 
-    /// A full barrier on every architecture, which the handshake with user space needs.
-    pub fn exchange(self, value: u64) -> u64 {
+    /// Sets the word from 0 to 1, and tells whether it was 0. It is a full barrier, which the
+    /// handshake with user space needs.
+    pub fn acquire(self) -> bool {
+        if !ADDITION_IS_A_BARRIER {
+            return self.exchange(1) == 0;
+        }
+        self.add_in_order(1);
+        let was_free = self.get() == 1;
+        if !was_free {
+            self.release();
+        }
+        was_free
+    }
+
+    pub fn release(self) {
+        if ADDITION_IS_A_BARRIER {
+            self.add_in_order(u64::MAX);
+        } else {
+            self.exchange(0);
+        }
+    }
+
+    fn add_in_order(self, amount: u64) {
+        black_box(());
+        // SAFETY: the word is valid and aligned.
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(self.0, amount) };
+        black_box(());
+    }
+
+    fn exchange(self, value: u64) -> u64 {
         // SAFETY: the word is valid and aligned.
         unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(self.0, value) }
     }

@@ -29,6 +29,16 @@ pub fn on_hardware(context: PerfEventContext) -> u32 {
     0
 }
 
+/// For an event that sees every task. It is apart, since older kernels lack its helper.
+#[perf_event]
+pub fn on_hardware_in_cgroup(context: PerfEventContext) -> u32 {
+    if CGROUP.get(0).is_some_and(|&id| is_within(id)) {
+        sample(&context, false);
+    }
+    log::flush(&context);
+    0
+}
+
 /// For an event that counts only stores.
 #[perf_event]
 pub fn on_hardware_store(context: PerfEventContext) -> u32 {
@@ -41,15 +51,16 @@ pub fn on_hardware_store(context: PerfEventContext) -> u32 {
 #[inline(never)]
 fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let settings = SETTINGS.load();
-    let (offsets, cgroup_id) = (&settings.offsets, *CGROUP.get(0)?);
+    let offsets = &settings.offsets;
     let sample: u64 = member(context.ctx.addr() as u64, SAMPLE_POINTER)?;
-    let filled: u64 = member(sample, offsets.sample_filled)?;
-    // Before Linux 6.3 the other fields hold garbage.
+    // A kernel that tells which fields are filled in may leave garbage in the others.
+    let tells = offsets.sample_filled != Offsets::ABSENT;
+    let filled = if tells { member(sample, offsets.sample_filled)? } else { u64::MAX };
     let field = |bits, offset| if filled & bits == 0 { Some(0) } else { member(sample, offset) };
 
     let source = DataSource(field(DATA_SRC, offsets.sample_source)?);
     let source = if is_store { source.of_store_event() } else { source };
-    if !source.is_access() || (cgroup_id != 0 && !is_within(cgroup_id)) {
+    if !source.is_access() {
         return None;
     }
     let task = task::target(&settings)?;

@@ -30,7 +30,7 @@ impl LedgerWriter {
         let (cpu, time_ns) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
         let (control, index) = (SharedControl::of(cpu)?, INDEX.get_ptr_mut(0)?);
         control.samples().increment();
-        if control.busy().exchange(1) != 0 {
+        if !control.busy().acquire() {
             control.lost_busy().increment();
             diagnostic::note(Reason::Busy, 0);
             return None;
@@ -74,7 +74,7 @@ impl LedgerWriter {
 
 impl Drop for LedgerWriter {
     fn drop(&mut self) {
-        self.control.busy().exchange(0);
+        self.control.busy().release();
     }
 }
 

@@ -16,7 +16,7 @@ use fsprof_common::stack_copy::credit;
 // SAFETY: `Settings` is `Zeroable`.
 pub static SETTINGS: Global<Settings> = Global::new(unsafe { core::mem::zeroed() });
 
-/// Unless it is 0, the id of the only cgroup whose hardware samples are wanted.
+/// The id of the cgroup whose samples `on_hardware_in_cgroup` keeps.
 #[map]
 pub static CGROUP: Array<u64> = Array::with_max_entries(1, 0);
 

@@ -53,7 +53,8 @@ fn sample(context: &PerfEventContext) -> Option<()> {
         }
     }
     if diagnostic::is_verbose() {
-        if let address @ 1.. = unreadable.exchange(0) {
+        if let address @ 1.. = unreadable.get() {
+            unreadable.set(0);
             diagnostic::note(Reason::UnreadableMemory, address);
         }
         note_missing_address(file, recipe, task);

@@ -1,9 +1,8 @@
 //! Each mistake in a live run gets one message, with cause and cure, and the right exit status.
 
-use std::process::Command;
 use std::{fs, io};
 
-use fsprof_tests::{Launch, Outcome, Result, Sandbox, need, paths};
+use fsprof_tests::{Launch, Outcome, Result, Sandbox, need};
 
 /// One more than the kernel ever hands out.
 const NO_PID: &str = "4194304";
@@ -18,16 +17,6 @@ fn assert_refused(outcome: &Outcome, status: i32, words: &[&str]) {
     for word in words {
         assert!(message.contains(word), "no {word:?} in {outcome}");
     }
-}
-
-#[test]
-fn no_privileges() -> Result<()> {
-    let sandbox = need!(Sandbox::new());
-    // The checkout may be in a directory that others cannot enter.
-    Command::new("cp").arg(paths::fsprof()?).arg(sandbox.path("fsprof")).read()?;
-    let outcome = sandbox.unprivileged("./fsprof").args(["--", "echo", "ran"]).finish()?;
-    assert_refused(&outcome, 1, &["sudo"]);
-    Ok(())
 }
 
 #[test]

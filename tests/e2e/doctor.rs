@@ -37,13 +37,20 @@ fn tries_each_thing_and_cures_what_is_missing() -> Result<()> {
 }
 
 #[test]
-fn without_privileges_it_fails_and_says_what_to_grant() -> Result<()> {
+fn without_privileges_it_is_ready_and_says_what_to_grant() -> Result<()> {
+    need!(crate::unprivileged::allowed());
     let sandbox = need!(Sandbox::new());
     let fsprof = sandbox.path("fsprof");
     sandbox.command("cp").arg(paths::fsprof()?).arg(&fsprof).read()?;
     let outcome = sandbox.unprivileged(fsprof).arg("doctor").finish()?;
-    assert_eq!(outcome.status.code(), Some(1), "{outcome}");
-    for text in ["FAILS    BPF", "cure: run fsprof with sudo, or grant it", "untried  timer"] {
+    assert_eq!(outcome.status.code(), Some(0), "{outcome}");
+    for text in [
+        "missing  BPF",
+        "cure: run fsprof with sudo, or grant it",
+        "only for your own",
+        "works    timer",
+        "works    watchpoints",
+    ] {
         assert!(outcome.stdout.contains(text), "{outcome}");
     }
     Ok(())

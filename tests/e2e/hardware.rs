@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fsprof_tests::{Guest, GuestRun, Kernel, Report, Result, Verdict, Workload, need};
+use fsprof_tests::{Guest, GuestRun, Kernel, Report, Result, Verdict, Workload, need, paths};
 use serde_json::Value;
 
 /// For each of the workload's two threads.
@@ -26,6 +26,8 @@ replug() {
 
 pose intel
 profile intel -- replay $ROUNDS
+sysctl -q -w kernel.perf_event_paranoid=2
+/usr/bin/setpriv --bounding-set=-all fsprof -F 500 -o per-task.json -- replay $ROUNDS
 fsprof --source ibs -- true 2>absent.txt && exit 1
 echo 1 >/sys/module/replay_pmu/parameters/locked
 fsprof --source pebs -- true 2>refused.txt && exit 1
@@ -86,6 +88,7 @@ fn boot(kernel: Kernel, zen: Zen) -> Result<GuestRun> {
     Guest::new(kernel)?
         .cpu_model(0x19, model)
         .program(Workload::new("replay.c").flags(["-O1"]).build()?)?
+        .program(paths::tool("setpriv")?)?
         .copy(kernel.build_module("replay/replay_pmu.c")?, "/replay_pmu.ko")?
         .run(&format!("ROUNDS={ROUNDS} ZEN={argument}{SCRIPT}"))?
         .success()
@@ -102,6 +105,13 @@ fn check(guest: &GuestRun, zen: Zen) -> Result<()> {
         assert_means(&report);
         assert_cost(&report, 1000 * (100 + 300));
     }
+    let report = guest.report("per-task.json")?;
+    assert_eq!(
+        (report.source.as_str(), &report.json["without_bpf"]),
+        ("pebs", &"not permitted".into())
+    );
+    assert_finding(&report, "transfers")?;
+    assert_means(&report);
     // At 3 the stores would take turns with the loads on one counter.
     assert_eq!(guest.read("atom_precision")?.trim(), "3,2");
 

@@ -19,8 +19,8 @@ const CASES: [(&str, &str, &str, Option<Verdict>); 8] = [
 ];
 
 #[test]
-fn linux_6_1() -> Result<()> {
-    check(&need!(run(Kernel::V6_1)))
+fn linux_5_10() -> Result<()> {
+    check(&need!(run(Kernel::V5_10)))
 }
 
 #[test]
@@ -47,6 +47,7 @@ fn check(run: &GuestRun) -> Result<()> {
     let pid = |name| anyhow::Ok(run.read(&format!("{name}.pid"))?.trim().parse::<u32>()?);
 
     let machine = run.report("machine.json")?;
+    assert_eq!(machine.json["without_bpf"], serde_json::Value::Null, "{machine}");
     for (name, _, _, expected) in CASES {
         assert_eq!(verdicts(&machine, pid(name)?), expected.as_slice(), "{name}: {machine}");
     }

@@ -30,6 +30,7 @@ mod serve;
 mod spe;
 mod targets;
 mod tree;
+mod unprivileged;
 mod verdicts;
 mod views;
 mod watchpoints;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use fsprof_tests::{Launch, Result, Sandbox, Unavailable, need, paths};
+use fsprof_tests::{Launch, Result, Sandbox, Unavailable, Workload, need, paths};
 
 use crate::connection;
 
@@ -71,5 +71,19 @@ fn the_debian_package() -> Result<()> {
 
     dpkg().args(["--purge", "fsprof"]).read()?;
     assert!(!root.join("usr").exists());
+    Ok(())
+}
+
+#[test]
+fn the_released_binary_runs_on_glibc_2_17() -> Result<()> {
+    let (bundle, tarball) = (need!(paths::bundle("glibc-2.17")), need!(shipped(".tar.gz")));
+    let (program, sandbox) = (need!(Workload::new("connection.c").build()), need!(Sandbox::new()));
+    sandbox.command("tar").args(["--strip-components=1", "-xf"]).arg(tarball).read()?;
+    let libraries = bundle.join("x86_64-conda-linux-gnu/sysroot/lib64");
+    let mut loader = sandbox.command(libraries.join("ld-linux-x86-64.so.2"));
+    loader.arg("--library-path").arg(std::env::join_paths([libraries, bundle.join("lib")])?);
+    let output =
+        loader.args(["bin/fsprof", "--all", "--duration=0.5", "--"]).arg(program).read()?;
+    assert!(output.contains("net_conn"), "{output}");
     Ok(())
 }

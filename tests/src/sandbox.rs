@@ -1,8 +1,9 @@
 //! Where a live test runs: a cgroup, a scratch directory and, if it needs them, two CPUs.
 
+use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -62,7 +63,17 @@ impl Sandbox {
         command
     }
 
-    /// fsprof, as such a command. Give it a target: the whole machine is for a guest.
+    /// Such a command with no capability. It is run by the user who called `sudo`, or else by a
+    /// root that the kernel treats as any other user.
+    pub fn without_capabilities(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let (mut command, user) = (self.command("setpriv"), env::var("SUDO_UID").ok());
+        chown(&self.dir, user.as_ref().map(|it| it.parse()).transpose()?, None)?;
+        command.args(["--bounding-set=-all", "--inh-caps=-all", "--pdeathsig=keep"]);
+        command.args(user.map(|user| format!("--reuid={user}"))).arg(program);
+        Ok(command)
+    }
+
+    /// fsprof, as a command of the sandbox. Give it a target: the whole machine is for a guest.
     pub fn fsprof(&self) -> Result<Command> {
         Ok(self.command(paths::fsprof()?))
     }

@@ -1,4 +1,4 @@
-//! What apt offers: from the machine's own sources, or from Debian 12's.
+//! What apt offers: from the machine's own sources, or from those of a Debian release.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,12 +8,23 @@ use xshell::{Cmd, Shell, TempDir, cmd};
 
 use crate::root::as_root;
 
-const DEBIAN_12: &str = "\
-deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \
-http://deb.debian.org/debian bookworm main
-deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \
-http://deb.debian.org/debian-security bookworm-security main
-";
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Debian {
+    V11,
+    V12,
+}
+
+impl Debian {
+    fn sources(self) -> String {
+        let suites: &[_] = match self {
+            Self::V11 => &["debian bullseye"],
+            Self::V12 => &["debian bookworm", "debian-security bookworm-security"],
+        };
+        let keys = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]";
+        let line = |suite| format!("deb {keys} http://deb.debian.org/{suite} main\n");
+        suites.iter().map(line).collect()
+    }
+}
 
 /// One set of package lists.
 pub(crate) struct Apt {
@@ -32,9 +43,9 @@ impl Apt {
         Self::list(sh, Vec::new(), sh.create_temp_dir()?)
     }
 
-    /// Those of an empty Debian 12 machine. Unlike `dpkg --add-architecture` or a new source, this
+    /// Those of an empty Debian machine. Unlike `dpkg --add-architecture` or a new source, this
     /// leaves the real one as it is.
-    pub(crate) fn debian_12(sh: &Shell, architecture: &str) -> Result<Self> {
+    pub(crate) fn debian(sh: &Shell, release: Debian, architecture: &str) -> Result<Self> {
         let state = sh.create_temp_dir()?;
         let _dir = sh.push_dir(state.path());
         sh.create_dir("lists/partial")?;
@@ -50,8 +61,8 @@ impl Apt {
             format!("-oDir::Cache={dir}"),
         ];
         // Debian 12 itself may have a nearer mirror.
-        if !is_debian_12() {
-            sh.write_file("sources.list", DEBIAN_12)?;
+        if release != Debian::V12 || !is_debian_12() {
+            sh.write_file("sources.list", release.sources())?;
             options.push(format!("-oDir::Etc::SourceList={dir}/sources.list"));
             options.push("-oDir::Etc::SourceParts=-".to_owned());
         }

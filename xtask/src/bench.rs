@@ -22,7 +22,7 @@ pub(crate) fn soak(sh: &Shell, minutes: u32) -> Result<()> {
 pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
     let target = target_dir(sh);
     if sh.var_os("FSPROF").is_none() {
-        sh.set_var("FSPROF", crates::build_release(sh)?);
+        sh.set_var("FSPROF", crates::build_release(sh, &[])?);
     }
     cmd!(sh, "cargo build --locked --bin fsprof-bench").run()?;
     let bench = as_user_with_root(sh, &target)?.arg(target.join("debug/fsprof-bench"));

@@ -1,11 +1,12 @@
 //! The crates that make up fsprof, and the builds of its binary.
 
+use std::env::consts::ARCH;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::target_dir;
+use crate::{setup, target_dir};
 
 /// The names of those that a registry would hold.
 pub(crate) fn published(sh: &Shell) -> Result<Vec<String>> {
@@ -38,7 +39,11 @@ pub(crate) fn optimization(sh: &Shell) -> Result<Vec<String>> {
 
 /// Builds the binary that the tests run, and gives its path.
 pub(crate) fn build_optimized(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --package fsprof").args(optimization(sh)?).quiet().run()?;
+    // Without the old glibc, only the test of that is skipped.
+    let (optimization, link) = (optimization(sh)?, old_glibc(sh).unwrap_or_default());
+    cmd!(sh, "cargo rustc --locked --package fsprof --bin fsprof {optimization...} -- {link...}")
+        .quiet()
+        .run()?;
     // The next dev build replaces the original.
     let (built, kept) = (target_dir(sh).join("debug/fsprof"), optimized(sh));
     cmd!(sh, "install -D {built} {kept}").quiet().run()?;
@@ -49,8 +54,25 @@ fn optimized(sh: &Shell) -> PathBuf {
     target_dir(sh).join("optimized/fsprof")
 }
 
-/// Builds the binary that users get, and gives its path.
-pub(crate) fn build_release(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --release --package fsprof").run()?;
+/// Builds the binary that users get, with more options for rustc, and gives its path.
+pub(crate) fn build_release(sh: &Shell, options: &[String]) -> Result<PathBuf> {
+    cmd!(sh, "cargo rustc --locked --release --package fsprof --bin fsprof -- {options...}")
+        .run()?;
     Ok(target_dir(sh).join("release/fsprof"))
+}
+
+/// The options of rustc that link against glibc 2.17, so that the binary runs on any later one.
+pub(crate) fn old_glibc(sh: &Shell) -> Result<Vec<String>> {
+    let package = format!("sysroot_linux-{}=2.17", ARCH.replace("x86_64", "64"));
+    let bundle = setup::conda_bundle(sh, "glibc-2.17", &[&package, "libgcc"])?;
+    let root = bundle.join(format!("{ARCH}-conda-linux-gnu/sysroot"));
+    let (root, bundle) = (root.display(), bundle.display());
+    let arguments = [
+        format!("--sysroot={root}"),
+        format!("-B{root}/usr/lib64"),
+        format!("-L{root}/usr/lib64"),
+        format!("-L{root}/lib64"),
+        format!("-L{bundle}/lib"),
+    ];
+    Ok(arguments.map(|argument| format!("-Clink-arg={argument}")).into())
 }

@@ -20,7 +20,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let built = crates::build_release(sh)?;
+    let built = crates::build_release(sh, &[])?;
     let program = sh.create_dir(target_dir(sh).join("demo"))?.join("connection");
     let fixed = options.fixed.then_some("-DFIXED");
     cmd!(
@@ -28,6 +28,7 @@ pub(crate) fn run(sh: &Shell, options: &Options) -> Result<()> {
         "cc -O2 -g -pthread -D_GNU_SOURCE {fixed...} -o {program} tests/workloads/connection.c"
     )
     .run()?;
-    let fsprof = as_root(sh)?.arg(built);
+    let is_ready = cmd!(sh, "{built} doctor").quiet().output().is_ok();
+    let fsprof = if is_ready { sh.cmd(built) } else { as_root(sh)?.arg(built) };
     Ok(fsprof.args(&options.fsprof_options).arg("--").arg(program).arg(SECONDS).run()?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::crates::build_release;
+use crate::crates::{build_release, old_glibc};
 use crate::steps::need;
 use crate::target_dir;
 
@@ -22,11 +22,12 @@ const COMPLETIONS: [(&str, &str); 3] = [
 const DESCRIPTION: &str = "\
 profiler for false and true sharing of cache lines
  fsprof tells which struct fields the threads of a running program fight over,
- what that costs and how to fix it. It needs Linux 6.1 or later, but no hardware
+ what that costs and how to fix it. It needs Linux 5.10 or later, but no hardware
  performance counters.";
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    for package in package(sh, &build_release(sh)?, &target_dir(sh).join("dist"))? {
+    for package in package(sh, &build_release(sh, &old_glibc(sh)?)?, &target_dir(sh).join("dist"))?
+    {
         println!("{}", package.display());
     }
     Ok(())

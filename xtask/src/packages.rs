@@ -112,7 +112,11 @@ pub(crate) const GUEST_BUNDLES: &[Bundle] = &[
     },
 ];
 
-/// The same for arm64.
+/// The same from Debian 11.
+pub(crate) const OLD_GUEST_BUNDLES: &[Bundle] =
+    &[Bundle { name: "linux-5.10", packages: &["linux-image-cloud-amd64"], with: KERNEL_PARTS }];
+
+/// Debian 12's for arm64.
 pub(crate) const ARM64_GUEST_BUNDLES: &[Bundle] = &[
     Bundle { name: "busybox-arm64", packages: &["busybox-static"], with: Dependencies::Missing },
     Bundle { name: "linux-6.1-arm64", packages: &["linux-image-cloud-arm64"], with: KERNEL_PARTS },

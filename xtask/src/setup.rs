@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-use crate::apt::{self, Apt};
+use crate::apt::{self, Apt, Debian};
 use crate::packages::{
     ARM64_GUEST_BUNDLES, Bundle, CROSS_COMPILER, Dependencies, GUEST_BUNDLES, HOST_BUNDLES,
-    INSTALLED, RUNTIMES,
+    INSTALLED, OLD_GUEST_BUNDLES, RUNTIMES,
 };
 use crate::steps::{Lacking, need};
 use crate::tools_dir;
@@ -26,8 +26,8 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let lock = File::open(&dir)?;
     lock.lock()?;
 
-    let mut lacking = create_runtimes(sh, &dir);
-    let stale = [HOST_BUNDLES, GUEST_BUNDLES, ARM64_GUEST_BUNDLES]
+    let mut lacking = create_runtimes(sh);
+    let stale = [HOST_BUNDLES, GUEST_BUNDLES, OLD_GUEST_BUNDLES, ARM64_GUEST_BUNDLES]
         .map(|all| all.iter().filter(|bundle| !is_current(bundle, &dir)).collect::<Vec<_>>());
     if need(&["apt-get", "dpkg-query"]).is_err() {
         let bundled = stale.iter().flatten().flat_map(|bundle| bundle.packages);
@@ -39,7 +39,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let mut missing = INSTALLED.to_vec();
     missing.retain(|wanted| apt::resolve(wanted, &installed).is_none());
 
-    let [mut for_host, mut for_guest, for_arm64_guest] = stale;
+    let [mut for_host, mut for_guest, for_old_guest, for_arm64_guest] = stale;
     if apt::is_debian_12() {
         for_host.append(&mut for_guest);
     }
@@ -48,9 +48,18 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         lacking.extend(install_all(sh, &apt, &missing));
         lacking.extend(unpack_all(sh, &apt, &for_host, &dir));
     }
-    for (architecture, bundles) in [("amd64", for_guest), ("arm64", for_arm64_guest)] {
+    for (release, architecture, bundles) in [
+        (Debian::V12, "amd64", for_guest),
+        (Debian::V11, "amd64", for_old_guest),
+        (Debian::V12, "arm64", for_arm64_guest),
+    ] {
         if !bundles.is_empty() {
-            lacking.extend(unpack_all(sh, &Apt::debian_12(sh, architecture)?, &bundles, &dir));
+            lacking.extend(unpack_all(
+                sh,
+                &Apt::debian(sh, release, architecture)?,
+                &bundles,
+                &dir,
+            ));
         }
     }
     ensure!(lacking.is_empty(), Lacking(format!("these packages: {}", lacking.join(", "))));
@@ -58,18 +67,21 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
 }
 
 /// Gives those that it could not create.
-fn create_runtimes(sh: &Shell, dir: &Path) -> Vec<String> {
-    let create = |name, arguments: &[&str]| -> Result<()> {
-        let (place, recipe) = (dir.join(name), format!("{arguments:?}"));
-        if !fs::read_to_string(place.join(STAMP)).is_ok_and(|stamp| stamp == recipe) {
-            sh.remove_path(&place)?;
-            cmd!(sh, "micromamba create -y -q -p {place} -c conda-forge {arguments...}").run()?;
-            sh.write_file(place.join(STAMP), recipe)?;
-        }
-        Ok(())
-    };
-    let failed = RUNTIMES.into_iter().filter(|(name, arguments)| create(*name, arguments).is_err());
+fn create_runtimes(sh: &Shell) -> Vec<String> {
+    let failed = RUNTIMES.into_iter().filter(|(name, it)| conda_bundle(sh, name, it).is_err());
     failed.map(|(name, _)| format!("{name} (from conda-forge, with micromamba)")).collect()
+}
+
+/// Creates a bundle from conda-forge, unless it is there, and gives its place.
+pub(crate) fn conda_bundle(sh: &Shell, name: &str, arguments: &[&str]) -> Result<PathBuf> {
+    let (place, recipe) = (tools_dir()?.join("bundles").join(name), format!("{arguments:?}"));
+    if !fs::read_to_string(place.join(STAMP)).is_ok_and(|stamp| stamp == recipe) {
+        need(&["micromamba"])?;
+        sh.remove_path(&place)?;
+        cmd!(sh, "micromamba create -y -q -p {place} -c conda-forge {arguments...}").run()?;
+        sh.write_file(place.join(STAMP), recipe)?;
+    }
+    Ok(place)
 }
 
 /// Gives those that it could not install.

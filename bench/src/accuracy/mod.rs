@@ -49,7 +49,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let scratch = TempDir::new()?;
     let dir = path::absolute(options.keep.as_deref().unwrap_or(scratch.path()))?;
     fs::create_dir_all(&dir)?;
-    let runner = Runner { dir, profiles_twins: !options.skip_twin_profiles };
+    let runner = Runner { dir, options };
 
     let mut has_scored = false;
     for set in Set::chosen(options) {

@@ -11,6 +11,7 @@ use fsprof_tests::{Launch, Report, Sandbox, paths};
 use super::case::{Case, Variant};
 use super::reading::Reading;
 use super::testimony::Testimony;
+use crate::Options;
 use crate::figures::percent;
 
 const UNPROFILED_SECONDS: &str = "1";
@@ -23,17 +24,17 @@ pub(crate) struct Round {
     pub gain: Option<f64>,
 }
 
-pub(crate) struct Runner {
+pub(crate) struct Runner<'a> {
     /// Holds the result of every run. A run whose result is there already is not repeated.
     pub dir: PathBuf,
-    pub profiles_twins: bool,
+    pub options: &'a Options,
 }
 
-impl Runner {
+impl Runner<'_> {
     pub(crate) fn play(&self, case: &Case, number: u32) -> Result<Round> {
         let run = |variant| {
             let name = format!("{}-{variant:?}-{number}", case.name()).to_lowercase();
-            Run { case, variant, stem: self.dir.join(name) }
+            Run { case, variant, options: self.options, stem: self.dir.join(name) }
         };
         let (original, twin) = (run(Variant::Original), run(Variant::Twin));
         if !case.has_twin() {
@@ -50,7 +51,7 @@ impl Runner {
         };
         Ok(Round {
             original: reading,
-            twin: self.profiles_twins.then(|| twin.profiled()).transpose()?,
+            twin: (!self.options.skip_twin_profiles).then(|| twin.profiled()).transpose()?,
             gain: Some(before.gain(&after)?),
         })
     }
@@ -59,6 +60,7 @@ impl Runner {
 struct Run<'a> {
     case: &'a Case,
     variant: Variant,
+    options: &'a Options,
     /// The path of its files, without their extensions.
     stem: PathBuf,
 }
@@ -73,9 +75,11 @@ impl Run<'_> {
     fn profiled(&self) -> Result<Reading> {
         let profile = self.stem.with_added_extension("json");
         let testimony = self.testimony("out", |sandbox, program| {
-            let mut fsprof = sandbox.fsprof()?;
-            fsprof.arg("--output").arg(&profile).arg("--").args(program);
-            fsprof.arg(self.case.profiled_seconds().to_string()).read()
+            let mut fsprof = self.options.command(sandbox, paths::fsprof()?)?;
+            fsprof.args(["--output", "profile.json", "--"]).args(program);
+            let output = fsprof.arg(self.case.profiled_seconds().to_string()).read()?;
+            fs::copy(sandbox.path("profile.json"), &profile)?;
+            Ok(output)
         })?;
         // A kept profile gets the report of the fsprof under test.
         let mut redraw = Command::new(paths::fsprof()?);

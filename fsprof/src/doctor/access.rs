@@ -32,7 +32,7 @@ impl Permissions {
         Self {
             capabilities: rustix::thread::capabilities(None)
                 .map_or(CapabilitySet::empty(), |sets| sets.effective),
-            paranoia: read("/proc/sys/kernel/perf_event_paranoid").trim().parse().ok(),
+            paranoia: fsprof_capture::live::scope::paranoia(),
             lockdown: read("/sys/kernel/security/lockdown")
                 .split(['[', ']'])
                 .nth(1)
@@ -59,7 +59,7 @@ impl Permissions {
     pub(crate) fn check_lockdown(&self) -> Check {
         const NAME: &str = "lockdown";
         match self.lockdown.as_deref() {
-            Some("confidentiality") => Check::fails(
+            Some("confidentiality") => Check::missing(
                 NAME,
                 "confidentiality, which forbids BPF programs to read the kernel's memory",
                 "boot with lockdown=integrity",
@@ -78,6 +78,10 @@ impl Permissions {
         let lacking = self.lacking(needed);
         if self.in_user_namespace {
             "run fsprof outside this user namespace or rootless container".into()
+        } else if is_paranoid && !lacking.is_empty() {
+            "run fsprof with sudo, or allow users their own processes with `sudo sysctl \
+             kernel.perf_event_paranoid=2`"
+                .into()
         } else if !lacking.is_empty() {
             grant(lacking)
         } else if is_paranoid {
@@ -128,6 +132,11 @@ mod tests {
             (with(|it| it.capabilities = CapabilitySet::PERFMON), Call::Bpf, "it CAP_BPF"),
             (with(|it| it.capabilities = CapabilitySet::BPF), Call::Bpf, "it CAP_PERFMON"),
             (with(|it| it.paranoia = Some(3)), Call::PerfEventOpen, "paranoid=2"),
+            (
+                with(|it| (it.paranoia, it.capabilities) = (Some(4), READING)),
+                Call::PerfEventOpen,
+                "sudo, or allow",
+            ),
             (with(|it| it.paranoia = Some(3)), Call::Bpf, "SELinux"),
             (with(|it| it.capabilities = CapabilitySet::SYS_ADMIN), Call::Bpf, "SELinux"),
             (with(|it| it.has_seccomp_filter = true), Call::Bpf, "seccomp"),

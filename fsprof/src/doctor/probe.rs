@@ -18,7 +18,6 @@ use fsprof_capture::live::{Rate, Target, procfs, scope};
 use fsprof_capture::perf;
 use fsprof_capture::perf::{Event, EventTarget};
 use fsprof_profile::{Profile, Source};
-use perf_event_open_sys::bindings as abi;
 
 use crate::pipeline::{Options, Session, watch};
 
@@ -34,8 +33,7 @@ pub(crate) fn load_bpf() -> Result<()> {
 
 /// Opens an event on each CPU, which counts nothing.
 pub(crate) fn open_events(cgroup: Option<&Cgroup>) -> Result<usize> {
-    let nothing = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
-    Ok(EventScope::new(cgroup)?.open(&nothing).map_err(scope::explain)?.len())
+    Ok(EventScope::new(cgroup)?.open(&perf::dummy()).map_err(scope::explain)?.len())
 }
 
 /// Profiles this process until a few samples have come.
@@ -60,11 +58,12 @@ pub(crate) fn sample(source: Source) -> Result<Profile> {
 
 /// How many watchpoints can be set at once. The error is a [`WatchpointDefect`] if they do not work.
 pub(crate) fn count_watchpoints() -> Result<usize> {
-    let mut bpf = Bpf::load(Sizes::new(1, 1), 0, None)?;
-    let defect = watch::try_watchpoint(bpf.program("on_trap")?.as_fd()).map_err(scope::explain)?;
+    let program = Bpf::load(Sizes::new(1, 1), 0, None).and_then(|mut bpf| bpf.program("on_trap"));
+    let defect =
+        watch::try_watchpoint(program.as_ref().ok().map(AsFd::as_fd)).map_err(scope::explain)?;
     defect.map_or(Ok(()), Err)?;
     let word = AtomicU64::new(0);
-    let attributes = watch::watchpoint(word.as_ptr().addr() as u64);
+    let attributes = perf::without_kernel(watch::watchpoint(word.as_ptr().addr() as u64));
     let open = |_| Event::open(&attributes, EventTarget::ThisThread, None).ok();
     let held: Vec<_> = (0..MOST_WATCHPOINTS).map_while(open).collect();
     Ok(held.len())

@@ -3,7 +3,7 @@
 use anyhow::Error;
 use fsprof_binary::btf::Btf;
 use fsprof_capture::cgroup::Hierarchy;
-use fsprof_capture::live::MissingPrivilege;
+use fsprof_capture::live::{MissingPrivilege, scope};
 use fsprof_profile::Source;
 
 use super::access::{Call, Permissions};
@@ -17,12 +17,14 @@ const SOURCES: &[Source] = if cfg!(target_arch = "aarch64") {
     &[Source::Pebs, Source::Ibs, Source::Timer]
 };
 
+const IN_RINGS: &str = "perf rings stand in, and do not show the kernel's data";
+
 pub(crate) fn check_all(access: &Permissions) -> Vec<Check> {
     let works = |check: &Check| check.outcome == CheckOutcome::Works;
     let btf = check_btf();
     let bpf = if works(&btf) { check_bpf(access) } else { Check::untried("BPF") };
     let events = check_events(access);
-    let (has_events, can_sample) = (works(&events), works(&events) && works(&bpf));
+    let (has_events, can_sample) = (works(&events), events.outcome != CheckOutcome::Fails);
 
     let mut checks = vec![btf, bpf, events];
     for &source in SOURCES {
@@ -38,7 +40,7 @@ fn check_btf() -> Check {
         "use a kernel built with CONFIG_DEBUG_INFO_BTF, and keep /sys/kernel in view";
     match Btf::running() {
         Ok(_) => Check::works("BTF", "the kernel describes its types"),
-        Err(error) => Check::fails("BTF", error.root_cause().to_string(), CURE),
+        Err(error) => Check::missing("BTF", format!("{}; {IN_RINGS}", error.root_cause()), CURE),
     }
 }
 
@@ -46,9 +48,13 @@ fn check_bpf(access: &Permissions) -> Check {
     match probe::load_bpf() {
         Ok(()) => Check::works("BPF", "the kernel accepts fsprof's program"),
         Err(error) if error.is::<MissingPrivilege>() => {
-            Check::fails("BPF", "not permitted", access.cure(Call::Bpf))
+            Check::missing("BPF", format!("not permitted; {IN_RINGS}"), access.cure(Call::Bpf))
         }
-        Err(error) => Check::fails("BPF", cause(&error), "`fsprof doctor -v` gives the reason"),
+        Err(error) => Check::missing(
+            "BPF",
+            format!("{}; {IN_RINGS}", cause(&error)),
+            "`fsprof doctor -v` gives the reason",
+        ),
     }
 }
 
@@ -58,6 +64,10 @@ fn check_events(access: &Permissions) -> Check {
     let at_level = |what: &str| format!("{what}, with perf_event_paranoid {level}");
     match probe::open_events(None) {
         Ok(cpus) => Check::works(NAME, at_level(&format!("open on {cpus} CPUs"))),
+        Err(error) if error.is::<MissingPrivilege>() && scope::check_access(&[]).is_ok() => {
+            let detail = at_level("only for your own processes");
+            Check::missing(NAME, detail, access.cure(Call::PerfEventOpen))
+        }
         Err(error) if error.is::<MissingPrivilege>() => {
             Check::fails(NAME, at_level("not permitted"), access.cure(Call::PerfEventOpen))
         }

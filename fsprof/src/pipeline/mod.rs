@@ -6,6 +6,7 @@
 //! for `stacks`.
 
 mod file;
+mod late_memory;
 mod mappings;
 mod measured;
 mod recipes;

@@ -11,8 +11,10 @@ use fsprof_capture::event::StackCopy;
 use fsprof_capture::live::bpf::StackCopies;
 use fsprof_common::recipe::RegisterFile;
 use fsprof_common::stack_copy::StackHeader;
+use fsprof_common::stack_copy::credit::CODE_BYTES;
 use fsprof_profile::number::{real, whole};
 use fsprof_runtimes::Runtimes;
+use rustc_hash::FxHashMap;
 
 use super::recipes::Recipes;
 
@@ -28,22 +30,35 @@ pub(crate) struct StackSampler {
     unwinder: Unwinder,
     budget: f64,
     last_earned: Instant,
+    /// Without BPF every sample has a stack. These are the copies still wanted, by block of code.
+    wanted: FxHashMap<u64, u64>,
 }
 
 impl StackSampler {
     pub(crate) fn new() -> Self {
-        let (suspects, unwinder) = Default::default();
-        Self { suspects, unwinder, budget: ADVANCE, last_earned: Instant::now() }
+        let (suspects, unwinder, wanted) = Default::default();
+        Self { suspects, unwinder, wanted, budget: ADVANCE, last_earned: Instant::now() }
     }
 
     /// Between requests, what is left goes to the code that is too cold to have used its share.
-    pub(crate) fn request(&mut self, copies: &mut StackCopies) {
+    pub(crate) fn request(&mut self, copies: Option<&mut StackCopies>) {
         let elapsed = std::mem::replace(&mut self.last_earned, Instant::now()).elapsed();
         self.budget = (self.budget + elapsed.as_secs_f64() * COPIES_A_SECOND).min(ADVANCE);
-        if self.budget >= real(StackCopies::MOST_AT_ONCE) {
-            copies.request(self.suspects.most_wanted(BLOCKS), COPIES_OF_A_BLOCK);
+        let can_ask = self.budget >= real(StackCopies::MOST_AT_ONCE);
+        let code = can_ask.then(|| self.suspects.most_wanted(BLOCKS));
+        if let Some(copies) = copies {
+            code.into_iter().for_each(|code| copies.request(code, COPIES_OF_A_BLOCK));
+            copies.allow(whole(self.budget.max(0.0).floor()));
+        } else if let Some(code) = code {
+            self.wanted = code.map(|ip| (ip / CODE_BYTES, COPIES_OF_A_BLOCK)).collect();
         }
-        copies.allow(whole(self.budget.max(0.0).floor()));
+    }
+
+    /// Whether to unwind a sample at `ip` that has brought its stack unasked.
+    pub(crate) fn accepts(&mut self, ip: u64) -> bool {
+        let left =
+            self.wanted.get_mut(&(ip / CODE_BYTES)).filter(|it| **it > 0 && self.budget >= 1.0);
+        left.map(|left| *left -= 1).is_some()
     }
 
     /// Gives the stack to each access that the sample's recipe finds.

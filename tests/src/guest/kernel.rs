@@ -12,9 +12,10 @@ use crate::{Launch, paths};
 pub(super) const COMMAND_LINE: &str =
     "quiet panic=-1 oops=panic no_timer_check nowatchdog cryptomgr.notests";
 
-/// One of Debian 12's kernels, for x86-64 unless it says otherwise.
+/// One of Debian's kernels, for x86-64 unless it says otherwise.
 #[derive(Clone, Copy, Debug)]
 pub enum Kernel {
+    V5_10,
     V6_1,
     V6_12,
     Arm64V6_1,
@@ -69,6 +70,7 @@ impl Kernel {
 
     fn bundle(self) -> &'static str {
         match self {
+            Self::V5_10 => "linux-5.10",
             Self::V6_1 => "linux-6.1",
             Self::V6_12 => "linux-6.12",
             Self::Arm64V6_1 => "linux-6.1-arm64",

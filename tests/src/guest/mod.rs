@@ -36,7 +36,7 @@ impl Guest {
     /// A guest with two CPUs and fsprof on its `PATH`.
     pub fn new(kernel: Kernel) -> Result<Self> {
         let cpu_model = match kernel {
-            Kernel::V6_1 | Kernel::V6_12 => "max",
+            Kernel::V5_10 | Kernel::V6_1 | Kernel::V6_12 => "max",
             // It has no LSE, so every atomic is a loop of exclusive loads and stores.
             Kernel::Arm64V6_1 => "cortex-a72",
             Kernel::Arm64V6_12 => "neoverse-n1",

@@ -65,8 +65,8 @@ def use_queue(thread: int) -> None:
 
 def fill(thread: int, values: Any, first: int) -> None:
     view, index = memoryview(values), first + thread
-    for step in range(10000):
-        view[index] = step & 127  # fill
+    for _ in range(10000):
+        view[index] ^= 1  # fill
 
 
 def set_slots(thread: int) -> None:

@@ -39,6 +39,12 @@ pub struct Run {
     pub source: Source,
     /// Why no better source was used.
     pub fallback_reason: Option<String>,
+    /// Why a live run took its samples through perf rings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub without_bpf: Option<String>,
+    /// Whether the events followed single threads, and saw neither the kernel nor other users.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub per_task: bool,
     /// Whether the source tells when a load took a modified line from another core.
     pub reports_hitm: bool,
     /// Whether the source tells when a load was served by a peer's cache.

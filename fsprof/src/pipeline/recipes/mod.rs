@@ -6,6 +6,7 @@ mod replaced_code;
 mod side_entries;
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use fsprof_binary::instructions::recipe;
 use fsprof_binary::instructions::recipe::{Probe, SampleContext};
 use fsprof_capture::live::bpf::Bpf;
 use fsprof_common::is_kernel;
-use fsprof_common::recipe::{Recipe, RecipeKey};
+use fsprof_common::recipe::{Fingerprint, Recipe, RecipeKey};
 use fsprof_common::settings::ProcessGeneration;
 use fsprof_common::sighting::{Entry, Role, Task};
 use fsprof_common::snapshot::Snapshot;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::far_entries::FarEntries;
 use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
 use self::replaced_code::{Installed, ReplacedCode};
+use super::late_memory;
 
 const MOST_CACHED_RECIPES: usize = 3500;
 const MOST_CACHED_INSTRUCTIONS: usize = 40_000;
@@ -44,6 +46,8 @@ pub(crate) struct Recipes {
     replaced_code: ReplacedCode,
     /// The generation of each process whose recipes have had a probe.
     probed: FxHashMap<u32, u32>,
+    /// Those of code that is in no file, by pid and address.
+    generated: FxHashMap<(u32, u64, Option<Probe>), Box<Recipe>>,
 }
 
 impl Recipes {
@@ -64,7 +68,7 @@ impl Recipes {
             && self.probed.insert(pid, generation) != Some(generation)
         {
             bpf.describe_heap(ProcessGeneration { pid, generation }, probe.heap);
-            self.withdraw(pid, 0..u64::MAX, bpf);
+            self.take_back(pid, &(0..u64::MAX), Some(bpf));
         }
         let recipe = self.for_sample(snapshot, probe, spaces);
         let recipe = recipe.unwrap_or_else(|| Recipe::without_address(Role::NoCode));
@@ -81,7 +85,7 @@ impl Recipes {
     ) -> Option<Recipe> {
         let area = decodable_area(sample, spaces)?;
         let from_file = self.for_timer_in_file(area.code.as_ref()?, sample.ip(), probe);
-        from_file.or_else(|| compile_from_memory(area, sample, &timer_compiler(probe)))
+        from_file.or_else(|| self.for_timer_in_memory(area, sample, probe))
     }
 
     pub(crate) fn for_trap(
@@ -95,12 +99,12 @@ impl Recipes {
         from_file.or_else(|| compile_from_memory(area, snapshot, &recipe::for_trap))
     }
 
-    pub(crate) fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+    pub(crate) fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: Option<&mut Bpf>) {
         self.take_back(pid, &addresses, bpf);
     }
 
     /// The same for code that has made way for something else, which has run for a while by now.
-    pub(crate) fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: &mut Bpf) {
+    pub(crate) fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: Option<&mut Bpf>) {
         let recipes = self.take_back(pid, &addresses, bpf);
         self.replaced_code.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
     }
@@ -121,11 +125,14 @@ impl Recipes {
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
-    pub(crate) fn prune(&mut self, spaces: &AddressSpaces, bpf: &mut Bpf) {
-        let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
-        for ((pid, ip), Installed { generation, .. }) in orphans {
-            bpf.withdraw(RecipeKey { pid, generation, ip });
+    pub(crate) fn prune(&mut self, spaces: &AddressSpaces, bpf: Option<&mut Bpf>) {
+        if let Some(bpf) = bpf {
+            let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
+            for ((pid, ip), Installed { generation, .. }) in orphans {
+                bpf.withdraw(RecipeKey { pid, generation, ip });
+            }
         }
+        self.generated.retain(|&(pid, ..), _| spaces.knows(pid));
         let modules = spaces.module_serials();
         self.probed.retain(|&pid, _| spaces.knows(pid));
         self.compiled.retain(|(module, ..), _| modules.contains(module));
@@ -137,8 +144,9 @@ impl Recipes {
         &mut self,
         pid: u32,
         addresses: &Range<u64>,
-        bpf: &mut Bpf,
+        bpf: Option<&mut Bpf>,
     ) -> Vec<(u64, Installed)> {
+        let Some(bpf) = bpf else { return Vec::new() };
         let range = (pid, addresses.start)..(pid, addresses.end.max(addresses.start));
         let mut taken = Vec::new();
         for ((pid, ip), recipe) in self.installed.extract_if(range, |_, _| true) {
@@ -159,10 +167,27 @@ impl Recipes {
             return Some(**recipe);
         }
         let recipe = self.compile_from_file(code, ip, &timer_compiler(probe))?;
-        if self.compiled.len() >= MOST_CACHED_RECIPES {
-            self.compiled.clear();
+        keep(&mut self.compiled, place, &recipe);
+        Some(recipe)
+    }
+
+    fn for_timer_in_memory(
+        &mut self,
+        area: &Area,
+        sample: &Snapshot,
+        probe: Option<&Probe>,
+    ) -> Option<Recipe> {
+        let place = (sample.task.pid, sample.ip(), probe.cloned());
+        let is_current = |Fingerprint { code, distance, .. }| {
+            let (mut now, start) = ([0_u64; 2], sample.ip().wrapping_add_signed(distance.into()));
+            late_memory::fill(sample.task.tid, start, bytemuck::bytes_of_mut(&mut now));
+            now == code
+        };
+        if let Some(recipe) = self.generated.get(&place).filter(|it| is_current(it.fingerprint)) {
+            return Some(**recipe);
         }
-        self.compiled.insert(place, Box::new(recipe));
+        let recipe = compile_from_memory(area, sample, &timer_compiler(probe))?;
+        keep(&mut self.generated, place, &recipe);
         Some(recipe)
     }
 
@@ -255,6 +280,14 @@ impl Recipes {
         self.far_entries.mark(&mut window, module, image, address);
         Some(Arc::new(window))
     }
+}
+
+/// A full cache drops a random quarter. Hot code is soon back, and most of it never goes.
+fn keep<Key: Eq + Hash>(cache: &mut FxHashMap<Key, Box<Recipe>>, key: Key, recipe: &Recipe) {
+    if cache.len() >= MOST_CACHED_RECIPES {
+        cache.retain(|_, _| fastrand::u8(..4) != 0);
+    }
+    cache.insert(key, Box::new(*recipe));
 }
 
 fn timer_compiler(probe: Option<&Probe>) -> impl Fn(&SampleContext<'_>) -> Recipe {

@@ -2,21 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use fsprof_capture::event::{Change, StackCopy};
+use fsprof_capture::event::Change;
 use fsprof_capture::live::kernel_modules::kernel_mapping;
 use fsprof_capture::live::sideband::SidebandEvent;
 use fsprof_capture::live::source::TraceEvent;
 use fsprof_capture::perf;
-use fsprof_common::recipe::RegisterFile;
-use fsprof_common::settings::ProcessGeneration;
-use fsprof_common::sighting::{Entry, Task};
-use fsprof_common::snapshot::Snapshot;
 use fsprof_profile::DropReason;
 use fsprof_runtimes::is_runtime;
 
 use super::pending::PendingEvent;
-use super::{Session, allocations, remaps};
-use crate::pipeline::mappings::KnownMappings;
+use super::{Session, allocations};
 use crate::pipeline::watch::Watcher;
 
 /// Drains come quickly at first, while every sample still lacks its recipe.
@@ -46,13 +41,13 @@ impl Session {
         self.merge_events();
         self.reopen_if_stale();
         self.measure_waits_and_caches();
-        self.stack_sampler.request(&mut self.bpf.stacks);
-        if let Some(allocations) = &mut self.allocations {
-            allocations.cover(self.members.running(), &mut self.bpf);
+        self.stack_sampler.request(self.bpf.as_mut().map(|bpf| &mut bpf.stacks));
+        if let Some((allocations, bpf)) = self.allocations.as_mut().zip(self.bpf.as_mut()) {
+            allocations.cover(self.members.running(), bpf);
             self.interval = self.interval.min(allocations::LONGEST_INTERVAL);
         }
         if let Some(watcher) = self.watcher.as_mut().filter(|_| self.sampler.is_some()) {
-            watcher.proceed(&self.scope, &mut self.bpf, &self.tally);
+            watcher.proceed(&self.scope, self.bpf.as_mut(), &self.tally);
         }
     }
 
@@ -86,22 +81,22 @@ impl Session {
             return;
         }
         if let Some(cache_timer) = &mut self.cache_timer {
-            cache_timer.time_transfer(
-                self.scope.cpus.iter().map(|&cpu| (cpu, self.bpf.ledgers.samples(cpu))),
-            );
+            cache_timer
+                .time_transfer(self.samples_by_cpu.iter().map(|(&cpu, &count)| (cpu, count)));
         }
         self.next_look = (now + pause, pause.mul_f64(1.25).min(LOOK_PAUSES[1]));
     }
 
     pub(super) fn merge_events(&mut self) {
-        self.watcher.iter_mut().for_each(Watcher::disarm_if_due);
+        self.bytes_drained += self.watcher.as_mut().map_or(0, Watcher::disarm_if_due) as u64;
         self.just_loaded = self.kernel_modules.newly_loaded().unwrap_or_default();
         if !self.just_loaded.is_empty() {
-            self.recipes.withdraw(0, self.just_loaded.clone(), &mut self.bpf);
+            self.recipes.withdraw(0, self.just_loaded.clone(), self.bpf.as_mut());
             self.tally.apply(kernel_mapping(self.just_loaded.clone()));
         }
         let now = perf::now_ns();
         self.runtimes.advance(now);
+        self.late_memory.advance(now);
         self.collect();
         self.remaps.cut(&mut self.waiting);
         self.waiting.sort_by_key(|&(time, _)| time);
@@ -117,6 +112,9 @@ impl Session {
                 PendingEvent::Snapshot(snapshot) if self.is_target(snapshot.task) => {
                     self.count(&snapshot);
                 }
+                PendingEvent::Whole(sample, weight) if self.is_target(sample.header.task) => {
+                    self.count_late(&sample, weight);
+                }
                 PendingEvent::Traced(entry) => {
                     if self.members.meet(entry.sighting.task.pid, &mut self.tally) {
                         self.add(&entry);
@@ -129,7 +127,7 @@ impl Session {
                     self.tally.forget_blocks();
                     self.allocations.iter_mut().for_each(|it| it.missed += count);
                 }
-                PendingEvent::Snapshot(_) | PendingEvent::Stack(_) => {}
+                PendingEvent::Snapshot(_) | PendingEvent::Whole(..) | PendingEvent::Stack(_) => {}
             }
         }
         self.remaps.forget_before(now);
@@ -145,11 +143,14 @@ impl Session {
         self.container_tasks.notice(newly_sampled.map(|thread| (thread.pid, thread.tid)));
         self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
         if let Some(sampler) = &mut self.sampler {
-            sampler.adjust(&self.bpf);
-            // At a high rate, a ledger holds less than a second.
-            let ledger_lasts = Duration::from_secs(1) * self.bpf.ledgers.capacity()
-                / (sampler.bpf_rate_hz().max(1) * 24);
-            self.interval = self.interval.min(ledger_lasts).min(sampler.max_read_interval());
+            self.interval = self.interval.min(sampler.max_read_interval());
+            if let Some(bpf) = &self.bpf {
+                sampler.adjust(bpf);
+                // At a high rate, a ledger holds less than a second.
+                let ledger_lasts = Duration::from_secs(1) * bpf.ledgers.capacity()
+                    / (sampler.bpf_rate_hz().max(1) * 24);
+                self.interval = self.interval.min(ledger_lasts);
+            }
         }
         self.last_drain = Instant::now();
     }
@@ -160,29 +161,38 @@ impl Session {
             TraceEvent::Entry(entry) => {
                 self.waiting.push((entry.first_ns, PendingEvent::Traced(entry)));
             }
+            TraceEvent::Whole(sample, weight) => {
+                self.waiting.push((sample.header.time_ns, PendingEvent::Whole(sample, weight)));
+            }
             TraceEvent::Lost(loss, count) => self.tally.lose(loss, count),
         }) as u64;
+    }
+
+    fn collect_from_bpf(&mut self) {
+        let Self { bpf: Some(bpf), waiting, tally, .. } = self else { return };
+        let mut bytes =
+            bpf.ledgers.drain(|entry| waiting.push((entry.first_ns, PendingEvent::Entry(entry))));
+        bytes += bpf
+            .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
+        bytes += bpf.stacks.read(|copy| {
+            waiting.push((copy.header.time_ns, PendingEvent::Stack(Box::new(copy))));
+        });
+        if let lost @ 1.. = bpf.stacks.new_lost_allocations() {
+            waiting.push((perf::now_ns(), PendingEvent::LostAllocations(lost)));
+        }
+        for (loss, count) in bpf.ledgers.new_losses() {
+            tally.lose(loss, count);
+        }
+        self.bytes_drained += bytes as u64;
     }
 
     /// The sideband is read last, so that it covers every sample that was read.
     pub(super) fn collect(&mut self) {
         self.collect_trace();
+        self.collect_from_bpf();
         let Self { waiting, tally, members, .. } = self;
-        let mut bytes = self
-            .bpf
-            .ledgers
-            .drain(|entry| waiting.push((entry.first_ns, PendingEvent::Entry(entry))));
-        bytes += self
-            .bpf
-            .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
-        bytes += self.bpf.stacks.read(|copy| {
-            waiting.push((copy.header.time_ns, PendingEvent::Stack(Box::new(copy))));
-        });
-        if let lost @ 1.. = self.bpf.stacks.new_lost_allocations() {
-            waiting.push((perf::now_ns(), PendingEvent::LostAllocations(lost)));
-        }
         let mut lost_records = false;
-        bytes += self.sideband.read(|event| match event {
+        let bytes = self.sideband.read(|event| match event {
             SidebandEvent::Change { time_ns, change } => {
                 waiting.push((time_ns, PendingEvent::Change(change)));
             }
@@ -195,9 +205,6 @@ impl Session {
             members.doubt_all();
             members.recount();
             waiting.push((perf::now_ns(), PendingEvent::Gap));
-        }
-        for (loss, count) in self.bpf.ledgers.new_losses() {
-            tally.lose(loss, count);
         }
         self.bytes_drained += bytes as u64;
     }
@@ -212,81 +219,22 @@ impl Session {
                 if self.tally.spaces.would_replace(pid, mapping) {
                     self.watcher.iter_mut().for_each(|watcher| watcher.replaced(&addresses));
                     self.remaps.note(time_ns, pid, addresses.clone());
-                    self.recipes.vacate(pid, addresses, &mut self.bpf);
+                    self.recipes.vacate(pid, addresses, self.bpf.as_mut());
                 } else if mapping.executable {
-                    self.recipes.withdraw(pid, addresses, &mut self.bpf);
+                    self.recipes.withdraw(pid, addresses, self.bpf.as_mut());
                 }
             }
             Change::Exec { pid, .. } if pid != 0 => {
-                self.recipes.withdraw(pid, 0..u64::MAX, &mut self.bpf);
+                self.recipes.withdraw(pid, 0..u64::MAX, self.bpf.as_mut());
+            }
+            // The timer of a thread ends with it, half a period after its last sample on average.
+            Change::Exit { .. } if self.run.per_task => {
+                let rate_hz = self.run.frequency_hz.unwrap_or(1).max(1);
+                self.tally.counts.unsampled_own_ns += 500_000_000 / u64::from(rate_hz);
             }
             _ => {}
         }
         self.allocations.iter_mut().for_each(|it| it.notice(&change));
         self.members.apply(change, &mut self.tally);
-    }
-
-    fn is_target(&mut self, Task { pid, generation, .. }: Task) -> bool {
-        let is_target = self.members.meet(pid, &mut self.tally);
-        if !is_target {
-            self.bpf.ignore(ProcessGeneration { pid, generation });
-        }
-        is_target
-    }
-
-    /// For an entry of the kernel's ledgers.
-    fn add_counted(&mut self, entry: Entry) {
-        if self.is_target(entry.sighting.task) {
-            let is_sure = !self.recipes.may_have_misled(&entry, &self.tally.spaces);
-            if let Some(entry) = if is_sure { Some(entry) } else { remaps::without_address(entry) }
-            {
-                self.add(&entry);
-            }
-        }
-    }
-
-    fn add(&mut self, entry: &Entry) {
-        let Some(entry) = &mut remaps::unnamed_within(&self.just_loaded, *entry) else { return };
-        let is_suspected = self.stack_sampler.suspects.observe(entry, &self.tally);
-        let names = self.runtimes.name(entry, is_suspected, &KnownMappings(&self.tally.spaces));
-        let (_, code) = self.tally.add_named(entry, &names);
-        if let Some(watcher) = &mut self.watcher {
-            watcher.observe(entry, code, &self.tally);
-        }
-    }
-
-    fn add_stack(&mut self, copy: &StackCopy) {
-        match self.allocations.as_mut().filter(|_| copy.header.block[0] != 0) {
-            Some(allocations) if self.stack_sampler.add_allocation(copy, &mut self.tally) => {
-                allocations.recorded += 1;
-            }
-            Some(allocations) => allocations.missed += 1,
-            None => self.stack_sampler.add_sample(
-                copy,
-                &mut self.recipes,
-                &self.runtimes,
-                &mut self.tally,
-            ),
-        }
-    }
-
-    /// Does for a snapshot what the kernel does for a sample that has its recipe.
-    fn count(&mut self, snapshot: &Snapshot) {
-        if let Some(watcher) = &mut self.watcher {
-            if snapshot.watched != 0 {
-                return watcher.trapped(snapshot);
-            }
-            watcher.observe_whole(snapshot, &self.tally);
-        }
-        let probe = self.runtimes.probe(snapshot, &KnownMappings(&self.tally.spaces));
-        let recipe =
-            self.recipes.for_timer(snapshot, probe.as_ref(), &self.tally.spaces, &mut self.bpf);
-        let mut file = RegisterFile::new(&snapshot.registers);
-        file.run(&recipe, snapshot);
-        for sighting in
-            recipe.operands().iter().filter_map(|it| file.sighting(&recipe, it, snapshot.task))
-        {
-            self.add(&Entry::single(sighting, snapshot.time_ns, snapshot.cpu, snapshot.weight));
-        }
     }
 }

@@ -1,9 +1,11 @@
 //! One live run: what it holds open, and the windows of time that it reports on.
 
 mod allocations;
+mod counting;
 mod drain;
 mod members;
 mod moves;
+mod opening;
 mod pending;
 mod remaps;
 mod scope_monitor;
@@ -26,9 +28,10 @@ use fsprof_capture::live::source::{Rate, Sampler};
 use fsprof_capture::live::stack_timer::StackTimer;
 use fsprof_capture::live::target::Target;
 use fsprof_capture::live::wait_sampler::WaitSampler;
-use fsprof_capture::live::{machine, scope, source, target};
+use fsprof_capture::live::{machine, source, target};
 use fsprof_profile::{Run, Source};
 use fsprof_runtimes::Runtimes;
+use rustc_hash::FxHashMap;
 
 use self::allocations::Allocations;
 use self::drain::{FIRST_INTERVAL, LOOK_PAUSES};
@@ -37,6 +40,7 @@ use self::pending::PendingEvent;
 use self::remaps::Remaps;
 use self::scope_monitor::ScopeMonitor;
 use self::wakeup::SidebandWakeup;
+use super::late_memory::LateMemory;
 use super::measured::MeasuredProfile;
 use super::recipes::Recipes;
 use super::stacks::StackSampler;
@@ -80,7 +84,10 @@ pub(crate) struct Session {
     scope_monitor: ScopeMonitor,
     sideband: Sideband,
     wakeup: SidebandWakeup,
-    bpf: Bpf,
+    /// `None` if the samples come through perf rings.
+    bpf: Option<Bpf>,
+    late_memory: LateMemory,
+    samples_by_cpu: FxHashMap<u32, u64>,
     recipes: Recipes,
     runtimes: Runtimes,
     remaps: Remaps,
@@ -105,12 +112,22 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn start(options: &Options) -> Result<Self> {
+        Self::start_with(options, None).or_else(|error| match opening::obstacle_to_bpf(&error) {
+            Some(_) if options.allocations => Err(error.context("--allocations needs BPF")),
+            Some(obstacle) => Self::start_with(options, Some(obstacle)),
+            None => Err(error),
+        })
+    }
+
+    fn start_with(options: &Options, without_bpf: Option<&str>) -> Result<Self> {
         let note_on_hidden = options.target.check_visible()?;
-        let (scope_monitor, scope, sideband) = listen(&options.target)?;
+        let (scope_monitor, scope, sideband) =
+            opening::listen(&options.target, without_bpf.is_some())?;
         let (mut sampler, fallback_reason) = source::open(options.source, &scope, options.rate)?;
         let (line_size, note_on_lines) = machine::line_size(options.in_pairs);
         let mut run = Run { fallback_reason, line_size, cpus: scope.topology(), ..Run::default() };
         run.emulated = machine::is_emulated();
+        (run.without_bpf, run.per_task) = (without_bpf.map(Into::into), scope.tasks.is_some());
         sampler.describe(&mut run);
         let mut notes = sampler.notes();
         notes.extend([note_on_hidden, note_on_lines].into_iter().flatten());
@@ -124,12 +141,12 @@ impl Session {
         let listed = listed.as_deref();
         let sizes = Sizes::new(scope.cpus.len(), sampler.bpf_rate_hz());
         let sizes = if options.allocations { sizes.with_allocations() } else { sizes };
-        let mut bpf =
-            Bpf::load(sizes, slot_ns.ilog2(), listed.map(|pids| (pids, sideband.since_ns())))?;
-        bpf.ledgers.share_among(&scope.cpus);
+        let load = || Bpf::load(sizes, slot_ns.ilog2(), listed.map(|it| (it, sideband.since_ns())));
+        let mut bpf = without_bpf.is_none().then(load).transpose()?;
+        bpf.iter_mut().for_each(|bpf| bpf.ledgers.share_among(&scope.cpus));
 
         let limits = Limits::live(scope.cpus.len());
-        let files = ProcessBinaries::new(bpf.kernel_memory().ok());
+        let files = ProcessBinaries::new(bpf.as_mut().and_then(|bpf| bpf.kernel_memory().ok()));
         let mut tally = Tally::new(run.line_size, slot_ns, limits, Box::new(files));
         tally.apply(kernel_mapping(KERNEL_START..u64::MAX));
         let mut members = TargetProcesses::new(listed);
@@ -137,17 +154,17 @@ impl Session {
             members.meet(pid, &mut tally);
         }
         let cache_timer = (run.source == Source::Timer).then(CacheTimer::of_this_machine);
-        let probe = || Allocations::start(listed.unwrap_or_default(), &mut bpf);
-        let allocations = options.allocations.then(probe).transpose()?;
-        sampler.start(&mut bpf, &sideband)?;
+        let probe = |bpf| Allocations::start(listed.unwrap_or_default(), bpf);
+        let allocations = bpf.as_mut().filter(|_| options.allocations).map(probe).transpose()?;
+        sampler.start(bpf.as_mut(), &sideband)?;
         Ok(Self {
             sampler: Some(sampler),
             is_paused: false,
             // The hardware sources see stores by themselves.
             watcher: (options.watch && run.source == Source::Timer)
-                .then(|| Watcher::new(options.rate.overhead)),
+                .then(|| Watcher::new(options.rate.overhead, &scope)),
             stack_sampler: StackSampler::new(),
-            stack_timer: stack_timer(&run, &scope, &mut bpf)?,
+            stack_timer: stack_timer(&run, &scope, bpf.as_mut())?,
             allocations,
             cache_timer,
             wait_sampler: WaitSampler::default(),
@@ -159,6 +176,8 @@ impl Session {
             sideband,
             wakeup: SidebandWakeup::default(),
             bpf,
+            late_memory: LateMemory::default(),
+            samples_by_cpu: FxHashMap::default(),
             recipes: Recipes::default(),
             runtimes: Runtimes::default(),
             remaps: Remaps::new(slot_ns),
@@ -182,7 +201,9 @@ impl Session {
     /// recorded, it must not run until this returns.
     pub(crate) fn follow(&mut self, child: u32) {
         self.members.add(child);
-        self.allocations.iter_mut().for_each(|it| it.cover_command(child, &mut self.bpf));
+        if let Some((allocations, bpf)) = self.allocations.as_mut().zip(self.bpf.as_mut()) {
+            allocations.cover_command(child, bpf);
+        }
     }
 
     /// Stops sampling, but goes on following the target.
@@ -219,11 +240,12 @@ impl Session {
         let crowded = self.wait_sampler.are_crowded();
         let run = Run { duration_s, crowded, caches, ..self.run.clone() };
         self.merge_events();
+        self.count_unsampled_time();
         let mut measured = MeasuredProfile::new(&mut self.tally, run);
         let profile = &mut measured.profile;
         self.runtimes.describe(profile);
         profile.totals.bytes_drained = self.bytes_drained;
-        self.recipe_failures += self.bpf.new_recipe_failures();
+        self.recipe_failures += self.bpf.as_mut().map_or(0, Bpf::new_recipe_failures);
         profile.totals.recipe_failures = self.recipe_failures;
         profile.totals.asleep_on_locks = self.wait_sampler.share();
         // Threads that get less than one CPU between them meet too seldom to show what they would
@@ -251,7 +273,7 @@ impl Session {
         self.mark_exited();
         self.tally.spaces.forget_ended();
         self.runtimes.start_window(|pid| self.tally.spaces.knows(pid));
-        self.recipes.prune(&self.tally.spaces, &mut self.bpf);
+        self.recipes.prune(&self.tally.spaces, self.bpf.as_mut());
         (self.window_start, self.bytes_drained, self.recipe_failures) = (next_start, 0, 0);
         profile
     }
@@ -264,27 +286,17 @@ impl Session {
     fn stop_sampling(&mut self) {
         self.sampler.iter_mut().for_each(|sampler| sampler.stop());
         self.collect_trace();
+        self.count_unsampled_time();
         (self.sampler, self.stack_timer) = (None, None);
+    }
+
+    fn count_unsampled_time(&mut self) {
+        self.tally.counts.unsampled_ns +=
+            self.sampler.as_mut().map_or(0, |it| it.new_unsampled_ns());
     }
 }
 
 /// The timer source takes the stacks itself.
-fn stack_timer(run: &Run, scope: &EventScope, bpf: &mut Bpf) -> Result<Option<StackTimer>> {
-    run.source.is_hardware().then(|| StackTimer::start(scope, bpf)).transpose()
-}
-
-/// Starts to read the target's sideband, on the narrowest scope that the kernel accepts.
-fn listen(target: &Target) -> Result<(ScopeMonitor, EventScope, Sideband)> {
-    let attempt = |cgroup| {
-        let scope_monitor = ScopeMonitor::new(cgroup, target.listed().is_some());
-        let scope = EventScope::new(scope_monitor.cgroup())?;
-        anyhow::Ok(Sideband::open(&scope).map(|sideband| (scope_monitor, scope, sideband)))
-    };
-    // A hierarchy in which no controller was ever enabled takes no events. Pids need no cgroup.
-    let is_refused = |error: &std::io::Error| error.kind() == std::io::ErrorKind::NotFound;
-    match attempt(target.cgroup())? {
-        Err(error) if is_refused(&error) && target.listed().is_some() => attempt(None)?,
-        outcome => outcome,
-    }
-    .map_err(scope::explain)
+fn stack_timer(run: &Run, scope: &EventScope, bpf: Option<&mut Bpf>) -> Result<Option<StackTimer>> {
+    bpf.filter(|_| run.source.is_hardware()).map(|bpf| StackTimer::start(scope, bpf)).transpose()
 }

@@ -12,6 +12,8 @@ pub(crate) enum PendingEvent {
     /// An entry that BPF has not seen, and need not be told to ignore.
     Traced(Entry),
     Snapshot(Box<Snapshot>),
+    /// A timer sample from a ring, with its weight.
+    Whole(Box<StackCopy>, u64),
     Stack(Box<StackCopy>),
     /// So many allocations before this were not reported.
     LostAllocations(u64),

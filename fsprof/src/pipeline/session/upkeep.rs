@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use fsprof_capture::event::Change;
-use fsprof_capture::live::scope::EventScope;
+use fsprof_capture::live::scope::{EventScope, Tasks};
 use fsprof_capture::live::source::Rate;
 use fsprof_capture::live::{scope, source};
 
@@ -31,8 +31,8 @@ impl Session {
         self.stop_sampling();
         self.collect();
 
-        self.scope = EventScope::new(self.scope_monitor.cgroup())?;
-        self.bpf.ledgers.share_among(&self.scope.cpus);
+        self.renew_scope()?;
+        self.bpf.iter_mut().for_each(|bpf| bpf.ledgers.share_among(&self.scope.cpus));
         self.wakeup = SidebandWakeup::default();
         self.sideband.reopen(&self.scope).map_err(scope::explain)?;
         self.waiting.push((fsprof_capture::perf::now_ns(), PendingEvent::Gap));
@@ -48,12 +48,29 @@ impl Session {
         Ok(())
     }
 
+    fn renew_scope(&mut self) -> Result<()> {
+        self.scope = if self.run.per_task {
+            EventScope::of_tasks(Tasks::Processes(
+                self.members.running().iter().copied().collect(),
+            ))?
+        } else {
+            EventScope {
+                in_rings: self.scope.in_rings,
+                ..EventScope::new(self.scope_monitor.cgroup())?
+            }
+        };
+        Ok(())
+    }
+
     pub(super) fn restart_sampling(&mut self) -> Result<()> {
+        if self.run.per_task {
+            self.renew_scope()?;
+        }
         let rate = Rate { fixed_hz: self.run.frequency_hz, ..self.rate };
         let (mut sampler, _) = source::open(Some(self.run.source), &self.scope, rate)?;
-        sampler.start(&mut self.bpf, &self.sideband)?;
+        sampler.start(self.bpf.as_mut(), &self.sideband)?;
         self.sampler = Some(sampler);
-        self.stack_timer = super::stack_timer(&self.run, &self.scope, &mut self.bpf)?;
+        self.stack_timer = super::stack_timer(&self.run, &self.scope, self.bpf.as_mut())?;
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod check;
+mod late;
 mod tracee;
 
 use std::env;
@@ -115,16 +116,20 @@ fn verify(program: &[&str], Score { from_registers, from_memory, callers, .. }: 
     assert!(callers.right() > 0.95, "{program:?}: {:#?}", callers.wrong);
 }
 
-fn score(program: &[&str], steps: usize) -> Result<Score> {
+fn start(program: &[&str]) -> Result<Tracee> {
     let this = env::current_exe()?;
     let words =
         program.iter().map(|&word| if word == "SELF" { this.as_os_str() } else { word.as_ref() });
     let words: Vec<_> = words.collect();
     let (name, arguments) = words.split_first().context("no program")?;
+    Tracee::start(Command::new(name).args(arguments))
+        .with_context(|| format!("starting {program:?}"))
+}
+
+fn score(program: &[&str], steps: usize) -> Result<Score> {
     let (mut sampler, mut score) = (RecipeRunner::new(), Score::default());
     while score.steps < steps {
-        let tracee = Tracee::start(Command::new(name).args(arguments))
-            .with_context(|| format!("starting {program:?}"))?;
+        let tracee = start(program)?;
         match sampler.follow(&tracee, &mut score, steps) {
             // Another of its threads can end the program at any moment.
             Err(error) if tracee::is_gone(&error) => {}

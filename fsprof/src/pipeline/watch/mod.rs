@@ -1,12 +1,15 @@
 //! The watch step: watchpoints on a few drawn lines show who follows whom, within a budget.
 
+mod posts;
 mod retry;
 mod round;
 mod self_test;
+mod trap_rings;
 mod traps;
 
+use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use fsprof_analysis::planner::{Budget, Hints, Plan, Planner};
@@ -19,6 +22,7 @@ use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 use fsprof_runtimes::Runtimes;
 
+use self::posts::LastSamples;
 use self::round::ArmedRound;
 pub(crate) use self::round::watchpoint;
 pub(crate) use self::self_test::{WatchpointDefect, try_watchpoint};
@@ -40,24 +44,27 @@ pub(crate) struct Watcher {
     planner: Planner,
     hints: Hints,
     budget: Budget,
-    /// Set once a watchpoint has been seen to work with it.
-    program: Option<OwnedFd>,
-    /// Set if one has been seen not to.
-    defect: Option<WatchpointDefect>,
+    /// Set once a watchpoint has been tried.
+    trial: Option<Result<(), WatchpointDefect>>,
+    /// Set if watchpoints can only follow threads.
+    last_samples: Option<LastSamples>,
+    /// How many more samples from rings are wanted for hints.
+    hints_wanted: u64,
     armed: Option<ArmedRound>,
     /// When whole samples may be asked for again, and the pause after that.
     next_hints: (Instant, Duration),
 }
 
 impl Watcher {
-    pub(crate) fn new(overhead: f64) -> Self {
+    pub(crate) fn new(overhead: f64, scope: &EventScope) -> Self {
         Self {
             trouble: None,
             planner: Planner::new(fastrand::Rng::new()),
             hints: Hints::default(),
             budget: Budget::new(overhead),
-            program: None,
-            defect: None,
+            trial: None,
+            last_samples: scope.tasks.as_ref().map(|_| LastSamples::default()),
+            hints_wanted: FIRST_SAMPLES,
             armed: None,
             next_hints: (Instant::now(), HINT_PAUSES[0]),
         }
@@ -66,6 +73,18 @@ impl Watcher {
     pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
         self.budget.earn(entry);
         self.planner.observe(entry, code, tally);
+        if let Some(last) = self.last_samples.as_mut().filter(|_| entry.sighting.role.is_sample()) {
+            last.observe(entry);
+            self.armed.iter_mut().for_each(|armed| armed.observe(entry));
+        }
+    }
+
+    /// For a sample from a ring. All of those are whole, and only a few are worth the time.
+    pub(crate) fn offer_whole(&mut self, snapshot: &Snapshot, tally: &Tally) {
+        if let Some(left) = self.hints_wanted.checked_sub(1) {
+            self.hints_wanted = left;
+            self.observe_whole(snapshot, tally);
+        }
     }
 
     pub(crate) fn observe_whole(&mut self, snapshot: &Snapshot, tally: &Tally) {
@@ -83,13 +102,15 @@ impl Watcher {
         self.armed.as_ref().map(|armed| armed.ends)
     }
 
-    /// Ends the round if its time is up, so that all its traps are in the ring.
-    pub(crate) fn disarm_if_due(&mut self) {
-        let start = thread_cpu_time();
-        if let Some(armed) = self.armed.as_mut().filter(|armed| armed.ends <= Instant::now()) {
-            armed.disarm();
-            self.charge_calls(start);
-        }
+    /// Ends the round if its time is up, so that all its traps have arrived. Gives the bytes that
+    /// it has read.
+    pub(crate) fn disarm_if_due(&mut self) -> usize {
+        let Some(armed) = self.armed.as_mut().filter(|it| it.ends <= Instant::now()) else {
+            return 0;
+        };
+        let (start, bytes) = (thread_cpu_time(), armed.disarm());
+        self.charge_calls(start);
+        bytes
     }
 
     pub(crate) fn trapped(&mut self, trap: &Snapshot) {
@@ -112,7 +133,7 @@ impl Watcher {
     ) {
         let Some(armed) = self.armed.take_if(|armed| armed.until_ns.is_some()) else { return };
         let (start, traps) = (thread_cpu_time(), armed.traps.len() as u64);
-        let mut watch = (!armed.is_void).then(|| traps::decode(armed, recipes, tally));
+        let mut watch = armed.counts().then(|| traps::decode(armed, recipes, tally));
         // Names have a budget of their own.
         let naming = thread_cpu_time();
         for trap in watch.iter_mut().flat_map(|watch| &mut watch.traps) {
@@ -130,16 +151,16 @@ impl Watcher {
     }
 
     /// Starts the next round, if there is something to learn and time for it.
-    pub(crate) fn proceed(&mut self, scope: &EventScope, bpf: &mut Bpf, tally: &Tally) {
+    pub(crate) fn proceed(&mut self, scope: &EventScope, bpf: Option<&mut Bpf>, tally: &Tally) {
         if self.armed.is_some() || tally.counts.classes.samples() < FIRST_SAMPLES {
             return;
         }
-        self.gather_hints(bpf);
+        self.gather_hints(bpf.as_deref(), scope);
         if self.budget.is_spent() {
             return;
         }
         let Some(plan) = self.planner.plan(tally, perf::now_ns()) else { return };
-        match self.arm(plan, scope, bpf) {
+        match self.arm(plan, scope, bpf, tally) {
             Ok(armed) => {
                 self.armed = Some(armed);
                 // The thread that fsprof displaced must be back before the traps are spent.
@@ -152,29 +173,39 @@ impl Watcher {
         }
     }
 
-    fn gather_hints(&mut self, bpf: &Bpf) {
+    fn gather_hints(&mut self, bpf: Option<&Bpf>, scope: &EventScope) {
         self.hints.take().for_each(|hint| self.planner.reservoirs.suspect(&hint));
         let (now, (due, pause)) = (Instant::now(), self.next_hints);
         if self.planner.reservoirs.stall_share() >= MUCH_STALL && now >= due {
-            bpf.ledgers.request_snapshots(SNAPSHOTS_PER_CPU);
+            match bpf {
+                Some(bpf) => bpf.ledgers.request_snapshots(SNAPSHOTS_PER_CPU),
+                None => self.hints_wanted = SNAPSHOTS_PER_CPU * scope.cpus.len() as u64,
+            }
             self.next_hints = (now + pause, (pause * 2).min(HINT_PAUSES[1]));
         }
     }
 
-    fn arm(&mut self, plan: Plan, scope: &EventScope, bpf: &mut Bpf) -> anyhow::Result<ArmedRound> {
-        let program = self.program.take().map_or_else(|| self.tried_program(bpf), Ok)?;
+    fn arm(
+        &mut self,
+        plan: Plan,
+        scope: &EventScope,
+        bpf: Option<&mut Bpf>,
+        tally: &Tally,
+    ) -> anyhow::Result<ArmedRound> {
+        let program = bpf.map(|bpf| bpf.program("on_trap")).transpose()?;
+        let program = program.as_ref().map(AsFd::as_fd);
+        if self.trial.is_none() {
+            self.trial = Some(try_watchpoint(program)?.map_or(Ok(()), Err));
+        }
+        self.trial.transpose()?;
         let start = thread_cpu_time();
-        let armed = ArmedRound::new(plan, scope, self.program.insert(program).as_fd());
+        let posts = match &self.last_samples {
+            Some(last) => last.on_threads(&plan, tally),
+            None => posts::on_cpus(&plan),
+        };
+        let armed = ArmedRound::new(plan, posts, scope, program);
         self.charge_calls(start);
         Ok(armed?)
-    }
-
-    fn tried_program(&mut self, bpf: &mut Bpf) -> anyhow::Result<OwnedFd> {
-        let program = bpf.program("on_trap")?;
-        if self.defect.is_none() {
-            self.defect = try_watchpoint(program.as_fd())?;
-        }
-        self.defect.map_or(Ok(program), |defect| Err(defect.into()))
     }
 
     /// A call that reaches another CPU takes some of its time too.
@@ -184,9 +215,11 @@ impl Watcher {
 }
 
 fn explain(error: &anyhow::Error) -> String {
-    let cause = match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error)
-    {
-        Some(libc::ENOSPC) => "a debugger or another profiler holds the slots".to_owned(),
+    let cause = match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+        Some(ErrorKind::StorageFull) => "a debugger or another profiler holds the slots".to_owned(),
+        Some(ErrorKind::QuotaExceeded) => {
+            "too little memory may be locked; raise `ulimit -l`".to_owned()
+        }
         _ => match error.downcast_ref::<WatchpointDefect>() {
             Some(defect) => format!("{defect}; {}", defect.cure()),
             None => format!("{error:#}"),

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, io};
 
-use fsprof_capture::perf::{Event, EventTarget};
+use fsprof_capture::perf::{Event, EventTarget, without_kernel};
 
 use super::round::watchpoint;
 
@@ -48,16 +48,18 @@ impl fmt::Display for WatchpointDefect {
 
 impl std::error::Error for WatchpointDefect {}
 
-/// Stores once to a word of this thread that `program` watches.
-pub(crate) fn try_watchpoint(program: BorrowedFd<'_>) -> io::Result<Option<WatchpointDefect>> {
+/// Stores once to a word of this thread that is watched, by `program` if there is one.
+pub(crate) fn try_watchpoint(
+    program: Option<BorrowedFd<'_>>,
+) -> io::Result<Option<WatchpointDefect>> {
     // No other access may come near it: arm64 blames the nearest watchpoint for a wide one.
     #[repr(align(128))]
     struct Alone(AtomicU64);
     // Not on the stack, which the program copies.
     let word = Box::new(Alone(AtomicU64::new(0)));
     let address = word.0.as_ptr().expose_provenance() as u64;
-    let event = Event::open(&watchpoint(address), EventTarget::ThisThread, None)?;
-    event.attach(program)?;
+    let event = Event::open(&without_kernel(watchpoint(address)), EventTarget::ThisThread, None)?;
+    program.into_iter().try_for_each(|program| event.attach(program))?;
     event.enable_for(MOST_TRAPS)?;
     black_box(&word).0.store(1, Ordering::Relaxed);
     Ok(WatchpointDefect::from_traps_of_one_store(event.count()?))

@@ -14,9 +14,12 @@ pub(crate) fn decode(mut armed: ArmedRound, recipes: &mut Recipes, tally: &Tally
     let word = |trap: &Snapshot| -> Words {
         1 << (trap.watched % u64::from(tally.line_size) / u64::from(WORD_BYTES))
     };
-    armed.traps.sort_by_key(|trap| (trap.cpu, trap.watched, trap.time_ns));
+    let is_of_threads = !armed.threads.is_empty();
+    let event =
+        |trap: &Snapshot| (if is_of_threads { trap.task.tid } else { trap.cpu }, trap.watched);
+    armed.traps.sort_by_key(|trap| (event(trap), trap.time_ns));
     let (mut spent, mut accesses, mut has_retries) = (Vec::new(), Vec::new(), false);
-    for stream in armed.traps.chunk_by(|a, b| (a.cpu, a.watched) == (b.cpu, b.watched)) {
+    for stream in armed.traps.chunk_by(|a, b| event(a) == event(b)) {
         let last = stream.get(usize::from(armed.plan.traps) - 1);
         spent.extend(last.map(|last| (word(last), last.cpu, last.time_ns)));
         // Another process can have other data at the same address.

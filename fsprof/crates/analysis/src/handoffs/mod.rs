@@ -117,6 +117,7 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Contend
     let times_stores = run.source.is_hardware() && stores > 0;
     let mut totals = Totals { unjudged: account.unjudged, times_stores, ..totals(tally) };
     totals.unjudged.lines = (totals.unjudged.lines + ratio(whole(unkept), totals.weight)).min(1.0);
+    add_unsampled_time(&mut totals, tally);
     let mut builder =
         ProfileBuilder::new(tally, Profile { run: run.clone(), totals, ..Profile::default() });
     let contended_lines: Vec<_> =
@@ -141,6 +142,16 @@ pub fn measure(tally: &mut Tally, mut run: Run) -> (Profile, Images, Vec<Contend
         )
     }));
     (profile, images, contended_lines)
+}
+
+/// So that a cost is a share of all CPU time, even where the kernel's cannot be sampled.
+fn add_unsampled_time(totals: &mut Totals, tally: &Tally) {
+    let (unsampled, unjudged) = (tally.counts.unsampled_ns, &mut totals.unjudged);
+    totals.weight = totals.weight.saturating_add(unsampled);
+    let sampled = 1.0 - ratio(unsampled, totals.weight);
+    unjudged.lines *= sampled;
+    unjudged.without_address = unjudged.without_address * sampled
+        + ratio(tally.counts.unsampled_own_ns.min(unsampled), totals.weight);
 }
 
 /// In the order of their keys.

@@ -59,6 +59,10 @@ pub struct Counts {
     pub(crate) without_operand: u64,
     pub losses: BTreeMap<DropReason, u64>,
     pub timeline: Timeline,
+    /// CPU time of the target that no sample stands for, and the part of it that may have been in
+    /// its own code.
+    pub unsampled_ns: u64,
+    pub unsampled_own_ns: u64,
     /// Counted from the first sample's.
     pub(crate) last_slot: u64,
     /// Whether threads ran side by side at all.

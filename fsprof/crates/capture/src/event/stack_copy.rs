@@ -3,7 +3,7 @@
 
 use bytemuck::Zeroable;
 use fsprof_common::recipe::TargetMemory;
-use fsprof_common::snapshot::Snapshot;
+use fsprof_common::snapshot::{Snapshot, StackWindow};
 use fsprof_common::stack_copy::{PIECE_BYTES, StackHeader};
 
 pub struct StackCopy {
@@ -17,10 +17,14 @@ impl StackCopy {
         Some(Self { header: bytemuck::pod_read_unaligned(header), pieces: pieces.to_vec() })
     }
 
-    /// The same moment as a sample, without the stack.
+    /// The same moment as a sample, with the first bytes of the copy as its stack.
     pub fn snapshot(&self) -> Snapshot {
         let StackHeader { task, cpu, time_ns, registers, .. } = self.header;
-        Snapshot { task, cpu, time_ns, registers, ..Snapshot::zeroed() }
+        let mut snapshot = Snapshot { task, cpu, time_ns, registers, ..Snapshot::zeroed() };
+        if let Some(&bytes) = self.pieces.first_chunk().filter(|_| self.header.readable & 1 != 0) {
+            snapshot.stack = StackWindow { start: self.header.start, bytes };
+        }
+        snapshot
     }
 }
 

@@ -57,7 +57,7 @@ pub fn is_running(pid: u32) -> bool {
     }
 }
 
-fn threads(pid: u32) -> impl Iterator<Item = u32> {
+pub(crate) fn threads(pid: u32) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

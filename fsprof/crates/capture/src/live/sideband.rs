@@ -2,9 +2,8 @@
 
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
-use bytes::Buf;
 use fsprof_profile::DropReason;
 use perf_event_open_sys::bindings as abi;
 
@@ -12,7 +11,7 @@ use super::bpf::ring_bytes;
 use super::scope::EventScope;
 use crate::event::record::BuildIds;
 use crate::event::{Change, record};
-use crate::perf::{self, Event, Ring};
+use crate::perf::{self, CpuRings, Event};
 
 /// The most that a user without `CAP_IPC_LOCK` may map for each CPU.
 const RING_BYTES: usize = 512 << 10;
@@ -28,33 +27,15 @@ pub enum SidebandEvent {
 }
 
 pub struct Sideband {
-    rings: Vec<(u32, Event, Ring)>,
+    rings: CpuRings,
+    events: Vec<(u32, Event)>,
     since_ns: u64,
     is_flooded: bool,
 }
 
 impl Sideband {
     pub fn open(scope: &EventScope) -> io::Result<Self> {
-        let bytes = ring_bytes(RING_BYTES, scope.cpus.len());
-        // Another profiler of the same user may have taken most of the allowance.
-        match Self::with_rings_of(bytes, scope) {
-            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                Self::with_rings_of(bytes.min(RING_BYTES / 8), scope)
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Records that have not been read are lost.
-    pub fn reopen(&mut self, scope: &EventScope) -> io::Result<()> {
-        self.rings.clear();
-        self.rings = Self::open(scope)?.rings;
-        Ok(())
-    }
-
-    fn with_rings_of(bytes: usize, scope: &EventScope) -> io::Result<Self> {
-        let mut attributes =
-            perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+        let mut attributes = perf::dummy();
         attributes.sample_type = abi::PERF_SAMPLE_TIME.into();
         attributes.set_sample_id_all(1);
         attributes.set_mmap(1);
@@ -63,16 +44,27 @@ impl Sideband {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_task(1);
-        attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = WAKE_AFTER_BYTES;
-        let since_ns = perf::now_ns();
-        let listen = |(cpu, event): (u32, Event)| {
-            let ring = Ring::map(&event, bytes)?;
-            event.enable()?;
-            Ok((cpu, event, ring))
-        };
-        let rings = scope.open(&attributes)?.into_iter().map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { rings, since_ns, is_flooded: false })
+        let (since_ns, cpus) = (perf::now_ns(), scope.cpus.len());
+        let events = scope.open(&attributes)?;
+        // Samples and traps need most of what may be locked.
+        let most = if scope.in_rings { perf::lockable_bytes(cpus) / cpus / 8 } else { RING_BYTES };
+        let bytes = ring_bytes(1 << most.clamp(1, RING_BYTES).ilog2(), cpus);
+        let rings = CpuRings::open(&scope.cpus, bytes, WAKE_AFTER_BYTES)?;
+        for (cpu, event) in &events {
+            rings.connect(*cpu, event)?;
+            if !scope.starts_by_itself() {
+                event.enable()?;
+            }
+        }
+        Ok(Self { rings, events, since_ns, is_flooded: false })
+    }
+
+    /// Records that have not been read are lost.
+    pub fn reopen(&mut self, scope: &EventScope) -> io::Result<()> {
+        self.events.clear();
+        self.rings.close();
+        Self { rings: self.rings, events: self.events, .. } = Self::open(scope)?;
+        Ok(())
     }
 
     /// No process that started before this time has been announced.
@@ -82,28 +74,24 @@ impl Sideband {
 
     /// Has the kernel say here when it throttles `event`.
     pub(crate) fn redirect_throttles(&self, cpu: u32, event: &Event) -> io::Result<()> {
-        let ring = self.rings.binary_search_by_key(&cpu, |&(cpu, ..)| cpu);
-        ring.map_or(Ok(()), |index| event.redirect(&self.rings[index].1))
+        self.rings.connect(cpu, event)
     }
 
     /// Visits the records that have arrived, and gives their size in bytes.
     pub fn read(&mut self, mut visit: impl FnMut(SidebandEvent)) -> usize {
-        let rings = self.rings.iter_mut();
-        let bytes = rings
-            .map(|(.., ring)| ring.read(|record| parse(&record).into_iter().for_each(&mut visit)))
-            .sum();
+        let bytes = self.rings.read(|record| parse(&record).into_iter().for_each(&mut visit));
         self.is_flooded = bytes >= FLOOD_BYTES;
         bytes
     }
 
     /// One for each ring. It becomes readable whenever the ring has filled a little.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|(_, event, _)| event.as_fd())
+        self.rings.descriptors()
     }
 
     /// Whether a ring holds enough for the kernel to have made its descriptor readable.
     pub fn is_past_watermark(&self) -> bool {
-        self.rings.iter().any(|(.., ring)| ring.unread_bytes() >= WAKE_AFTER_BYTES.into())
+        self.rings.most_unread_bytes() >= WAKE_AFTER_BYTES.into()
     }
 
     /// Whether the last read found so much that nobody should wait on the descriptors.
@@ -113,21 +101,14 @@ impl Sideband {
 }
 
 fn parse(record: &perf::Record<'_>) -> Option<SidebandEvent> {
-    match record.kind {
-        abi::PERF_RECORD_THROTTLE => Some(SidebandEvent::Lost(DropReason::Throttled, 1)),
-        abi::PERF_RECORD_LOST => Some(SidebandEvent::Lost(
-            DropReason::Sideband,
-            record.body.get(8..)?.try_get_u64_le().ok()?,
-        )),
-        kind => {
-            let (body, time) = record.body.split_last_chunk()?;
-            let time_ns = u64::from_le_bytes(*time);
-            let record = perf::Record { kind, body, ..*record };
-            let mut change = record::parse(record, BuildIds::Never).ok()??;
-            if let Change::Map { mapping, .. } = &mut change {
-                mapping.made_ns = NonZeroU64::new(time_ns);
-            }
-            Some(SidebandEvent::Change { time_ns, change })
-        }
+    if let Some((reason, count)) = perf::sample::loss(record, DropReason::Sideband) {
+        return Some(SidebandEvent::Lost(reason, count));
     }
+    let (body, time) = record.body.split_last_chunk()?;
+    let time_ns = u64::from_le_bytes(*time);
+    let mut change = record::parse(perf::Record { body, ..*record }, BuildIds::Never).ok()??;
+    if let Change::Map { mapping, .. } = &mut change {
+        mapping.made_ns = NonZeroU64::new(time_ns);
+    }
+    Some(SidebandEvent::Change { time_ns, change })
 }

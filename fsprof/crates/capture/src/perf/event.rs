@@ -11,6 +11,11 @@ use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 #[derive(Clone, Copy)]
 pub enum EventTarget<'a> {
     ThisThread,
+    /// On one CPU, or on any. The id 0 is the calling thread's.
+    Thread {
+        tid: u32,
+        cpu: Option<u32>,
+    },
     /// Whatever runs on the CPU, or only the tasks in and below a cgroup.
     Cpu {
         id: u32,
@@ -36,6 +41,17 @@ pub(crate) fn cpu_clock(period_ns: u64) -> Attributes {
     clock
 }
 
+/// The attributes of an event that counts nothing.
+pub fn dummy() -> Attributes {
+    attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
+}
+
+/// Anyone may open such an event on their own threads.
+pub fn without_kernel(mut attributes: Attributes) -> Attributes {
+    attributes.set_exclude_kernel(1);
+    attributes
+}
+
 /// Has an event keep the scheduler's time instead, the only one that a trace's ticks lead to.
 pub(crate) fn keep_scheduler_time(attributes: &mut Attributes) {
     attributes.set_use_clockid(0);
@@ -54,6 +70,9 @@ impl Event {
     ) -> io::Result<Self> {
         let (pid, cpu, flags) = match subject {
             EventTarget::ThisThread => (0, -1, 0),
+            EventTarget::Thread { tid, cpu } => {
+                (tid.cast_signed(), cpu.map_or(-1, u32::cast_signed), 0)
+            }
             EventTarget::Cpu { id, cgroup: None } => (-1, id.cast_signed(), 0),
             EventTarget::Cpu { id, cgroup: Some(cgroup) } => {
                 (cgroup.as_raw_fd(), id.cast_signed(), bindings::PERF_FLAG_PID_CGROUP)
@@ -102,8 +121,8 @@ impl Event {
         Ok(u64::from_ne_bytes(count))
     }
 
-    /// Sends the event's records to the ring of another event on the same CPU.
-    pub(crate) fn redirect(&self, to: &Self) -> io::Result<()> {
+    /// Sends its records to the ring of another event of the same CPU, or else the same thread.
+    pub fn redirect(&self, to: &Self) -> io::Result<()> {
         self.control(ioctls::SET_OUTPUT, to.raw())
     }
 

@@ -47,14 +47,14 @@ impl RingBuffer {
     }
 }
 
-pub(crate) struct Ring {
+pub struct Ring {
     memory: SharedMemory,
     data: RingBuffer,
 }
 
 impl Ring {
     /// `size` is a power of two, and at least a page.
-    pub(crate) fn map(event: &impl AsFd, size: usize) -> io::Result<Self> {
+    pub fn map(event: &impl AsFd, size: usize) -> io::Result<Self> {
         let (head, tail) = (offset_of!(Page, data_head), offset_of!(Page, data_tail));
         let data = RingBuffer { head, tail, start: page_size(), size, copy: Vec::new() };
         Ok(Self { memory: SharedMemory::map(event.as_fd(), 0, data.start + size)?, data })
@@ -66,7 +66,7 @@ impl Ring {
     }
 
     /// Visits every record that has arrived, and gives their size in bytes.
-    pub(crate) fn read(&mut self, visit: impl FnMut(Record<'_>)) -> usize {
+    pub fn read(&mut self, visit: impl FnMut(Record<'_>)) -> usize {
         let (_, bytes) = self.data.take(&self.memory, &self.memory);
         records(bytes).for_each(visit);
         bytes.len()

@@ -105,7 +105,12 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
 }
 
 /// Puts braces around each element of a list. Tells whether its elements could be told apart.
-fn wrap_initializers(patcher: &mut Patcher, source: &Rc<Source>, list: usize, is_plain: bool) -> bool {
+fn wrap_initializers(
+    patcher: &mut Patcher,
+    source: &Rc<Source>,
+    list: usize,
+    is_plain: bool,
+) -> bool {
     let tokens: Vec<_> = source.inside(list).collect();
     let items = tokens.split(|&it| source.word(it) == ",").filter(|it| !it.is_empty());
     let wrap = |item: &[usize]| {

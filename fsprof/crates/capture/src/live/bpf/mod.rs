@@ -3,12 +3,12 @@
 mod ledgers;
 mod offsets;
 mod recipe_map;
+mod refusal;
 mod sizes;
 mod stacks;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -26,10 +26,11 @@ use fsprof_common::snapshot::Snapshot;
 
 pub use self::ledgers::Ledgers;
 use self::recipe_map::RecipeMap;
+pub use self::refusal::Unusable;
+use self::refusal::{LockedMemory, explain};
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::ring_bytes;
 pub use self::stacks::StackCopies;
-use super::scope::MissingPrivilege;
 use super::{machine, procfs};
 
 #[cfg(target_arch = "x86_64")]
@@ -73,10 +74,14 @@ impl Bpf {
             slot_shift,
             padding: 0,
             pid_namespace: procfs::own_pid_namespace()?,
-            offsets: offsets::find(&Btf::running()?)?,
+            offsets: (Btf::running().and_then(|btf| offsets::find(&btf))).map_err(|error| {
+                log::debug!("{error:#}");
+                anyhow!(Unusable::WithoutBtf)
+            })?,
         };
         let (cpus, listed) = (machine::possible_cpus()?, listed.unwrap_or_default().0);
         let entry_count = sizes.entries(cpus);
+        let _allowance = LockedMemory::unlimited();
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
@@ -125,6 +130,7 @@ impl Bpf {
             .with_context(|| format!("the BPF object has no {name}"))?;
         let program: &mut PerfEvent = program.try_into()?;
         if program.fd().is_err() {
+            let _allowance = LockedMemory::unlimited();
             program.load().map_err(explain)?;
         }
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
@@ -136,6 +142,7 @@ impl Bpf {
         let probe: &mut UProbe =
             program.with_context(|| format!("the BPF object has no {name}"))?.try_into()?;
         if probe.fd().is_err() {
+            let _allowance = LockedMemory::unlimited();
             probe.load().map_err(explain)?;
         }
         Ok(probe)
@@ -149,6 +156,7 @@ impl Bpf {
         let program =
             self.object.program_mut("read_kernel").context("the BPF object has no read_kernel")?;
         let program: &mut RawTracePoint = program.try_into()?;
+        let _allowance = LockedMemory::unlimited();
         program.load().map_err(explain)?;
         let program = program.fd()?.as_fd().try_clone_to_owned()?;
         KernelMemory::new(program, buffer.fd().as_fd()).map(Arc::new).map_err(explain)
@@ -207,20 +215,4 @@ impl Bpf {
 /// The reader of the kernel's code, where no live run has loaded the programs.
 pub fn kernel_memory() -> Result<Arc<KernelMemory>> {
     Bpf::load(Sizes::new(1, 1), 0, None)?.kernel_memory()
-}
-
-/// Leaves the verifier's log, which can be megabytes, to `-v`.
-fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    let error = error.into();
-    log::debug!("{error:#}");
-    match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) {
-        Some(cause) if cause.raw_os_error() == Some(libc::EPERM) => {
-            anyhow!(MissingPrivilege("load BPF programs"))
-        }
-        Some(cause) => anyhow!(
-            "the kernel refused fsprof's BPF program: {cause}. It needs Linux 6.1 or later, and no \
-             confidentiality lockdown; run `fsprof doctor`, or add -v for the kernel's reason"
-        ),
-        None => anyhow!("cannot load fsprof's BPF program: add -v for the reason, and report it"),
-    }
 }

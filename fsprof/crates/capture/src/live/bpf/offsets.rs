@@ -26,7 +26,7 @@ pub(crate) fn find(btf: &Btf) -> Result<Offsets> {
         pid_numbers: of("pid", "numbers")?,
         upid_namespace: of("upid", "ns")?,
         namespace_inode: of("pid_namespace", "ns")? + of("ns_common", "inum")?,
-        sample_filled: sample("sample_flags")?,
+        sample_filled: sample("sample_flags").unwrap_or(Offsets::ABSENT),
         sample_address: sample("addr")?,
         sample_weight: sample("weight")?,
         sample_source: sample("data_src")?,

@@ -27,12 +27,18 @@ fn add_events(source: &mut PreciseSampler, pmu: &Pmu, scope: &EventScope) -> Res
     let model = number("cpu family").zip(number("model"));
     source.reports_hitm = model.is_some_and(|(family, model)| ibs_reports_hitm(family, model));
 
-    // IBS refuses every `exclude_` flag, and before Linux 6.2 a cgroup too.
-    let attributes = source.sampling(pmu.attributes("")?, 1);
+    // IBS refuses every `exclude_` flag, and before Linux 6.2 a cgroup or a thread too.
+    let mut attributes = source.sampling(pmu.attributes("")?, 1);
+    if scope.tasks.is_some() {
+        let filter = pmu.set(&mut attributes, "swfilt", 1);
+        ensure!(filter.is_ok(), "without root, it takes a kernel that can filter its samples");
+    }
     let events = match (scope.open(&attributes), &scope.cgroup) {
-        (Err(error), Some(cgroup)) if error.raw_os_error() == Some(libc::EINVAL) => {
+        (Err(error), Some(cgroup))
+            if error.raw_os_error() == Some(libc::EINVAL) && !scope.in_rings =>
+        {
             source.cgroup_id = Some(id_of(cgroup)?);
-            EventScope { cpus: scope.cpus.clone(), cgroup: None }.open(&attributes)
+            EventScope { cpus: scope.cpus.clone(), ..EventScope::new(None)? }.open(&attributes)
         }
         (opened, _) => opened,
     };

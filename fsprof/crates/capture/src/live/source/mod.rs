@@ -5,6 +5,8 @@ mod pebs;
 mod pmu;
 mod precise;
 mod rate;
+mod ring_timer;
+mod sample_rings;
 mod sampler;
 mod self_test;
 mod spe;
@@ -15,6 +17,8 @@ use anyhow::{Result, bail};
 use fsprof_profile::Source;
 
 pub use self::rate::Rate;
+use self::ring_timer::RingTimer;
+pub use self::ring_timer::STACK_BYTES;
 pub use self::sampler::{Sampler, TraceEvent};
 use self::self_test::NoSamples;
 use self::timer::Timer;
@@ -56,9 +60,15 @@ pub fn open(
     let reason = refusal.unwrap_or_else(|| {
         reason_for_absence(wanted, &machine::cpu_info("flags").unwrap_or_default())
     });
+    let timer = || -> Result<Box<dyn Sampler>> {
+        if scope.in_rings {
+            return Ok(Box::new(RingTimer::open(scope, rate)?));
+        }
+        Ok(Box::new(Timer::open(scope, rate)?))
+    };
     match wanted {
-        None => Ok((Box::new(Timer::open(scope, rate)?), Some(reason))),
-        Some(Source::Timer) => Ok((Box::new(Timer::open(scope, rate)?), None)),
+        None => Ok((timer()?, Some(reason))),
+        Some(Source::Timer) => Ok((timer()?, None)),
         Some(source) => bail!(
             "cannot use --source {}: {reason}; leave the option out to use the best that works",
             source.name()

@@ -41,21 +41,23 @@ fn add_events(source: &mut PreciseSampler, pmu: &Pmu, scope: &EventScope) -> Res
     let optional = |name| pmu.has_event(name).then(|| pmu.event(name)).transpose();
     let (mut loads, auxiliary) = (pmu.event(LOADS)?, optional(AUXILIARY)?);
     pmu.set(&mut loads, "ldlat", LEAST_LATENCY)?;
-    let loads = source.sampling(loads, 2);
-    let stores = optional(STORES)?.map(|stores| source.sampling(stores, 2));
+    let (loads, auxiliary) =
+        (scope.adapted(source.sampling(loads, 2)), auxiliary.map(|it| scope.adapted(it)));
+    let stores = optional(STORES)?.map(|stores| scope.adapted(source.sampling(stores, 2)));
 
-    for cpu in cpus {
-        let on = scope.on(cpu);
-        let leader =
-            auxiliary.map(|it| Event::open(&it, on, None)).transpose().context(AUXILIARY)?;
-        let load_event = open_precisely(loads, on, leader.as_ref()).context(LOADS)?;
-        if let Some(stores) = stores {
-            // In a group, the kernel refuses a precision at which the two would take turns on one
-            // counter, as Gracemont's highest is. Before Haswell they must at any.
+    let open = |on: EventTarget<'_>| {
+        let leader = auxiliary.map(|it| Event::open(&it, on, None)).transpose()?;
+        let load_event = open_precisely(loads, on, leader.as_ref())?;
+        // In a group, the kernel refuses a precision at which the two would take turns on one
+        // counter, as Gracemont's highest is. Before Haswell they must at any.
+        let store_event = stores.map(|stores| {
             let grouped = open_precisely(stores, on, Some(leader.as_ref().unwrap_or(&load_event)));
-            let event = grouped.or_else(|_| open_precisely(stores, on, None)).context(STORES)?;
-            source.store_events.push((cpu, event));
-        }
+            grouped.or_else(|_| open_precisely(stores, on, None))
+        });
+        Ok((store_event.transpose()?, load_event, leader))
+    };
+    for (cpu, (store_event, load_event, leader)) in scope.open_with(&cpus, open).context(LOADS)? {
+        source.store_events.extend(store_event.map(|event| (cpu, event)));
         source.events.push((cpu, load_event));
         source.leaders.extend(leader);
     }

@@ -2,19 +2,21 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fsprof_profile::{Run, Source};
 use perf_event_open_sys::bindings as abi;
 
 use super::rate::Rate;
-use super::sampler::Sampler;
+use super::sample_rings::SampleRings;
+use super::sampler::{Sampler, TraceEvent};
 use super::self_test;
 use super::throttle::Throttle;
 use crate::live::bpf::Bpf;
-use crate::live::scope::EventScope;
+use crate::live::scope::{self, EventScope};
 use crate::live::sideband::Sideband;
-use crate::perf::{Attributes, Event, Record, Ring};
+use crate::perf::{Attributes, Event, Record, Ring, sample};
 
 /// What `perf record` samples at.
 const TRIAL_HZ: u32 = 4000;
@@ -33,6 +35,10 @@ pub(crate) struct PreciseSampler {
     pub(crate) leaders: Vec<Event>,
     /// Set if the events see every task, so that BPF has to pick those of the target's cgroup.
     pub(crate) cgroup_id: Option<u64>,
+    in_rings: bool,
+    /// Those of `events` and of `store_events`, unless BPF takes the samples.
+    rings: Vec<SampleRings>,
+    starts_by_itself: bool,
 }
 
 impl PreciseSampler {
@@ -53,12 +59,23 @@ impl PreciseSampler {
                 store_events: Vec::new(),
                 leaders: Vec::new(),
                 cgroup_id: None,
+                in_rings: scope.in_rings,
+                rings: Vec::new(),
+                starts_by_itself: scope.starts_by_itself(),
             };
             add_events(&mut opened, scope).map(|()| opened)
         };
-        self_test::ensure_samples(&scope.cpus, |scope| open(scope, TRIAL_HZ)?.listen())?;
+        self_test::ensure_samples(scope, &scope.cpus, |scope| open(scope, TRIAL_HZ)?.listen())?;
         // An overflow is taken to cost what a timer's interrupt does.
-        open(scope, rate.hz()?)
+        let mut opened = open(scope, rate.hz()?)?;
+        let flow = opened.rate_hz() as usize * sample::BYTES_WITH_ACCESS;
+        for events in [&opened.events, &opened.store_events].into_iter().filter(|_| scope.in_rings)
+        {
+            opened
+                .rings
+                .push(SampleRings::open(&scope.cpus, events, flow).map_err(scope::explain)?);
+        }
+        Ok(opened)
     }
 
     /// Starts the events without BPF. The function tells whether a sample has come.
@@ -86,7 +103,8 @@ impl PreciseSampler {
     }
 
     fn enable(&self) -> io::Result<()> {
-        self.sampling_events().chain(&self.leaders).try_for_each(Event::enable)
+        let all = self.sampling_events().chain(&self.leaders);
+        all.filter(|_| !self.starts_by_itself).try_for_each(Event::enable)
     }
 
     /// Makes `event` one of so many `events` that sample each CPU.
@@ -96,8 +114,11 @@ impl PreciseSampler {
         let fields = abi::PERF_SAMPLE_IP
             | abi::PERF_SAMPLE_ADDR
             | abi::PERF_SAMPLE_DATA_SRC
-            | abi::PERF_SAMPLE_WEIGHT_STRUCT;
+            | abi::PERF_SAMPLE_WEIGHT;
         event.sample_type = fields.into();
+        if self.in_rings {
+            sample::ask_for_access(&mut event);
+        }
         event.set_freq(1);
         event.__bindgen_anon_1.sample_freq = self.rate_hz().div_ceil(events).into();
         event
@@ -118,14 +139,14 @@ impl Sampler for PreciseSampler {
         self.wanted_hz.min(self.throttle.most_hz())
     }
 
-    fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()> {
+    fn start(&mut self, bpf: Option<&mut Bpf>, sideband: &Sideband) -> Result<()> {
+        let failure = || format!("cannot start {}; try --source timer", self.source.name());
+        let Some(bpf) = bpf else { return self.enable().with_context(failure) };
         if let Some(id) = self.cgroup_id {
             bpf.restrict_to_cgroup(id)?;
         }
-        let failure = || format!("cannot start {}; try --source timer", self.source.name());
-        for (name, events) in
-            [("on_hardware", &self.events), ("on_hardware_store", &self.store_events)]
-        {
+        let any = if self.cgroup_id.is_some() { "on_hardware_in_cgroup" } else { "on_hardware" };
+        for (name, events) in [(any, &self.events), ("on_hardware_store", &self.store_events)] {
             for (cpu, event) in events {
                 let attached = event.attach(bpf.program(name)?.as_fd());
                 attached
@@ -134,5 +155,16 @@ impl Sampler for PreciseSampler {
             }
         }
         self.enable().with_context(failure)
+    }
+
+    fn read(&mut self, visit: &mut dyn FnMut(TraceEvent)) -> usize {
+        let read = |(rings, is_store): (&mut SampleRings, bool)| {
+            rings.read(visit, |sample| sample.access(is_store).map(TraceEvent::Entry))
+        };
+        self.rings.iter_mut().zip([false, true]).map(read).sum()
+    }
+
+    fn max_read_interval(&self) -> Duration {
+        self.rings.iter().map(SampleRings::max_read_interval).min().unwrap_or(Duration::MAX)
     }
 }

@@ -75,7 +75,7 @@ struct InterruptTrial {
 impl InterruptTrial {
     /// Each has a new event, whose first interrupt comes however low the kernel's limit is.
     fn run(period: Duration) -> Result<Self> {
-        let attributes = perf::cpu_clock(period.as_nanos().try_into()?);
+        let attributes = perf::without_kernel(perf::cpu_clock(period.as_nanos().try_into()?));
         let event =
             Event::open(&attributes, EventTarget::ThisThread, None).map_err(scope::explain)?;
         event.enable()?;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use fsprof_common::sighting::Entry;
 use fsprof_profile::{DropReason, Run};
 
+use crate::event::StackCopy;
 use crate::live::bpf::Bpf;
 use crate::live::sideband::Sideband;
 
@@ -13,6 +14,8 @@ use crate::live::sideband::Sideband;
 pub enum TraceEvent {
     /// Of any process that the events see.
     Entry(Entry),
+    /// A timer sample, with its weight.
+    Whole(Box<StackCopy>, u64),
     Lost(DropReason, u64),
 }
 
@@ -34,7 +37,8 @@ pub trait Sampler: Send {
         self.rate_hz()
     }
 
-    fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()>;
+    /// There is no `bpf` if the scope is in rings.
+    fn start(&mut self, bpf: Option<&mut Bpf>, sideband: &Sideband) -> Result<()>;
 
     /// Called after each drain.
     fn adjust(&mut self, _bpf: &Bpf) {}
@@ -47,6 +51,11 @@ pub trait Sampler: Send {
     /// How long those buffers may go unread.
     fn max_read_interval(&self) -> Duration {
         Duration::MAX
+    }
+
+    /// The CPU time of the target that no sample stands for, since the last call.
+    fn new_unsampled_ns(&mut self) -> u64 {
+        0
     }
 
     /// Makes the next read the last, so that nothing is gathered after it.

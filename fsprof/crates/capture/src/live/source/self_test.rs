@@ -29,12 +29,13 @@ impl fmt::Display for NoSamples {
 /// Keeps one of `cpus` busy until it is sampled. `listen` starts the events there, and gives a
 /// function that tells whether a sample has come. If fsprof may run on none, nothing is shown.
 pub(crate) fn ensure_samples<F: FnMut() -> bool>(
+    scope: &EventScope,
     cpus: &[u32],
     listen: impl FnOnce(&EventScope) -> Result<F> + Send,
 ) -> Result<()> {
     let attempt = || {
         let Some(cpu) = stay_on_one_of(cpus) else { return Ok(()) };
-        let mut has_sample = listen(&EventScope { cpus: vec![cpu], cgroup: None })?;
+        let mut has_sample = listen(&scope.for_trial(cpu))?;
         let start = perf::thread_cpu_time();
         loop {
             miss_caches();
@@ -77,9 +78,9 @@ mod tests {
 
     #[test]
     fn only_a_source_that_never_answers_is_silent() {
-        let cpus = aya::util::online_cpus().unwrap();
+        let scope = EventScope::new(None).unwrap();
         let answering = |mut answers: Vec<bool>| {
-            ensure_samples(&cpus, |_| Ok(move || answers.pop().unwrap_or(false)))
+            ensure_samples(&scope, &scope.cpus, |_| Ok(move || answers.pop().unwrap_or(false)))
         };
         assert!(answering(vec![true, false, false]).is_ok());
         assert!(answering(Vec::new()).unwrap_err().is::<NoSamples>());

@@ -78,7 +78,8 @@ impl Sampler for Timer {
         self.wanted_hz.min(self.throttle.most_hz())
     }
 
-    fn start(&mut self, bpf: &mut Bpf, sideband: &Sideband) -> Result<()> {
+    fn start(&mut self, bpf: Option<&mut Bpf>, sideband: &Sideband) -> Result<()> {
+        let bpf = bpf.context("this timer needs BPF")?;
         let program = bpf.program("on_timer")?;
         // The sideband counts each pause as a lost sample.
         let counts_pauses = self.throttle.can_lose_samples_at(self.rate_hz());
@@ -112,12 +113,16 @@ impl Sampler for Timer {
 }
 
 impl TimerEvent {
-    /// A period that varies cannot lock onto a loop or onto the scheduler's tick.
     fn set_period(&self, mean_ns: u64, bpf: &Bpf) {
-        let period = fastrand::u64(mean_ns - mean_ns / 8..=mean_ns + mean_ns / 8);
+        let period = varied(mean_ns);
         // This fails only if the CPU has gone offline, and then no sample needs a weight.
         if self.event.set_period(period).is_ok() {
             bpf.ledgers.set_period(self.cpu, period);
         }
     }
+}
+
+/// Such a period does not lock onto a loop or onto the scheduler's tick.
+pub(super) fn varied(mean_ns: u64) -> u64 {
+    fastrand::u64(mean_ns - mean_ns / 8..=mean_ns + mean_ns / 8)
 }

@@ -23,6 +23,8 @@ pub(crate) struct Document<'a> {
     pub unjudged: f64,
     /// The share of the time that the sampled threads slept on a lock.
     pub asleep_on_locks: Option<f64>,
+    /// Why a live run took its samples through perf rings, and so did not see the kernel's data.
+    pub without_bpf: Option<String>,
     pub duration_s: Option<f64>,
     /// In bytes.
     pub line_size: u16,

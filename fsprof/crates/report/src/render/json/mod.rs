@@ -42,6 +42,7 @@ impl<'a> Document<'a> {
                 .collect(),
             unjudged: report.saving.unjudged,
             asleep_on_locks: profile.totals.asleep_on_locks,
+            without_bpf: profile.run.without_bpf.clone(),
             duration_s: profile.seconds(),
             line_size: profile.run.line_size,
             reports_hitm: profile.run.reports_hitm,

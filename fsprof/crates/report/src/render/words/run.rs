@@ -1,7 +1,7 @@
 //! What is said of a run as a whole.
 
 use fsprof_profile::number::ratio;
-use fsprof_profile::{DropReason, Profile};
+use fsprof_profile::{DropReason, Profile, Run};
 
 use super::{cost, count, counted, percent, subject};
 use crate::{Finding, LEAST_UNJUDGED, Report, Status};
@@ -31,7 +31,13 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
         .map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
     let recipes = (totals.recipe_failures > 0)
         .then(|| format!("{} refused by the kernel", counted(totals.recipe_failures, "recipe")));
-    extent.into_iter().chain([source, samples]).chain(lost_records).chain(recipes).collect()
+    let facts = [extent, Some(source), without_bpf(run), Some(samples), lost_records, recipes];
+    facts.into_iter().flatten().collect()
+}
+
+fn without_bpf(run: &Run) -> Option<String> {
+    let unseen = if run.per_task { "the kernel and other users" } else { "the kernel's data" };
+    Some(format!("perf rings, not BPF ({}): blind to {unseen}", run.without_bpf.as_ref()?))
 }
 
 /// A few lines that stand for a report which went to a file.
@@ -53,6 +59,7 @@ pub fn summary(report: &Report) -> Vec<String> {
         Status::Clean => no_findings(report).1,
         _ => sleep(profile),
     });
+    lines.extend(without_bpf(&profile.run));
     lines.extend(report.doubts.iter().map(ToString::to_string));
     lines
 }

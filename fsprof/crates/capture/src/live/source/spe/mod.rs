@@ -64,6 +64,7 @@ pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
     if pmus.is_empty() {
         return Ok(None);
     }
+    ensure!(scope.tasks.is_none(), "it takes root, or CAP_PERFMON");
     let min_interval = pmus.iter().filter_map(|pmu| pmu.capability("min_interval")).max();
     let pace = SpePeriod::new(period::rate_hz(rate, scope.cpus.len()), min_interval.unwrap_or(0));
     let explain = |error| match errno(&error) {
@@ -97,7 +98,7 @@ pub(crate) fn open(scope: &EventScope, rate: Rate) -> Result<Option<Spe>> {
 /// Fails unless a CPU writes a record at the shortest period.
 fn ensure_sampling(pmus: &[Pmu], scope: &EventScope, min_interval: u64) -> Result<()> {
     let cpus: Result<Vec<_>> = pmus.iter().map(|pmu| pmu.cpus_among(&scope.cpus)).collect();
-    self_test::ensure_samples(&cpus?.concat(), |scope| {
+    self_test::ensure_samples(scope, &cpus?.concat(), |scope| {
         let mut units = open_units(pmus, scope, &SpePeriod::shortest(min_interval), 8)?;
         units.iter().try_for_each(|unit| unit.event.enable())?;
         Ok(move || {
@@ -185,7 +186,7 @@ impl Sampler for Spe {
         0
     }
 
-    fn start(&mut self, _: &mut Bpf, _: &Sideband) -> Result<()> {
+    fn start(&mut self, _: Option<&mut Bpf>, _: &Sideband) -> Result<()> {
         (self.is_running, self.last_read_ns) = (true, perf::now_ns());
         let started = self.units.iter().try_for_each(|unit| unit.event.enable());
         started.context("cannot start spe; try --source timer")

@@ -182,6 +182,7 @@ impl Kernel {
         };
         let mut found = Found::default();
         batch::decode(&self.rings.take(), &setting, &mut |traced| match traced {
+            TraceEvent::Whole(..) => panic!("SPE has no such samples"),
             TraceEvent::Lost(loss, count) => found.lose(loss, count),
             TraceEvent::Entry(entry) => {
                 let task = entry.sighting.task;
