@@ -48,8 +48,8 @@ fn without_privileges_it_is_ready_and_says_what_to_grant() -> Result<()> {
         "missing  BPF",
         "cure: run fsprof with sudo, or grant it",
         "only for your own",
-        "works    timer",
-        "works    watchpoints",
+        "ok       timer",
+        "ok       watchpoints",
     ] {
         assert!(outcome.stdout.contains(text), "{outcome}");
     }

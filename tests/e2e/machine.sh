@@ -17,8 +17,8 @@ interrupts() {
 start_fsprof() {
     fsprof --frequency 200 --user-only "$@" &
     fsprof=$!
-    # For each of the two CPUs: the timer, the sideband event and, once sampling, a copy to poll.
-    until [ "$(stat -c %N "/proc/$fsprof/fd/"* | grep -c perf_event)" -ge 6 ]; do
+    # For each of the two CPUs: the timer, the sideband, its ring and, once sampling, a copy to poll.
+    until [ "$(stat -c %N "/proc/$fsprof/fd/"* | grep -c perf_event)" -ge 8 ]; do
         kill -0 "$fsprof"
         sleep 0.5
     done

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use fsprof_tests::{
     Guest, Kernel, Launch, Process, Report, Result, Sandbox, Status, Unavailable, Verdict,
     Workload, need, paths,
@@ -110,11 +110,11 @@ fn linux_5_10_with_each_privilege() -> Result<()> {
         options="-F200 --format json"
         as_user fsprof -- true 2>paranoid.txt && exit 1
         sysctl -q -w kernel.perf_event_paranoid=2
-        as_user fsprof $options -d2 -- connection >user.json
+        as_user fsprof $options -d3 -- atomic_counter >user.json
         mount -t tmpfs none /sys/kernel/btf
-        connection &
-        fsprof $options -d2 >root.json"#;
-    let program = need!(Workload::new("connection.c").flags(["-O2"]).build());
+        atomic_counter &
+        fsprof $options -d3 >root.json"#;
+    let program = need!(Workload::new("contended/atomic_counter.c").flags(["-O2"]).build());
     let guest =
         need!(Guest::new(Kernel::V5_10)).program(program)?.program(paths::tool("setpriv")?)?;
     let run = guest.run(SCRIPT)?.success()?;
@@ -125,7 +125,7 @@ fn linux_5_10_with_each_privilege() -> Result<()> {
     {
         let report = run.report(name)?;
         assert_eq!(report.json["without_bpf"], reason, "{report}");
-        connection::assert_found(&report)?;
+        assert_eq!(report.only_finding().context(name)?.verdict, Verdict::TrueSharing, "{report}");
     }
     Ok(())
 }

@@ -38,6 +38,8 @@ pub(crate) struct LineReservoir {
     weight: f64,
     /// The weight of the samples in which it was seen to make a plain store.
     stores: f64,
+    /// The part of that on lines where another thread had been seen.
+    shared_stores: f64,
     /// For a hint: how likely its line is to cause stalls that land elsewhere, from 0 to 1.
     suspicion: f64,
     /// How many of its lines were watched.
@@ -63,7 +65,7 @@ impl Reservoirs {
         Self { all: FxHashMap::default(), weight: 0.0, stalls: 0.0, faded_ns: None, random }
     }
 
-    pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
+    pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, is_shared: bool, tally: &Tally) {
         let (sighting, weight) = (&entry.sighting, real(entry.weight));
         let (pid, address) = (sighting.task.pid, sighting.address);
         if sighting.role.is_sample() {
@@ -85,6 +87,7 @@ impl Reservoirs {
             reservoir.weight += weight;
         }
         reservoir.stores += weight * f64::from(is_plain_store);
+        reservoir.shared_stores += weight * f64::from(is_plain_store && is_shared);
         reservoir.passed += weight;
         if self.random.f64() * reservoir.passed <= weight {
             reservoir.next = Some(Draw { origin, line: tally.line_of(pid, address), pid, address });
@@ -118,9 +121,11 @@ impl Reservoirs {
         let most_stores = self.all.values().map(|it| it.stores).fold(0.0, f64::max);
         let suspicion = |it: &LineReservoir| it.suspicion + share(it.stores, most_stores);
         let all: f64 = self.all.values().map(suspicion).sum();
+        // Only a store to a shared line can displace a stall, so any that are known may explain all.
+        let shared: f64 = self.all.values().map(|it| it.shared_stores).sum();
         // The first line tells most, since code whose lines change hands does so with nearly all.
         let doubt = |reservoir: &LineReservoir| {
-            let displaced = self.stalls * share(suspicion(reservoir), all);
+            let displaced = self.stalls * share(suspicion(reservoir), all).max(share(reservoir.shared_stores, shared));
             (reservoir.weight + displaced / (1.0 + reservoir.known))
                 / (1.0 + reservoir.known).powi(2)
         };
@@ -158,6 +163,7 @@ impl Reservoirs {
             (reservoir.weight, reservoir.known) = (reservoir.weight * kept, reservoir.known * kept);
             (reservoir.suspicion, reservoir.stores) =
                 (reservoir.suspicion * kept, reservoir.stores * kept);
+            reservoir.shared_stores *= kept;
             // A fresh sample is likelier to be of an object that is still there.
             reservoir.passed /= 2.0;
         }

@@ -36,6 +36,8 @@ pub struct Plan {
 struct Uses {
     sightings: u32,
     written: Words,
+    first_tid: Option<u32>,
+    has_second_thread: bool,
     by_cpu: SmallVec<[(u32, Words); 2]>,
 }
 
@@ -85,7 +87,7 @@ impl Planner {
 
     pub fn observe(&mut self, entry: &Entry, code: CallSite, tally: &Tally) {
         let sighting = &entry.sighting;
-        self.reservoirs.observe(entry, code, tally);
+        let mut is_shared = false;
         self.running.insert(entry.cpu, (sighting.task.pid, entry.first_ns));
         if matches!(sighting.role, Role::Blamed | Role::Bystander) {
             if self.uses.len() >= MOST_LINES {
@@ -95,7 +97,11 @@ impl Planner {
             let uses = self.uses.entry(line).or_default();
             uses.sightings = uses.sightings.saturating_add(entry.count);
             uses.add(entry.cpu, 1 << word_of(sighting.address, tally), sighting.usage.writes());
+            let tid = sighting.task.tid;
+            uses.has_second_thread |= *uses.first_tid.get_or_insert(tid) != tid;
+            is_shared = uses.has_second_thread;
         }
+        self.reservoirs.observe(entry, code, is_shared, tally);
     }
 
     /// The CPUs that were sampled lately.
