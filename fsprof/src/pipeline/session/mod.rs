@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fsprof_analysis::tally::{Limits, Tally};
+use fsprof_analysis::tally::{Counts, Limits, Tally};
 use fsprof_capture::container::ContainerTasks;
 use fsprof_capture::live::bpf::{Bpf, Sizes};
 use fsprof_capture::live::caches::CacheTimer;
@@ -49,6 +49,8 @@ use super::watch::Watcher;
 /// Below every symbol.
 const KERNEL_START: u64 = 1 << 63;
 const SHORTEST_SLOT_NS: u64 = 1 << 21;
+const BRIEF_THREADS: &str = "Many threads end before their own timer has fired, so much of their \
+    time has no samples: raise --frequency, or run fsprof with sudo.";
 const EMULATED: &str =
     "The CPUs are emulated and have no caches, so costs and savings say nothing of a real machine.";
 
@@ -253,6 +255,9 @@ impl Session {
         let has_one_cpu = profile.cpu_seconds().is_some_and(|seconds| seconds < duration_s);
         profile.totals.never_parallel |=
             has_one_cpu && self.wait_sampler.are_starved() && profile.totals.long_sleep().is_none();
+        let Counts { unsampled_ns, unsampled_own_ns, .. } = self.tally.counts;
+        let is_much = unsampled_own_ns.min(unsampled_ns) > profile.totals.weight / 10;
+        profile.notes.extend(is_much.then(|| BRIEF_THREADS.into()));
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.allocations.iter().flat_map(Allocations::notes));
         profile.notes.extend(self.scope_monitor.notes().chain(self.notes.clone()));

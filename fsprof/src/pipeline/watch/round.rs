@@ -20,6 +20,10 @@ use super::trap_rings::TrapRings;
 /// its traps sooner, and the rest of the time costs nothing.
 const LENGTH: Duration = Duration::from_millis(20);
 
+/// A drain holds one thread up, and others may be waiting for it by now. Watched at once, it would
+/// seem to work alone.
+const RECOVERY: Duration = Duration::from_millis(2);
+
 pub(crate) struct ArmedRound {
     pub(crate) plan: Plan,
     /// Those of the plan for which there were slots.
@@ -81,6 +85,7 @@ impl ArmedRound {
         }
         posts.iter_mut().for_each(|(_, events)| events.truncate(words.count_ones() as usize));
         posts.retain(|(_, events)| !events.is_empty());
+        std::thread::sleep(RECOVERY);
         // Nothing traps on this CPU while fsprof holds it, so the others start as late as they can.
         let own_cpu = u32::try_from(rustix::thread::sched_getcpu()).unwrap_or(0);
         posts.sort_by_key(|(post, _)| post.cpu.is_some_and(|cpu| cpu != own_cpu));

@@ -65,7 +65,13 @@ impl Reservoirs {
         Self { all: FxHashMap::default(), weight: 0.0, stalls: 0.0, faded_ns: None, random }
     }
 
-    pub(crate) fn observe(&mut self, entry: &Entry, code: CallSite, is_shared: bool, tally: &Tally) {
+    pub(crate) fn observe(
+        &mut self,
+        entry: &Entry,
+        code: CallSite,
+        is_shared: bool,
+        tally: &Tally,
+    ) {
         let (sighting, weight) = (&entry.sighting, real(entry.weight));
         let (pid, address) = (sighting.task.pid, sighting.address);
         if sighting.role.is_sample() {
@@ -125,7 +131,8 @@ impl Reservoirs {
         let shared: f64 = self.all.values().map(|it| it.shared_stores).sum();
         // The first line tells most, since code whose lines change hands does so with nearly all.
         let doubt = |reservoir: &LineReservoir| {
-            let displaced = self.stalls * share(suspicion(reservoir), all).max(share(reservoir.shared_stores, shared));
+            let displaced = self.stalls
+                * share(suspicion(reservoir), all).max(share(reservoir.shared_stores, shared));
             (reservoir.weight + displaced / (1.0 + reservoir.known))
                 / (1.0 + reservoir.known).powi(2)
         };
