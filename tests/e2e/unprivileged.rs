@@ -75,6 +75,8 @@ fn a_thousand_threads_fit_or_the_limit_is_named() -> Result<()> {
         "{refusal}"
     );
 
+    let launch = ["--delay=0.5", "--duration=0.5", "--"];
+    fsprof(&sandbox, &["--nofile=1024"])?.args(launch).arg(&program).read()?;
     fsprof(&sandbox, &["--nofile=1024:", "--memlock=65536"])?.args(&options).read()?;
     let report = report(&sandbox)?;
     assert!(report.totals.samples > 0 && report.status != Status::Contended, "{report}");
@@ -90,6 +92,7 @@ fn what_takes_root_is_refused_with_the_cure() -> Result<()> {
     for (options, cause) in [
         (&[format!("--pid={}", roots.pid()).as_str()][..], "another user's"),
         (&[&cgroup], "a machine or a cgroup"),
+        (&["--kernel-only", "--", "true"], "does not see the kernel's data"),
         (&["--allocations", "--", "true"], "--allocations needs BPF"),
     ] {
         let outcome = need!(fsprof(&sandbox, &[])).arg("--duration=1").args(options).finish()?;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use fsprof_profile::{MemoryMode, Profile};
+use fsprof_profile::{MemoryMode, Profile, Run};
 use fsprof_report::{Filter, Report, render};
 
 use super::gate::Gate;
@@ -131,8 +131,19 @@ impl Destination {
         matches!(self.sink, Sink::Stdout) && !matches!(self.format, Format::Text)
     }
 
+    /// A report on the kernel alone would otherwise be empty, and pass any gate.
+    pub(crate) fn check_sees_enough(&self, run: &Run) -> Result<()> {
+        ensure!(
+            run.without_bpf.is_none() || !matches!(self.filter.mode, Some(MemoryMode::Kernel)),
+            "a run without BPF does not see the kernel's data: leave out --kernel-only, or profile \
+             with sudo"
+        );
+        Ok(())
+    }
+
     /// Writes the report, sums it up if it went to a file, and returns the exit status.
     pub(crate) fn deliver(self, profile: &Profile) -> Result<ExitCode> {
+        self.check_sees_enough(&profile.run)?;
         let report = Report::new(profile, &self.filter);
         self.sink.write(&self.render(&report)?)?;
         if let Some(path) = self.sink.path() {

@@ -61,7 +61,7 @@ impl Args {
         } else {
             Streams::Inherited
         };
-        let (profile, failure) = crate::runtime::run(self.sample(&options, streams))?;
+        let (profile, failure) = crate::runtime::run(self.sample(&options, &destination, streams))?;
         let profile = name(profile);
         let status = match (destination.sink.occupied(), nothing_to_keep(&profile, failure)) {
             (Some(path), Some(cause)) => {
@@ -80,10 +80,12 @@ impl Args {
     async fn sample(
         &self,
         options: &Options,
+        destination: &output::Destination,
         streams: Streams,
     ) -> Result<(MeasuredProfile, Option<u8>)> {
         let interrupted = interruption()?;
         let mut session = Session::start(options)?;
+        destination.check_sees_enough(session.run())?;
         if !self.delay.is_zero() {
             session.pause();
         }

@@ -47,7 +47,9 @@ impl StackSampler {
         let can_ask = self.budget >= real(StackCopies::MOST_AT_ONCE);
         let code = can_ask.then(|| self.suspects.most_wanted(BLOCKS));
         if let Some(copies) = copies {
-            code.into_iter().for_each(|code| copies.request(code, COPIES_OF_A_BLOCK));
+            if let Some(code) = code {
+                copies.request(code, COPIES_OF_A_BLOCK);
+            }
             copies.allow(whole(self.budget.max(0.0).floor()));
         } else if let Some(code) = code {
             self.wanted = code.map(|ip| (ip / CODE_BYTES, COPIES_OF_A_BLOCK)).collect();

@@ -88,8 +88,21 @@ fn name_from_images(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     for (access, expression) in accesses.zip(expressions.into_iter().flatten()) {
         access.name.expression = expression;
     }
+    forget_temporaries_of_runtimes(profile);
     let notes = notes(profile, &modules);
     profile.notes.extend(notes);
+}
+
+/// An interpreter reaches its program's numbers through variables of its own, which do not name them.
+fn forget_temporaries_of_runtimes(profile: &mut Profile) {
+    let Profile { lines, sites, modules, layouts, .. } = profile;
+    for access in lines.iter_mut().flat_map(|line| &mut line.accesses) {
+        let is_runtimes = sites[access.site].module.is_some_and(|it| modules[it].runtime.is_some());
+        let is_number = access.name.layout.is_some_and(|it| layouts[it].members.is_empty());
+        if is_runtimes && is_number && !matches!(access.region, Region::Module { .. }) {
+            access.name = DataName::default();
+        }
+    }
 }
 
 /// Gives the memory operands of each site.

@@ -158,6 +158,7 @@ impl Session {
     pub(super) fn collect_trace(&mut self) {
         let Some(sampler) = &mut self.sampler else { return };
         self.bytes_drained += sampler.read(&mut |traced| match traced {
+            _ if self.is_paused => {}
             TraceEvent::Entry(entry) => {
                 self.waiting.push((entry.first_ns, PendingEvent::Traced(entry)));
             }

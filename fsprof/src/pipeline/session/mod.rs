@@ -15,7 +15,7 @@ mod wakeup;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fsprof_analysis::tally::{Counts, Limits, Tally};
 use fsprof_capture::container::ContainerTasks;
 use fsprof_capture::live::bpf::{Bpf, Sizes};
@@ -49,6 +49,7 @@ use super::watch::Watcher;
 /// Below every symbol.
 const KERNEL_START: u64 = 1 << 63;
 const SHORTEST_SLOT_NS: u64 = 1 << 21;
+const NOTICEABLE_NS: u64 = 50_000_000;
 const BRIEF_THREADS: &str = "Many threads end before their own timer has fired, so much of their \
     time has no samples: raise --frequency, or run fsprof with sudo.";
 const EMULATED: &str =
@@ -115,7 +116,9 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn start(options: &Options) -> Result<Self> {
         Self::start_with(options, None).or_else(|error| match opening::obstacle_to_bpf(&error) {
-            Some(_) if options.allocations => Err(error.context("--allocations needs BPF")),
+            Some(obstacle) if options.allocations => bail!(
+                "--allocations needs BPF ({obstacle}): run fsprof with sudo, on Linux 5.15 or later with BTF"
+            ),
             Some(obstacle) => Self::start_with(options, Some(obstacle)),
             None => Err(error),
         })
@@ -145,7 +148,9 @@ impl Session {
         let sizes = if options.allocations { sizes.with_allocations() } else { sizes };
         let load = || Bpf::load(sizes, slot_ns.ilog2(), listed.map(|it| (it, sideband.since_ns())));
         let mut bpf = without_bpf.is_none().then(load).transpose()?;
-        bpf.iter_mut().for_each(|bpf| bpf.ledgers.share_among(&scope.cpus));
+        if let Some(bpf) = &mut bpf {
+            bpf.ledgers.share_among(&scope.cpus);
+        }
 
         let limits = Limits::live(scope.cpus.len());
         let files = ProcessBinaries::new(bpf.as_mut().and_then(|bpf| bpf.kernel_memory().ok()));
@@ -208,9 +213,12 @@ impl Session {
         }
     }
 
-    /// Stops sampling, but goes on following the target.
+    /// Stops counting samples, but goes on following the target.
     pub(crate) fn pause(&mut self) {
-        self.stop_sampling();
+        // Events that threads inherit cannot be had again so cheaply.
+        if !self.run.per_task {
+            self.stop_sampling();
+        }
         self.is_paused = true;
     }
 
@@ -222,7 +230,7 @@ impl Session {
     pub(crate) fn resume(&mut self) -> Result<()> {
         drop(self.roll());
         (self.is_paused, self.interval) = (false, FIRST_INTERVAL);
-        self.restart_sampling()
+        if self.sampler.is_some() { Ok(()) } else { self.restart_sampling() }
     }
 
     /// The source, the rate and the CPUs.
@@ -256,7 +264,8 @@ impl Session {
         profile.totals.never_parallel |=
             has_one_cpu && self.wait_sampler.are_starved() && profile.totals.long_sleep().is_none();
         let Counts { unsampled_ns, unsampled_own_ns, .. } = self.tally.counts;
-        let is_much = unsampled_own_ns.min(unsampled_ns) > profile.totals.weight / 10;
+        let is_much =
+            unsampled_own_ns.min(unsampled_ns) > (profile.totals.weight / 10).max(NOTICEABLE_NS);
         profile.notes.extend(is_much.then(|| BRIEF_THREADS.into()));
         profile.notes.extend(self.watcher.as_ref().and_then(|watcher| watcher.trouble.clone()));
         profile.notes.extend(self.allocations.iter().flat_map(Allocations::notes));

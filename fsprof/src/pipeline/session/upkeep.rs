@@ -63,9 +63,6 @@ impl Session {
     }
 
     pub(super) fn restart_sampling(&mut self) -> Result<()> {
-        if self.run.per_task {
-            self.renew_scope()?;
-        }
         let rate = Rate { fixed_hz: self.run.frequency_hz, ..self.rate };
         let (mut sampler, _) = source::open(Some(self.run.source), &self.scope, rate)?;
         sampler.start(self.bpf.as_mut(), &self.sideband)?;

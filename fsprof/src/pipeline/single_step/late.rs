@@ -64,7 +64,9 @@ fn follow(tracee: &Tracee, runner: &mut RecipeRunner, counts: &mut Counts) -> Re
             memory.advance(perf::now_ns());
             waiting.drain(..).for_each(|taken| taken.check(&memory, counts));
         }
-        procfs::describe(tracee.pid()).into_iter().for_each(|it| _ = runner.spaces.apply(it));
+        for change in procfs::describe(tracee.pid()) {
+            runner.spaces.apply(change);
+        }
         let sample = sample(tracee)?;
         if let Some((_, recipe)) = runner.recipe(tracee.pid(), sample.snapshot().ip()) {
             waiting.push(Taken { truth: addresses(&recipe, &sample, tracee), sample, recipe });

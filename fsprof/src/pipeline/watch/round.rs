@@ -83,8 +83,10 @@ impl ArmedRound {
                 Err(_) => break,
             }
         }
-        posts.iter_mut().for_each(|(_, events)| events.truncate(words.count_ones() as usize));
-        posts.retain(|(_, events)| !events.is_empty());
+        posts.retain_mut(|(_, events)| {
+            events.truncate(words.count_ones() as usize);
+            !events.is_empty()
+        });
         std::thread::sleep(RECOVERY);
         // Nothing traps on this CPU while fsprof holds it, so the others start as late as they can.
         let own_cpu = u32::try_from(rustix::thread::sched_getcpu()).unwrap_or(0);

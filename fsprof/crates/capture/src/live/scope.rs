@@ -75,9 +75,10 @@ impl EventScope {
     pub fn of_tasks(tasks: Tasks) -> Result<Self> {
         let scope = Self { tasks: Some(tasks), in_rings: true, ..Self::new(None)? };
         let (cpus, threads) = (scope.cpus.len() as u64, scope.threads().len() as u64);
-        let [least, most] = DESCRIPTORS_PER_THREAD
-            .map(|each| cpus * (each * threads + DESCRIPTORS_PER_CPU) + OTHER_DESCRIPTORS);
-        allow_descriptors(most);
+        let [least, most] =
+            DESCRIPTORS_PER_THREAD.map(|each| each * cpus * threads.saturating_sub(1));
+        allow_descriptors(most + cpus * DESCRIPTORS_PER_CPU + OTHER_DESCRIPTORS);
+        let least = least + fewest_descriptors(cpus);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         ensure!(
             limit >= least,
@@ -188,11 +189,15 @@ pub fn explain(error: io::Error) -> anyhow::Error {
 
 /// Refuses a limit under which any step might fail, each in its own way.
 pub fn check_descriptors() -> Result<()> {
-    let least = 32 + 5 * aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u64);
+    let least = fewest_descriptors(aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u64));
     allow_descriptors(least);
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     ensure!(limit >= least, "{limit} open files are too few: allow {least} with `ulimit -n`");
     Ok(())
+}
+
+fn fewest_descriptors(cpus: u64) -> u64 {
+    32 + 5 * cpus
 }
 
 /// Raises the soft limit no further than needed, since a profiled command inherits it.

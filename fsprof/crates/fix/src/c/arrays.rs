@@ -9,13 +9,12 @@ use fsprof_report::Declared;
 use super::record::Record;
 use super::statement::{Statement, type_keyword};
 use super::survey::Survey;
+use super::uses::{self, Uses};
 use super::{alignment_in, find_definition};
-use crate::source::{Source, is_name, words};
+use crate::source::Source;
 use crate::{FOR_VALUES, Patcher};
 
 const STORAGE: [&str; 5] = ["static", "inline", "_Thread_local", "thread_local", "mutable"];
-/// Given the array and its size, these treat it as bytes whose order matters.
-const COPIERS: [&str; 8] = ["cpy", "move", "cmp", "read", "write", "send", "recv", "sort"];
 
 /// Wraps each element in a struct, and adds `.value` to each use.
 pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()> {
@@ -24,10 +23,17 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
     let is_plain =
         source.word(brackets) == "[" && source.word(source.tokens[brackets].last + 1) != "[";
     let template = template_element(&source, statement);
+    let is_in_a_type =
+        source.tokens[statement.name].parent.is_some_and(|it| type_keyword(&source, it).is_some());
+    let is_pointer = array.language == Language::C
+        && !is_in_a_type
+        && source.word_before(statement.name) == "*"
+        && ["=", ";"].contains(&source.word(brackets));
     ensure!(
-        (is_plain || template.is_some()) && statement.commas(&source).is_empty(),
+        (is_plain || is_pointer || template.is_some()) && statement.commas(&source).is_empty(),
         "{name} is not declared as one plain array"
     );
+    let type_end = statement.name - usize::from(is_pointer);
     let is_list = |&it: &usize| it > statement.name && source.word(it) == "{";
     for list in statement.outer_tokens(&source).filter(is_list) {
         ensure!(
@@ -36,15 +42,18 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
         );
     }
     ensure!(
-        !statement.has(&source, "auto") && !statement.has(&source, "*"),
+        (statement.first..type_end).all(|it| !["auto", "*"].contains(&source.word(it))),
         "the elements of {name} are pointers"
     );
 
-    let mut can_align = true;
+    if is_pointer && source.word(brackets) == "=" {
+        uses::resize_allocation(patcher, &source, statement.name)?;
+    }
+    let mut can_align = !is_pointer;
     if let Some(holder) = &array.holder {
         let survey = Survey::of(patcher, &Record::find(patcher.checkout, holder)?, array.language);
         if let Some(why) = survey.fixed_layout {
-            bail!("the layout of {} must stay as it is, since {why}", holder.name);
+            bail!("the layout of {} must stay as it is: {why}", holder.name);
         }
         ensure!(!survey.is_filled_by_position, "{} is initialized by position", holder.name);
         can_align = survey.allows_alignment && array.language == Language::Cpp;
@@ -65,7 +74,7 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
                 && type_keyword(&source, it).is_none()
                 && source.word_before(it) == ")"
         });
-        rewrite_uses(patcher, &user, name, own, scope)?;
+        Uses { source: &user, name, own, scope, is_pointer }.rewrite(patcher)?;
     }
 
     let (before, after) = match (can_align, patcher.line_size) {
@@ -98,7 +107,7 @@ pub(super) fn pad_elements(patcher: &mut Patcher, array: &Declared) -> Result<()
                 first + 1
             };
         }
-        let bytes = source.start(first)..source.end(statement.name - 1);
+        let bytes = source.start(first)..source.end(type_end - 1);
         patcher.edits.wrap(&source, bytes, &format!("struct {{ {before}"), &after);
     }
     Ok(())
@@ -137,70 +146,6 @@ fn template_element(source: &Source, statement: Statement) -> Option<(usize, usi
         && source.inside(statement.name + 1).any(|it| source.word(it) == ",");
     (!has_value).then(|| {
         (source.token_at(arguments.start_byte()), source.token_at(arguments.end_byte()) - 1)
-    })
-}
-
-/// `scope` is the block outside which the name means something else.
-fn rewrite_uses(
-    patcher: &mut Patcher,
-    source: &Rc<Source>,
-    name: &str,
-    own: Option<usize>,
-    scope: Option<usize>,
-) -> Result<()> {
-    let path = source.path.display();
-    let in_macro = source.directives.iter().any(|it| {
-        words(source.slice(it.clone())).skip(2).any(|it| it == name)
-            && words(source.slice(it.clone())).next() == Some("define")
-    });
-    ensure!(!in_macro, "a macro in {path} uses {name}");
-    let in_scope = |&it: &usize| {
-        Some(it) != own && scope.is_none_or(|scope| source.around(it).any(|it| it == scope))
-    };
-    for token in source.occurrences(name).filter(in_scope) {
-        let at = format!("{path}:{}", source.tokens[token].line);
-        let is_measured = source.word_before(token) == "sizeof"
-            || source.word_before(token) == "(" && source.word_before(token - 1) == "sizeof";
-        let index = match [1, 2, 3].map(|nth| source.word(token + nth)) {
-            _ if is_measured => continue,
-            ["[", ..] => token + 1,
-            [".", "at", "("] => token + 3,
-            [".", "size", "("] => continue,
-            _ if is_passed_with_its_size(source, token) => continue,
-            _ => bail!("{at} uses {name} as a whole, and not one element of it"),
-        };
-        let statement = Statement::around(source, token);
-        let is_declaration = is_name(source.word_before(token))
-            && statement.declares(source)
-            && !["else", "do"].contains(&source.word_before(token));
-        ensure!(!is_declaration, "{at} declares {name} too");
-        let is_start = source.word_before(token) == "&"
-            && (source.word(index + 1), source.word(index + 2)) == ("0", "]");
-        let has_others = || {
-            source
-                .occurrences(name)
-                .any(|it| source.word_before(it) == "&" && source.word(it + 2) == "1")
-        };
-        ensure!(!is_start || has_others(), "{at} may take the address of all of {name}");
-        patcher.edits.insert(source, source.end(source.tokens[index].last), ".value");
-    }
-    Ok(())
-}
-
-/// As it is to `memset`.
-fn is_passed_with_its_size(source: &Source, token: usize) -> bool {
-    source.tokens[token].parent.filter(|&it| source.word(it) == "(").is_some_and(|call| {
-        let function = source.word_before(call);
-        let is_copier = COPIERS.iter().any(|it| function.contains(it));
-        let is_size = |it: usize| {
-            source.word(it) == "sizeof"
-                && (1..3).any(|nth| {
-                    source.word(it + nth) == source.word(token) && source.word(it + nth + 1) != "["
-                })
-        };
-        !is_copier
-            && source.inside(call).any(is_size)
-            && !source.inside(call).any(|it| source.word(it) == "/")
     })
 }
 

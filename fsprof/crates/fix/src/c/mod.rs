@@ -5,6 +5,7 @@ mod arrays;
 mod record;
 mod statement;
 mod survey;
+mod uses;
 
 use std::rc::Rc;
 
@@ -70,7 +71,8 @@ fn find_definition(patcher: &Patcher, declared: &Declared) -> Result<(Rc<Source>
         .as_ref()
         .with_context(|| format!("the profile has no declaration of {name}"))?;
     let source = patcher.checkout.locate(&place.file)?;
-    let statement = Statement::declaring(&source, name, place.line)?;
+    let statement = Statement::declaring(&source, name, place.line)
+        .or_else(|why| Statement::captured(&source, name, place.line).ok_or(why))?;
     ensure!(
         source.tokens[statement.name].parent.is_none_or(|it| source.word(it) == "{"),
         "{name} is a parameter, and its callers decide where it lies"
@@ -94,7 +96,7 @@ fn change_type(patcher: &mut Patcher, change: &TypeChange) -> Result<()> {
     let record = Record::find(patcher.checkout, &change.layout)?;
     let survey = Survey::of(patcher, &record, change.layout.language);
     if let Some(why) = &survey.fixed_layout {
-        bail!("the layout of {} must stay as it is, since {why}", change.layout.name);
+        bail!("the layout of {} must stay as it is: {why}", change.layout.name);
     }
     if let Some((lines, to)) = survey.allows_moves.then(|| record.lines_to_move(change)).flatten() {
         patcher.edits.move_lines(

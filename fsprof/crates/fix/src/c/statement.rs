@@ -47,9 +47,27 @@ impl Statement {
             if line_words.any(is_macro) {
                 anyhow!("a macro declares {name}, at {}:{line}", source.path.display())
             } else {
-                source.changed(&format!("the place of {name}"))
+                anyhow!(
+                    "{}:{line} has changed since the profile, or declares {name} in an unknown way",
+                    source.path.display()
+                )
             }
         })
+    }
+
+    /// Debug info places a captured variable at its lambda. This is its own declaration.
+    pub(super) fn captured(source: &Source, name: &str, line: u32) -> Option<Self> {
+        let starts_lambda = |&it: &usize| {
+            u32::try_from(source.tokens[it].line) == Ok(line) && source.word(it + 1) == "&"
+        };
+        let lambda = source.occurrences("[").find(starts_lambda)?;
+        let is_in_scope = |&it: &usize| {
+            source.around(lambda).any(|outer| source.tokens[it].parent == Some(outer))
+        };
+        let earlier = source.occurrences(name).take_while(|&it| it < lambda).filter(is_in_scope);
+        let is_declaration =
+            |it: &Self| it.declares(source) && !["&", "*"].contains(&source.word_before(it.name));
+        earlier.map(|it| Self::around(source, it)).filter(is_declaration).last()
     }
 
     pub(super) fn around(source: &Source, token: usize) -> Self {
@@ -88,8 +106,7 @@ impl Statement {
         let follows_type = is_name(before)
             && !["struct", "union", "enum", "class", "return", "sizeof"].contains(&before)
             || ["*", "&", ",", ">", ">>", "}", ")", "]]", "::"].contains(&before);
-        self.name > self.first && follows_type && !["(", ".", "->", "::", "<"].contains(&after)
-            || self.name > self.first + 1 && after == "(" && before == ">"
+        self.name > self.first && follows_type && ![".", "->", "::", "<"].contains(&after)
     }
 
     fn is_in_a_macro_call(self, source: &Source) -> bool {

@@ -9,13 +9,15 @@ use fsprof_profile::Language;
 use super::record::Record;
 use super::statement::{Statement, type_keyword};
 use crate::Patcher;
-use crate::source::{Source, is_name, words};
+use crate::source::{Source, is_name, size_by_name, words};
 
 /// A search for the types that hold a type stops at so many.
 const MOST_NAMES: usize = 64;
 /// Parts of the names of functions.
 const TRANSFERS: [&str; 9] =
     ["fread", "fwrite", "pread", "pwrite", "send", "recv", "ioctl", "serial", "crc"];
+const SYSTEM_TRANSFERS: [&str; 10] =
+    ["read", "write", "fread", "fwrite", "pread", "pwrite", "send", "sendto", "recv", "recvfrom"];
 const ALLOCATORS: [&str; 10] =
     ["alloc", "new", "create", "make", "get", "pool", "arena", "map", "brk", "dup"];
 const OLD_STANDARDS: [&str; 7] =
@@ -179,6 +181,19 @@ impl Survey {
                 self.read_size(source, token, false, line_size);
             }
         }
+        let is_address = |&it: &usize| match source.word(it) {
+            _ if ![",", ")", ";"].contains(&source.word(it + 1)) => false,
+            word if variables.contains(word) => source.word_before(it) == "&",
+            word => pointers.contains(word),
+        };
+        let is_own = |word: &str| {
+            names.contains(word) || variables.contains(word) || pointers.contains(word)
+        };
+        let mut addresses = (0..source.tokens.len()).filter(is_address);
+        if let Some(token) = addresses.find(|&it| is_taken_for_bytes(source, it, is_own)) {
+            self.fixed_layout =
+                Some(format!("{} reads or writes it as bytes", place(source, token)));
+        }
         // Nothing is known of what a macro does with it.
         let defines = source
             .directives
@@ -271,6 +286,30 @@ impl Survey {
             self.allows_alignment = false;
         }
     }
+}
+
+/// Whether the pointer at `token` is cast to one to numbers, or goes to a function that takes any
+/// bytes. A copy by the size of the type itself is harmless.
+fn is_taken_for_bytes(source: &Source, token: usize, is_own: impl Fn(&str) -> bool) -> bool {
+    let start = token - usize::from(source.word_before(token) == "&");
+    let [target, star, close] = [3, 2, 1].map(|back| source.word(start.wrapping_sub(back)));
+    let is_number =
+        ["char", "short", "int", "long"].contains(&target) || size_by_name(target).is_some();
+    let is_call = |&call: &usize| {
+        source.tokens[call].parent.is_some_and(|it| type_keyword(source, it).is_none())
+    };
+    let in_call = source.tokens[token].parent.filter(is_call).is_some_and(|call| {
+        match source.word_before(call) {
+            "memcpy" | "memmove" | "memcmp" => !(call..source.tokens[call].last).any(|it| {
+                source.word(it) == "sizeof" && (1..4).any(|nth| is_own(source.word(it + nth)))
+            }),
+            function => {
+                SYSTEM_TRANSFERS.contains(&function)
+                    && ![".", "->"].contains(&source.word_before(call - 1))
+            }
+        }
+    });
+    in_call || is_number && (star, close) == ("*", ")")
 }
 
 fn place(source: &Source, token: usize) -> String {

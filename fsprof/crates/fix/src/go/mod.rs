@@ -218,6 +218,10 @@ fn check_layout_is_free(patcher: &Patcher, home: &Rc<Source>, node: Node<'_>) ->
                 );
             }
         }
+        check_has_one_name(source, node, home)?;
+        if let Some(line) = line_that_prints(source, name) {
+            bail!("{}:{line} prints it whole, and would show the change", source.path.display());
+        }
         let is_typed_here = |call: Node| {
             ancestors(call)
                 .find(|it| {
@@ -233,10 +237,49 @@ fn check_layout_is_free(patcher: &Patcher, home: &Rc<Source>, node: Node<'_>) ->
         };
         if let Some(call) = calls.find(|it| is_binary(it) && is_typed_here(*it)) {
             bail!(
-                "the layout of {name} must stay as it is, since {} may read or write it as bytes",
+                "the layout of {name} must stay as it is: {} may read or write it as bytes",
                 at(call)
             );
         }
     }
     Ok(())
+}
+
+/// Its literals could go by an alias, and a struct with the same fields could be converted to it.
+fn check_has_one_name(source: &Source, node: Node<'_>, home: &Source) -> Result<()> {
+    let name = name_of(home, node);
+    let is_other = |it: &Node| {
+        let of_type = it.child_by_field_name("type").filter(|&it| it != node);
+        of_type.is_some_and(|it| match it.kind() {
+            "struct_type" => field_names(source, it) == field_names(home, node),
+            _ => source.text(it) == name,
+        })
+    };
+    match source.nodes(&["type_spec", "type_alias"]).find(is_other) {
+        Some(other) => bail!(
+            "{} in {} has the same fields",
+            source.field(other, "name"),
+            source.path.display()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Where `fmt` or `log` gets a variable of the type.
+fn line_that_prints(source: &Source, name: &str) -> Option<usize> {
+    let is_between = |it: usize| ["*", "&", "(", "new", ":=", "="].contains(&source.word(it));
+    let variable = |token: usize| Some(source.word((0..token).rev().find(|&it| !is_between(it))?));
+    let variables: Vec<_> = source.occurrences(name).filter_map(variable).collect();
+    let is_printed = |&token: &usize| {
+        let package =
+            source.tokens[token].parent.map_or("", |call| source.word(call.wrapping_sub(3)));
+        ["fmt", "log"].contains(&package)
+            && variables.contains(&source.word(token))
+            && [",", ")"].contains(&source.word(token + 1))
+    };
+    (0..source.tokens.len()).find(is_printed).map(|token| source.tokens[token].line)
+}
+
+fn field_names<'a>(source: &'a Source, node: Node<'_>) -> Vec<&'a str> {
+    fields(node).iter().map(|it| source.text(it.name)).collect()
 }

@@ -102,7 +102,7 @@ fn rewrite_uses(
             })
         });
         let is_counted = reference.is_some_and(|it| match it.kind() {
-            "range_clause" => !user.field(it, "left").contains(','),
+            "range_clause" => !is_array || unwrap_in_loop(patcher, user, it).is_some(),
             _ => {
                 it.kind() == "argument_list"
                     && ["len", "cap"].contains(&user.word_before(user.token_at(it.start_byte())))
@@ -128,4 +128,23 @@ fn rewrite_uses(
         }
     }
     Ok(())
+}
+
+/// Adds `.value` to the uses of a loop's element. `None` if the name may mean something else too.
+fn unwrap_in_loop(patcher: &mut Patcher, source: &Rc<Source>, clause: Node<'_>) -> Option<()> {
+    let Some((_, element)) = source.field(clause, "left").split_once(',') else { return Some(()) };
+    let body = clause.parent()?.child_by_field_name("body")?.byte_range();
+    source.text(clause).contains(":=").then_some(())?;
+    let is_use = |&it: &usize| body.contains(&source.start(it)) && source.word_before(it) != ".";
+    for token in source.occurrences(element.trim()).filter(is_use) {
+        let is_declared = source.node_of(token)?.parent().is_some_and(|it| {
+            let is_left = it.parent().and_then(|it| it.child_by_field_name("left")) == Some(it);
+            it.kind() == "expression_list" && is_left
+                || it.kind().ends_with("_spec")
+                || it.kind().starts_with("parameter")
+        });
+        (!is_declared && source.word(token + 1) != ":").then_some(())?;
+        patcher.edits.insert(source, source.end(token), ".value");
+    }
+    Some(())
 }

@@ -204,12 +204,12 @@ impl Struct {
             .flat_map(words)
             .collect();
         if let Some(repr) = ["packed", "transparent"].into_iter().find(|it| reprs.contains(it)) {
-            bail!("the layout of {name} must stay as it is, since it is repr({repr})");
+            bail!("the layout of {name} must stay as it is: it is repr({repr})");
         }
         let is_format = self.derives().iter().any(|it| BY_BYTES.contains(it));
         ensure!(
             !is_format,
-            "the layout of {name} must stay as it is, since it is read or written as bytes"
+            "the layout of {name} must stay as it is: it is read or written as bytes"
         );
         for source in patcher.checkout.mentioning(Language::Rust, name) {
             for token in source.occurrences(name) {
@@ -237,7 +237,7 @@ impl Struct {
                 });
                 ensure!(
                     !(is_foreign && reprs.contains(&"C") || is_in_packed || is_measured || is_cast),
-                    "the layout of {name} must stay as it is, since {at} depends on it"
+                    "the layout of {name} must stay as it is: {at} depends on it"
                 );
             }
         }

@@ -37,6 +37,7 @@ pub(super) fn wrap_field(patcher: &mut Patcher, owner: &Struct, name: &str) -> R
         format!("{} is a tuple, whose fields cannot be told from others", owner.name())
     })?;
     let is_visible = check_private(patcher, owner, field)?;
+    check_has_one_name(patcher, owner)?;
     let crate_files = files_of_crate(patcher, source, name);
     let declarations = crate_files.iter().flat_map(|it| {
         it.nodes(&["field_declaration"]).filter(|&field| it.field(field, "name") == name)
@@ -87,6 +88,7 @@ pub(super) fn wrap_static(patcher: &mut Patcher, variable: &Declared) -> Result<
     let mut needs =
         Needs { is_visible: check_static_is_private(patcher, &source, node)?, ..Needs::default() };
     for user in files_of_crate(patcher, &source, name) {
+        needs.derives.extend(is_formatted(&user, name).then_some("Debug"));
         let is_use = |&it: &usize| {
             let is_imported = user
                 .node_of(it)
@@ -133,6 +135,7 @@ pub(super) fn wrap_elements(patcher: &mut Patcher, array: &Declared) -> Result<(
     let mut needs = Needs { derives: vec!["Default"], ..Needs::default() };
     let values = if let Some(owner) = &owner {
         owner.check_layout_is_free(patcher)?;
+        check_has_one_name(patcher, owner)?;
         (needs.derives, needs.is_visible) = (owner.derives(), check_private(patcher, owner, node)?);
         initializers(owner, name, &crate_files)?.into_iter().map(|it| it.0).collect()
     } else {
@@ -149,6 +152,13 @@ pub(super) fn wrap_elements(patcher: &mut Patcher, array: &Declared) -> Result<(
             "{} has the type of {name} in other places too",
             user.path.display()
         );
+        needs.derives.extend((owner.is_none() && is_formatted(user, name)).then_some("Debug"));
+        if let Some(token) = user.occurrences(name).find(|&it| maps_by_path(user, it)) {
+            bail!(
+                "{} hands the elements of {name} to a function of their type",
+                place(user, token)
+            );
+        }
         for token in user.occurrences(name).filter(|&it| user.word(it + 1) == "[") {
             let end = user.tokens[token + 1].last;
             if !derefs_by_itself(user, end) {
@@ -274,6 +284,48 @@ fn derefs_by_itself(source: &Source, token: usize) -> bool {
     }
 }
 
+/// Whether a macro may print it whole.
+fn is_formatted(source: &Source, name: &str) -> bool {
+    let in_macro =
+        |it: usize| source.tokens[it].parent.is_some_and(|it| source.word_before(it) == "!");
+    source.slice(0..source.bytes.len()).contains(&format!("{{{name}:"))
+        || source
+            .occurrences(name)
+            .any(|it| in_macro(it) && [",", ")"].contains(&source.word(it + 1)))
+}
+
+/// As in `name.iter().map(read)`. Only a call or a closure would dereference the wrapper.
+fn maps_by_path(source: &Source, token: usize) -> bool {
+    let call = |&end: &usize| {
+        (source.word(end + 1) == "." && source.word(end + 3) == "(")
+            .then(|| source.tokens[end + 3].last)
+    };
+    let mut ends = std::iter::successors(Some(token), call);
+    source.word(token + 2).contains("iter")
+        && ends.any(|end| {
+            let takes_function =
+                ["map", "for_each", "filter", "any", "all"].contains(&source.word(end + 2));
+            takes_function && !["|", "move"].contains(&source.word(end + 4))
+        })
+}
+
+/// A literal under another name would be missed.
+fn check_has_one_name(patcher: &Patcher, owner: &Struct) -> Result<()> {
+    for source in files_of_crate(patcher, &owner.source, owner.name()) {
+        let is_renamed = |&it: &usize| {
+            let alias =
+                source.node_of(it).and_then(|it| ancestors(it).find(|it| it.kind() == "type_item"));
+            let is_whole = ["=", "::"].contains(&source.word_before(it));
+            source.word(it + 1) == "as"
+                || is_whole && alias.is_some_and(|it| source.field(it, "name") != "Target")
+        };
+        if let Some(token) = source.occurrences(owner.name()).find(is_renamed) {
+            bail!("{} gives {} another name", place(&source, token), owner.name());
+        }
+    }
+    Ok(())
+}
+
 /// What `Self` means at `token`.
 fn self_type(source: &Source, token: usize) -> Option<&str> {
     let block = ancestors(source.node_of(token)?).find(|it| it.kind() == "impl_item")?;
@@ -323,7 +375,7 @@ fn find_variable(patcher: &Patcher, variable: &Declared) -> Result<(Rc<Source>, 
     let at = variable
         .declaration
         .as_ref()
-        .with_context(|| format!("the profile has no declaration of {name}"))?;
+        .context("the profile does not tell where the array or the variable is declared")?;
     let source = patcher.checkout.locate(&at.file)?;
     let is_it = |it: &Node| {
         let lines = it.start_position().row + 1..=it.end_position().row + 1;

@@ -98,6 +98,9 @@ fn padding_takes_no_part_in_positional_initializers() {
 fn a_layout_that_is_a_format_stays() {
     for (code, reason) in [
         ("void save(struct conn *c) { write(1, c, sizeof *c); }", "conn.c:7 reads or writes it"),
+        ("struct conn s; void f(int n) { fwrite(&s, 1, n, out); }", "as bytes"),
+        ("struct conn s; void f(void) { long to[3]; memcpy(to, &s, sizeof to); }", "as bytes"),
+        ("long f(struct conn *c) { return ((long *)c)[1]; }", "as bytes"),
         ("_Static_assert(sizeof(struct conn) == 24, \"\");", "conn.c:7 asserts it"),
         ("struct __attribute__((packed)) wire { char tag; struct conn body; };", "is packed"),
     ] {
@@ -179,7 +182,23 @@ fn numbers_are_wrapped_if_every_use_is_of_one_element() {
     assert_has(&patched, "static struct { _Alignas(64) long value; } hits[8];");
     assert_has(&patched, "memset(hits, 0, sizeof hits); return hits[hits[i].value].value++;");
     assert_declined(&padded("return sum(hits, 8);"), "uses hits as a whole");
-    assert_declined(&padded("return sum(&hits[0], 8);"), "the address of all of hits");
+    assert_declined(&padded("return sum(&hits[0], 8);"), "more than one element");
+    assert_declined(&padded("long *next = &hits[1]; return next[1];"), "more than one element");
+    assert_declined(&padded("return sizeof(hits) / sizeof(long);"), "as a whole");
+    assert_has(
+        &padded("long *own = &hits[i]; return *own + sizeof hits / sizeof hits[0];"),
+        "&hits[i].value",
+    );
+}
+
+#[test]
+fn numbers_from_calloc_are_padded_and_allocated_by_their_new_size() {
+    let text = "void f(int n) {\n    long *sums = (long *)calloc(n, sizeof(long));\n    if (!sums) return;\n    sums[0]++;\n    free(sums);\n}\n";
+    let patched = c(text).patched(&[c(text).elements("sums")]);
+    assert_has(&patched, "struct { long value; char pad[64]; } *sums = calloc(n, sizeof(*sums));");
+    assert_has(&patched, "sums[0].value++;\n    free(sums);");
+    let text = text.replace("sizeof(long)", "8");
+    assert_declined(&c(&text).patched(&[c(&text).elements("sums")]), "by the size of its elements");
 }
 
 #[test]

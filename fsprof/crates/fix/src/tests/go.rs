@@ -32,6 +32,9 @@ fn a_literal_without_keys_or_a_binary_encoding_prevents_a_patch() {
     for (code, reason) in [
         ("var first = conn{1, 2, 3}", "main.go:8 fills it by position"),
         ("var all = []conn{{1, 2, 3}}", "main.go:8 fills it by position"),
+        ("type short = conn", "short in main.go has the same fields"),
+        ("type view struct { id, bytes, mtu int64 }", "has the same fields"),
+        ("func show(c *conn) { fmt.Println(c) }", "prints it whole"),
         ("func save(c *conn) { binary.Write(out, order, c) }", "as bytes"),
     ] {
         assert_declined(&parted(&format!("{CONN}{code}\n"), "id bytes mtu"), reason);
@@ -48,5 +51,6 @@ fn numbers_are_wrapped_if_every_use_is_of_one_element() {
     let patched = padded("hits[i%len(hits)]++");
     assert_has(&patched, "var hits [8]struct {\n\t_     [64]byte\n\tvalue int64\n}");
     assert_has(&patched, "hits[i%len(hits)].value++");
+    assert_has(&padded("for _, hit := range hits { i += hit }"), "i += hit.value");
     assert_declined(&padded("sum(hits[:])"), "uses hits as a whole");
 }

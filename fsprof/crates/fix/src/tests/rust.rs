@@ -68,6 +68,7 @@ fn what_depends_on_a_layout_or_a_field_prevents_a_patch() {
         ("#[derive(Serialize)]", "", "what Serialize derives"),
         ("#[repr(C)]", "extern \"C\" { fn drain(queue: *mut Queue); }", "depends on it"),
         ("", "const _: () = assert!(size_of::<Queue>() == 16);", "depends on it"),
+        ("", "type Short = Queue;", "another name"),
         ("", "fn f(Queue { tail, .. }: Queue) {}", "takes Queue apart"),
     ] {
         assert_declined(&parted(&rust(&format!("{before}\n{QUEUE}{after}\n"))), reason);
@@ -95,4 +96,17 @@ fn statics_and_their_elements_are_wrapped() {
         &patched,
         "[CacheAligned<AtomicU64>; 4] = [const { CacheAligned(AtomicU64::new(0)) }; 4]",
     );
+}
+
+#[test]
+fn an_array_may_be_printed_but_not_mapped_by_a_path() {
+    let padded = |code: &str| {
+        let text = format!(
+            "static ALL: [Cell; 4] = [const {{ Cell::new(0) }}; 4];\nfn f() {{ {code} }}\n"
+        );
+        rust(&text).patched(&[rust(&text).elements("ALL")])
+    };
+    assert_has(&padded(r#"println!("{ALL:?}");"#), "core::fmt::Debug for CacheAligned");
+    assert_has(&padded("ALL.iter().map(|it| read(it));"), "CacheAligned<Cell>");
+    assert_declined(&padded("ALL.iter().map(read);"), "a function of their type");
 }

@@ -72,6 +72,7 @@ pub(crate) fn no_findings(report: &Report) -> (&'static str, Option<String>) {
             "No contention was found",
             Some(format!("{} of the run could not be judged.", percent(report.saving.unjudged))),
         ),
+        None if report.profile.run.per_task => ("Nothing is contended in user space", None),
         None => ("Nothing is contended", None),
     }
 }
