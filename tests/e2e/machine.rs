@@ -1,4 +1,4 @@
-//! Whole-machine runs and pid namespaces, in a guest on each kernel.
+//! Whole-machine runs and pid namespaces, in a guest.
 //!
 //! An emulator has no caches, so these tests check verdicts and names but no costs.
 
@@ -17,11 +17,6 @@ const CASES: [(&str, &str, &str, Option<Verdict>); 8] = [
     ("copies", "uncontended/forked_copies.c", "-O2", None),
     ("readers", "uncontended/read_only.c", "-O2", None),
 ];
-
-#[test]
-fn linux_5_10() -> Result<()> {
-    check(&need!(run(Kernel::V5_10)))
-}
 
 #[test]
 fn linux_6_12() -> Result<()> {

@@ -1,4 +1,4 @@
-//! Runs without BPF: by a user with no capability, and by root on a kernel without BTF.
+//! Runs by a user with no capability, and on the oldest kernel.
 
 use std::fs;
 
@@ -114,6 +114,7 @@ fn linux_5_10_with_each_privilege() -> Result<()> {
         as_user fsprof -- true 2>paranoid.txt && exit 1
         sysctl -q -w kernel.perf_event_paranoid=2
         as_user fsprof $options -d3 -- atomic_counter >user.json
+        unshare --pid --fork --mount-proc fsprof $options --user-only -d3 -- atomic_counter >bpf.json
         mount -t tmpfs none /sys/kernel/btf
         atomic_counter &
         fsprof $options -d3 >root.json"#;
@@ -123,11 +124,13 @@ fn linux_5_10_with_each_privilege() -> Result<()> {
     let run = guest.run(SCRIPT)?.success()?;
     let refusal = run.read("paranoid.txt")?;
     assert!(refusal.contains("with sudo") && refusal.contains("paranoid=2"), "{refusal}");
-    for (name, reason) in
-        [("user.json", "not permitted"), ("root.json", "the kernel has no usable BTF")]
-    {
+    for (name, reason) in [
+        ("bpf.json", None),
+        ("user.json", Some("not permitted")),
+        ("root.json", Some("the kernel has no usable BTF")),
+    ] {
         let report = run.report(name)?;
-        assert_eq!(report.json["without_bpf"], reason, "{report}");
+        assert_eq!(report.json["without_bpf"].as_str(), reason, "{report}");
         assert_eq!(report.only_finding().context(name)?.verdict, Verdict::TrueSharing, "{report}");
     }
     Ok(())

@@ -6,34 +6,36 @@ use fsprof_tests::{Report, Result, Sandbox, Status, Verdict, Workload, need};
 
 use crate::connection;
 
-/// Makes two tests of each case, which takes the compiler's optimization flag.
-macro_rules! at_both_levels {
-    ($($case:ident),* $(,)?) => {$(
-        mod $case {
+/// Makes a test of each case at each level. A case takes the compiler's optimization flag.
+macro_rules! cases {
+    ($levels:tt: $($case:ident),* $(,)?) => {$(cases!($case at $levels);)*};
+    ($case:ident at [$($level:ident = $flag:literal),*]) => {
+        mod $case {$(
             #[test]
-            fn unoptimized() -> super::Result<()> {
-                super::need!(super::$case("-O0"));
+            fn $level() -> super::Result<()> {
+                super::need!(super::$case($flag));
                 Ok(())
             }
-
-            #[test]
-            fn optimized() -> super::Result<()> {
-                super::need!(super::$case("-O2"));
-                Ok(())
-            }
-        }
-    )*};
+        )*}
+    };
 }
 
-at_both_levels![
+cases! {
+    [unoptimized = "-O0", optimized = "-O2"]:
     a_connection_shares_its_first_line,
     a_padded_connection_is_clean,
     one_thread_shows_both_its_fields,
     array_elements_are_false_sharing,
     neighbouring_globals_are_false_sharing,
-    neighbouring_mutexes_are_false_sharing,
     processes_meet_in_a_sysv_segment,
     one_atomic_counter_is_true_sharing,
+    a_skipped_store_is_no_finding,
+}
+
+// These turn on timing, mappings or libc, and not on the workload's own instructions.
+cases! {
+    [optimized = "-O2"]:
+    neighbouring_mutexes_are_false_sharing,
     one_mutex_is_true_sharing,
     long_turns_are_no_finding,
     threads_on_one_cpu_are_no_finding,
@@ -43,8 +45,7 @@ at_both_levels![
     copies_after_fork_are_no_finding,
     reused_memory_is_no_finding,
     misses_in_separate_halves_are_no_finding,
-    a_skipped_store_is_no_finding,
-];
+}
 
 /// Profiles a workload, with every sampled line of its own listed.
 fn profile(source: &str, flags: &[&str]) -> Result<Report> {
