@@ -97,7 +97,8 @@ fn name_from_images(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
 fn forget_temporaries_of_runtimes(profile: &mut Profile) {
     let Profile { lines, sites, modules, layouts, .. } = profile;
     for access in lines.iter_mut().flat_map(|line| &mut line.accesses) {
-        let is_runtimes = sites[access.site].module.is_some_and(|it| modules[it].runtime.is_some());
+        let module = sites[access.site].module.and_then(|it| modules.get(it));
+        let is_runtimes = module.is_some_and(|it| it.runtime.is_some());
         let is_number = access.name.layout.is_some_and(|it| layouts[it].members.is_empty());
         if is_runtimes && is_number && !matches!(access.region, Region::Module { .. }) {
             access.name = DataName::default();
