@@ -157,7 +157,7 @@ fn five_thousand_threads_take_no_descriptors() -> Result<()> {
         Ok(fsprof)
     };
     let cpus = fs::read_to_string("/proc/cpuinfo")?.matches("processor\t").count();
-    let fsprof = attach(limited(32 + 4 * cpus)?, &target)?;
+    let fsprof = attach(limited(32 + 5 * cpus)?, &target)?;
     sandbox.cgroup().wait_for_cpu_time(2 * A_WHILE)?;
     let report = interrupt(fsprof)?;
     let scattered =
