@@ -75,6 +75,13 @@ pub struct RecipeStep {
     pub padding: u8,
 }
 
+impl RecipeStep {
+    #[must_use]
+    pub const fn reads(&self, slot: u8) -> bool {
+        self.left == slot || self.right == slot
+    }
+}
+
 /// One sighting that a recipe yields.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
@@ -93,22 +100,10 @@ pub struct RecipeOperand {
     pub padding: u8,
 }
 
-/// Some of the code that a recipe was made from, to tell when other code has taken its place.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Fingerprint {
-    pub code: [u64; 2],
-    /// From the sampled instruction.
-    pub distance: i32,
-    /// 0 if the code is not to be checked.
-    pub checked: u32,
-}
-
 /// Its addresses are relative to the sampled instruction, so it holds wherever the code is loaded.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 pub struct Recipe {
-    pub fingerprint: Fingerprint,
     pub step_count: u8,
     pub operand_count: u8,
     /// The slot that holds the return address.
@@ -123,27 +118,7 @@ pub struct Recipe {
 
 // SAFETY: its members have no padding, and the assertion below shows none between them.
 unsafe impl NoUninit for Recipe {}
-const _: () = assert!(size_of::<Recipe>() == 32 + 16 * (MOST_OPERANDS + MOST_STEPS));
-
-/// Where in which address space a recipe holds.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-pub struct RecipeKey {
-    pub pid: u32,
-    pub generation: u32,
-    pub ip: u64,
-}
-
-impl RecipeKey {
-    #[must_use]
-    pub const fn new(task: Task, ip: u64) -> Self {
-        if crate::is_kernel(ip) {
-            Self { pid: 0, generation: 0, ip }
-        } else {
-            Self { pid: task.pid, generation: task.generation, ip }
-        }
-    }
-}
+const _: () = assert!(size_of::<Recipe>() == 8 + 16 * (MOST_OPERANDS + MOST_STEPS));
 
 /// The bit below the tag tells the kernel's addresses from a program's, and takes its place.
 #[must_use]
@@ -165,10 +140,25 @@ pub struct RegisterFile {
 }
 
 impl RegisterFile {
+    /// Stands for a value that a step has failed to get. No processor takes it for an address.
+    pub const UNKNOWN: u64 = 1 << 63;
+
     #[must_use]
     pub fn new(registers: &Registers) -> Self {
         let mut file = Self::zeroed();
         file.values[..registers.len()].copy_from_slice(registers);
+        file
+    }
+
+    /// As far as a recipe's operands need it, from the [`Self::value`] of each of its outputs.
+    #[must_use]
+    pub fn restored(ip: u64, outputs: &[u8], values: &[u64]) -> Self {
+        let mut file = Self { failed: 1 << slot::NOTHING, ..Self::zeroed() };
+        file.values[usize::from(slot::IP)] = ip;
+        for (&slot, &value) in outputs.iter().zip(values) {
+            file.values[usize::from(slot & 63)] = value;
+            file.failed |= u64::from(value == Self::UNKNOWN) << (slot & 63);
+        }
         file
     }
 
@@ -178,19 +168,30 @@ impl RegisterFile {
     }
 
     pub fn run(&mut self, recipe: &Recipe, memory: &impl TargetMemory) {
+        self.begin();
+        for (index, step) in (0..).zip(recipe.steps()) {
+            self.step(index, step, recipe.tag_bits, memory);
+        }
+    }
+
+    /// Comes before a recipe's first step.
+    pub fn begin(&mut self) {
         // arm64's kernel learns of a new thread pointer only at the next context switch.
         let lacks_thread = self.values[usize::from(slot::THREAD)] == 0;
         self.failed = 1 << slot::NOTHING | u64::from(lacks_thread) << slot::THREAD;
-        for (index, step) in recipe.steps.iter().enumerate() {
-            if index >= recipe.step_count.into() {
-                break;
-            }
-            let to = usize::from(slot::FIRST_RESULT) + index;
-            match self.evaluate(recipe, step, memory) {
-                Some(value) => self.values[to & 63] = value,
-                None => self.failed |= 1 << to,
-            }
+    }
+
+    pub fn step(&mut self, index: u8, step: &RecipeStep, tag_bits: u8, memory: &impl TargetMemory) {
+        let to = slot::FIRST_RESULT.wrapping_add(index) & 63;
+        match self.evaluate(step, tag_bits, memory) {
+            Some(value) => self.values[usize::from(to)] = value,
+            None => self.failed |= 1 << to,
         }
+    }
+
+    #[must_use]
+    pub fn value(&self, slot: u8) -> u64 {
+        self.get(slot).unwrap_or(Self::UNKNOWN)
     }
 
     /// What `operand` shows, once its recipe has run. The sample itself always shows something.
@@ -201,31 +202,42 @@ impl RegisterFile {
         operand: &RecipeOperand,
         task: Task,
     ) -> Option<Sighting> {
+        self.sighting_with(recipe.caller, recipe.tag_bits, operand, task)
+    }
+
+    /// The same, from those two members of the recipe.
+    #[must_use]
+    pub fn sighting_with(
+        &self,
+        caller: u8,
+        tag_bits: u8,
+        operand: &RecipeOperand,
+        task: Task,
+    ) -> Option<Sighting> {
         let base = self.get(operand.slot);
-        let role = match (operand.role, base) {
+        let address = base
+            .map(|base| untagged(base.wrapping_add_signed(operand.displacement.into()), tag_bits));
+        let role = match (operand.role, address) {
             (Role::Blamed, None) => Role::NoAddress,
             (role, None) if !role.is_sample() => return None,
             (role, _) => role,
         };
-        // Not from `base`: the compiler may leave a pointer in a `None`, which BPF cannot add to.
-        let address = self.values[usize::from(operand.slot & 63)];
-        let address = recipe.untagged(address.wrapping_add_signed(operand.displacement.into()));
-        // Without branches, each of which the verifier would follow for every operand.
-        let offset = address.wrapping_sub(self.values[usize::from(operand.object & 63)]);
-        let [object_offset, too_far]: [u32; 2] = bytemuck::cast(offset);
-        let lacks_class = (self.failed | 1) >> (operand.class & 63) & 1;
-        let kept = (lacks_class | u64::from(too_far).wrapping_neg() >> 63).wrapping_sub(1);
+        let object = || {
+            let word = self.get(operand.class).filter(|_| operand.class != 0)?;
+            Some((address?.wrapping_sub(self.get(operand.object)?).try_into().ok()?, word))
+        };
+        let (object_offset, class_word) = object().unwrap_or_default();
         Some(Sighting {
-            address: if base.is_some() { address } else { 0 },
+            address: address.unwrap_or(0),
             ip: self.values[usize::from(slot::IP)].wrapping_add_signed(operand.distance.into()),
-            caller: self.get(recipe.caller).unwrap_or(0),
+            caller: self.get(caller).unwrap_or(0),
             task,
             size: operand.size,
             role,
             usage: operand.usage,
             class: crate::counter::Class::NONE,
-            object_offset: object_offset & bytemuck::cast::<_, [u32; 2]>(kept)[0],
-            class_word: self.values[usize::from(operand.class & 63)] & kept,
+            object_offset,
+            class_word,
         })
     }
 
@@ -234,17 +246,12 @@ impl RegisterFile {
         (self.failed >> slot & 1 == 0).then_some(self.values[slot])
     }
 
-    fn evaluate(
-        &self,
-        recipe: &Recipe,
-        step: &RecipeStep,
-        memory: &impl TargetMemory,
-    ) -> Option<u64> {
+    fn evaluate(&self, step: &RecipeStep, tag_bits: u8, memory: &impl TargetMemory) -> Option<u64> {
         let right =
             (self.get(step.right)? << (step.shift & 63)).wrapping_add_signed(step.immediate);
         let mut value = step.operator.apply(self.get(step.left)?, right);
         if step.load != 0 {
-            value = memory.read(recipe.untagged(value), step.load)?;
+            value = memory.read(untagged(value, tag_bits), step.load)?;
         }
         let narrow = if step.signed { Operator::ShiftRightSigned } else { Operator::ShiftRight };
         Some(narrow.apply(value << (step.discard & 63), step.discard.into()))
@@ -261,8 +268,18 @@ impl Recipe {
         recipe
     }
 
-    const fn untagged(&self, address: u64) -> u64 {
-        untagged(address, self.tag_bits)
+    #[must_use]
+    pub fn steps(&self) -> &[RecipeStep] {
+        self.steps.get(..self.step_count.into()).unwrap_or(&self.steps)
+    }
+
+    /// The slots that differ between samples and that its sightings need. Some come more than once.
+    pub fn outputs(&self) -> impl Iterator<Item = u8> {
+        let of_operand = |it: &RecipeOperand| {
+            [it.slot, it.object, it.class].into_iter().take(if it.class == 0 { 1 } else { 3 })
+        };
+        let all = self.operands().iter().flat_map(of_operand).chain([self.caller]);
+        all.filter(|it| ![slot::IP, slot::ZERO, slot::NOTHING].contains(it))
     }
 
     #[must_use]

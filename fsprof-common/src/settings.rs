@@ -11,7 +11,8 @@ pub struct Settings {
     pub slot_shift: u32,
     /// The inode of fsprof's pid namespace, or 0 if that is the machine's.
     pub pid_namespace: u32,
-    pub padding: u32,
+    /// In the index of the table of recipes.
+    pub recipe_buckets: u32,
     pub offsets: Offsets,
 }
 
@@ -25,6 +26,8 @@ pub struct Offsets {
     pub task_exec_id: u32,
     pub task_pid: u32,
     pub task_thread_pointer: u32,
+    pub task_memory: u32,
+    pub memory_end_of_code: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_namespace: u32,

@@ -91,8 +91,7 @@ pub struct Task {
 }
 
 /// The key under which sightings are counted.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sighting {
     /// Meaningful only if the role has an address.
     pub address: u64,
@@ -112,12 +111,38 @@ pub struct Sighting {
     pub class_word: u64,
 }
 
+/// The rest of what a hardware sample tells.
+#[repr(C)]
+#[derive(Clone, Copy, NoUninit, CheckedBitPattern)]
+struct Manner {
+    class: Class,
+    size: u16,
+    role: Role,
+    usage: Usage,
+}
+
+impl Sighting {
+    /// A hardware sighting, as a ledger holds it.
+    #[must_use]
+    pub fn to_values(&self) -> [u64; 3] {
+        let &Self { address, ip, class, size, role, usage, .. } = self;
+        [address, ip, bytemuck::cast(Manner { class, size, role, usage })]
+    }
+
+    /// `None` if they are not those of a sighting.
+    #[must_use]
+    pub fn from_values(values: &[u64], task: Task) -> Option<Self> {
+        let &[address, ip, manner] = values else { return None };
+        let Manner { class, size, role, usage } = bytemuck::checked::try_cast(manner).ok()?;
+        Some(Self { address, ip, task, class, size, role, usage, ..Self::default() })
+    }
+}
+
 /// How many time slots one [`Entry`] spans.
 pub const SLOTS_PER_ENTRY: u64 = 128;
 
 /// Equal sightings on one CPU, counted.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
     pub sighting: Sighting,
     /// When the first was made, in nanoseconds.

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::class_words::ClassWords;
 use crate::recipe::{Registers, TargetMemory, slot};
+use crate::recipe_table::Fingerprint;
 use crate::sighting::Task;
 
 #[repr(C)]
@@ -17,11 +18,15 @@ pub struct Snapshot {
     pub weight: u64,
     /// The watched address if this is a watchpoint's trap, else 0.
     pub watched: u64,
+    /// For a timer sample, the other two parts of the key that had no recipe.
+    pub family: u32,
+    pub padding: u32,
+    pub code: Fingerprint,
     pub registers: Registers,
     /// Around the stack pointer: spilled values, the red zone and the return address.
     pub stack: StackWindow,
-    /// Around the frame pointer, where unoptimized code keeps its variables. The kernel leaves
-    /// it out unless the register points into the stack, or `classes` follows.
+    /// Around the frame pointer, where unoptimized code keeps its variables. It is read only
+    /// if the register points into the stack.
     pub frame: StackWindow,
     /// Only for a timer sample of a language runtime.
     pub classes: ClassWords,
@@ -31,22 +36,11 @@ impl Snapshot {
     pub const BELOW_STACK_POINTER: u64 = 64;
     pub const BELOW_FRAME_POINTER: u64 = 240;
 
-    pub const SIZE_WITHOUT_FRAME: usize = core::mem::offset_of!(Self, frame);
-    pub const SIZE_WITHOUT_CLASSES: usize = core::mem::offset_of!(Self, classes);
-
     /// Optimized code mostly uses the frame pointer's register for something else.
     #[must_use]
     pub const fn has_frame(stack_pointer: u64, frame_pointer: u64) -> bool {
         const LARGEST_FRAME: u64 = 8 << 20;
         frame_pointer.wrapping_sub(stack_pointer) < LARGEST_FRAME
-    }
-
-    /// From the bytes that the kernel sent.
-    #[must_use]
-    pub fn from_prefix(bytes: &[u8]) -> Option<Self> {
-        let mut snapshot = Self::zeroed();
-        bytemuck::bytes_of_mut(&mut snapshot).get_mut(..bytes.len())?.copy_from_slice(bytes);
-        Some(snapshot)
     }
 
     #[must_use]

@@ -34,10 +34,12 @@ pub mod credit {
     pub const TOTAL: u32 = 0;
     /// Counts the allocations for which the ring had no room.
     pub const LOST_ALLOCATIONS: u32 = 1;
+    /// How many bytes above the stack pointer are worth copying.
+    pub const DEPTH: u32 = 2;
     pub const WORDS: u32 = FIRST_OF_CODE + (1 << HASH_BITS);
     /// Code is told apart in blocks of this many bytes.
     pub const CODE_BYTES: u64 = 256;
-    const FIRST_OF_CODE: u32 = 2;
+    const FIRST_OF_CODE: u32 = 3;
     const HASH_BITS: u32 = 12;
 
     /// How many more copies may be sent of samples near `ip`.

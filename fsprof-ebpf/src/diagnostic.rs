@@ -31,8 +31,6 @@ pub enum Reason {
     RingFull,
     UnreadableStack,
     UnreadableMemory,
-    StaleRecipe,
-    FailedRecipe,
     UnknownAddress,
     UnknownCode,
     NoHardwareAddress,

@@ -9,7 +9,7 @@ use fsprof_common::settings::Offsets;
 
 use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
-use crate::maps::{CGROUP, SETTINGS};
+use crate::maps::{self, CGROUP, SETTINGS, Workspace};
 use crate::memory::member;
 use crate::{arch, log, task};
 
@@ -79,7 +79,11 @@ fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
 
     let mut writer = LedgerWriter::take(&settings)?;
     (writer.moment.weight, writer.moment.period) = (source.latency(latency), period.max(1));
-    writer.reserve(1).then(|| writer.count(&sighting))
+    // SAFETY: this is such a program.
+    let Workspace { outcome, index, .. } = unsafe { maps::workspace() }?;
+    outcome.set_to_hardware(&sighting);
+    writer.count(index, task, outcome);
+    Some(())
 }
 
 /// IBS cannot exclude a virtual machine, whose addresses mean nothing in the task that runs it.

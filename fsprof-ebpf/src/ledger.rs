@@ -1,19 +1,18 @@
 //! This CPU's ledger, held for the time that one sample takes to count.
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
-use fsprof_common::ledger::{Ledger, LedgerIndex, SampleTime};
+use fsprof_common::ledger::{Ledger, LedgerIndex, Outcome, SampleTime};
 use fsprof_common::settings::Settings;
-use fsprof_common::sighting::{Entry, Sighting};
+use fsprof_common::sighting::Task;
 
 use crate::control::{SharedControl, SharedWord};
 use crate::diagnostic::{self, Reason};
-use crate::maps::{ENTRIES, INDEX};
+use crate::maps::LEDGERS;
 
 /// User space drains a ledger only after it has moved the epoch on and seen no writer on that CPU.
 pub struct LedgerWriter {
     pub moment: SampleTime,
     pub control: SharedControl,
-    index: *mut LedgerIndex,
     page: LedgerPage,
 }
 
@@ -28,7 +27,7 @@ impl LedgerWriter {
     pub fn take(settings: &Settings) -> Option<Self> {
         // SAFETY: the helpers have no preconditions.
         let (cpu, time_ns) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
-        let (control, index) = (SharedControl::of(cpu)?, INDEX.get_ptr_mut(0)?);
+        let control = SharedControl::of(cpu)?;
         control.samples().increment();
         if !control.busy().acquire() {
             control.lost_busy().increment();
@@ -44,31 +43,21 @@ impl LedgerWriter {
                 time_ns,
                 weight,
                 period: 1,
-                cpu,
                 slot_shift: settings.slot_shift,
                 epoch,
             },
             control,
-            index,
             page: LedgerPage { length: control.length(epoch), first, capacity },
         })
     }
 
-    /// Whether a sample with so many sightings fits. If not, it counts as lost.
-    pub fn reserve(&mut self, sightings: u8) -> bool {
-        let fits = self.page.length.get() + u64::from(sightings) <= self.page.capacity;
-        if !fits {
+    /// Counts the sample, as lost if there is no room.
+    #[inline(never)]
+    pub fn count(&mut self, index: &mut LedgerIndex, task: Task, outcome: &Outcome) {
+        if index.count(&mut self.page, task, outcome, &self.moment).is_none() {
             self.control.lost_map_full().increment();
             diagnostic::note(Reason::LedgerFull, self.page.capacity);
         }
-        fits
-    }
-
-    /// Counts a sighting for which room was reserved.
-    pub fn count(&mut self, sighting: &Sighting) {
-        // SAFETY: the index belongs to this CPU, on which no other writer exists.
-        let index = unsafe { &mut *self.index };
-        index.count(&mut self.page, sighting, &self.moment);
     }
 }
 
@@ -78,19 +67,32 @@ impl Drop for LedgerWriter {
     }
 }
 
+impl LedgerPage {
+    fn place(&mut self, position: u64) -> Option<&mut u64> {
+        let [position, _]: [u32; 2] = bytemuck::cast(position);
+        // SAFETY: the word is in this CPU's ledger, which the writer holds.
+        LEDGERS.get_ptr_mut(self.first.wrapping_add(position)).map(|word| unsafe { &mut *word })
+    }
+}
+
 impl Ledger for LedgerPage {
-    fn get(&mut self, position: u16) -> Option<&mut Entry> {
-        if u64::from(position) >= self.length.get() {
-            return None;
-        }
-        // SAFETY: the entry is in this CPU's ledger, which the writer holds. It is zeros or an older
-        // entry, since user space never writes there.
-        ENTRIES.get_ptr_mut(self.first + u32::from(position)).map(|entry| unsafe { &mut *entry })
+    fn length(&self) -> u64 {
+        self.length.get()
     }
 
-    fn push(&mut self) -> Option<u16> {
-        let position = Some(self.length.get()).filter(|&length| length < self.capacity)?;
+    fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    fn word(&mut self, position: u64) -> Option<&mut u64> {
+        if position < self.length() { self.place(position) } else { None }
+    }
+
+    fn push(&mut self, word: u64) {
+        let position = self.length();
         self.length.set(position + 1);
-        position.try_into().ok()
+        if let Some(place) = self.place(position) {
+            *place = word;
+        }
     }
 }

@@ -32,7 +32,7 @@ fn write(ip: u64) {
             say!("BPF: sample lost: it interrupted another (pid {}, ip 0x{:x}, CPU {})");
         }
         Reason::LedgerFull => say!(
-            "BPF: sample lost: the map is full, at {} entries (pid {}, ip 0x{:x}, CPU {})",
+            "BPF: sample lost: the map is full, at {} words (pid {}, ip 0x{:x}, CPU {})",
             detail
         ),
         Reason::RingFull => say!("BPF: sample lost: the ring is full (pid {}, ip 0x{:x}, CPU {})"),
@@ -41,14 +41,6 @@ fn write(ip: u64) {
         }
         Reason::UnreadableMemory => {
             say!("BPF: a recipe cannot read memory at 0x{:x} (pid {}, ip 0x{:x}, CPU {})", detail);
-        }
-        Reason::StaleRecipe => {
-            say!(
-                "BPF: recipe unused: its code is changed or paged out (pid {}, ip 0x{:x}, CPU {})"
-            );
-        }
-        Reason::FailedRecipe => {
-            say!("BPF: no address: a step of the recipe failed (pid {}, ip 0x{:x}, CPU {})");
         }
         Reason::UnknownAddress => {
             say!("BPF: no address: no recipe can recover it (pid {}, ip 0x{:x}, CPU {})");

@@ -16,6 +16,7 @@ mod ledger;
 mod log;
 mod maps;
 mod memory;
+mod recent_tasks;
 mod snapshot;
 mod stack;
 mod task;

@@ -6,11 +6,15 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use fsprof_common::KERNEL_BUFFER_BYTES;
 use fsprof_common::class_words::HeapShape;
-use fsprof_common::ledger::{Control, LedgerIndex};
-use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile};
+use fsprof_common::ledger::{Control, LedgerIndex, Outcome};
+use fsprof_common::recipe::RegisterFile;
+use fsprof_common::recipe_table::Cell;
 use fsprof_common::settings::{ProcessGeneration, Settings};
-use fsprof_common::sighting::Entry;
-use fsprof_common::stack_copy::credit;
+use fsprof_common::snapshot_delta::Encoder;
+use fsprof_common::stack_copy::{PIECES_OF_A_SAMPLE, credit};
+
+use crate::recent_tasks::RecentTasks;
+use crate::stack::StackCopy;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is `Zeroable`.
@@ -26,16 +30,39 @@ pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 
 /// Two ledgers for each CPU that is sampled, where its control says.
 #[map]
-pub static ENTRIES: Array<Entry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static LEDGERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// What does not fit on a BPF stack, or outlasts a sample.
+#[repr(C)]
+pub struct Workspace {
+    pub tasks: RecentTasks,
+    pub file: RegisterFile,
+    pub outcome: Outcome,
+    pub index: LedgerIndex,
+    pub snapshots: Encoder,
+}
 
 #[map]
-pub static INDEX: PerCpuArray<LedgerIndex> = PerCpuArray::with_max_entries(1, 0);
+static WORKSPACE: PerCpuArray<Workspace> = PerCpuArray::with_max_entries(1, 0);
+
+/// This CPU's.
+///
+/// # Safety
+///
+/// Only the program of a perf event may call it, and only once. The kernel runs one of those at a
+/// time on each CPU.
+pub unsafe fn workspace() -> Option<&'static mut Workspace> {
+    // SAFETY: any bytes are valid in it, and the caller has the only reference.
+    WORKSPACE.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+}
+
+/// Where the copy of a sample's stack waits until its size is known.
+#[map]
+pub static STACK_COPY: PerCpuArray<StackCopy<PIECES_OF_A_SAMPLE>> =
+    PerCpuArray::with_max_entries(1, 0);
 
 #[map]
-pub static REGISTERS: PerCpuArray<RegisterFile> = PerCpuArray::with_max_entries(1, 0);
-
-#[map]
-pub static RECIPES: LruHashMap<RecipeKey, Recipe> = LruHashMap::with_max_entries(1, 0);
+pub static RECIPES: Array<Cell> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static SNAPSHOTS: RingBuf = RingBuf::with_byte_size(1, 0);

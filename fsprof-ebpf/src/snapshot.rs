@@ -5,11 +5,11 @@ use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
 use fsprof_common::recipe::slot;
 use fsprof_common::settings::{ProcessGeneration, Settings};
-use fsprof_common::sighting::Task;
 use fsprof_common::snapshot::{Snapshot, StackWindow};
+use fsprof_common::snapshot_delta::Encoder;
 
 use crate::diagnostic::{self, Reason};
-use crate::maps::{HEAPS, SETTINGS, SNAPSHOTS};
+use crate::maps::{self, HEAPS, SETTINGS, SNAPSHOTS};
 use crate::memory::Half;
 use crate::{arch, log, task};
 
@@ -19,89 +19,57 @@ use crate::{arch, log, task};
 pub extern "C" fn on_trap(context: *mut bpf_perf_event_data) -> u32 {
     let context = PerfEventContext::new(context);
     let settings = SETTINGS.load();
-    if let Some(task) = task::target(&settings) {
+    // SAFETY: this is such a program.
+    if let Some(workspace) = unsafe { maps::workspace() }
+        && let Some(target) = workspace.tasks.target(&settings)
+    {
+        let next = &mut workspace.snapshots.next;
         // SAFETY: the context is valid while the program runs.
-        let watched = unsafe { (*context.ctx).addr };
-        send(&context, &settings, task, 0, watched);
+        (next.task, next.weight, next.watched) = (target.task, 0, unsafe { (*context.ctx).addr });
+        send(&context, &settings, &mut workspace.snapshots);
     }
     log::flush(&context);
     // Only this result spends the watchpoint's budget of traps.
     1
 }
 
-/// For a timer sample. Gives `None` if the ring has no room.
-pub fn send_sample(
-    context: &PerfEventContext,
-    settings: &Settings,
-    task: Task,
-    weight: u64,
-) -> Option<()> {
-    let process = ProcessGeneration { pid: task.pid, generation: task.generation };
-    if HEAPS.get_ptr(process).is_some() && Half::of_code(arch::ip(context)) == Half::User {
-        send_prefix::<{ size_of::<Snapshot>() }>(context, settings, task, weight, 0)
-    } else {
-        send(context, settings, task, weight, 0)
-    }
-}
-
-fn send(
-    context: &PerfEventContext,
-    settings: &Settings,
-    task: Task,
-    weight: u64,
-    watched: u64,
-) -> Option<()> {
-    if Snapshot::has_frame(arch::stack_pointer(context), arch::frame_pointer(context)) {
-        send_prefix::<{ Snapshot::SIZE_WITHOUT_CLASSES }>(context, settings, task, weight, watched)
-    } else {
-        send_prefix::<{ Snapshot::SIZE_WITHOUT_FRAME }>(context, settings, task, weight, watched)
-    }
-}
-
-/// The verifier wants a record's size to be a constant.
-fn send_prefix<const SIZE: usize>(
-    context: &PerfEventContext,
-    settings: &Settings,
-    task: Task,
-    weight: u64,
-    watched: u64,
-) -> Option<()> {
-    let (stack, frame) = (arch::stack_pointer(context), arch::frame_pointer(context));
-    let Some(mut room) = SNAPSHOTS.reserve_bytes(SIZE, 0) else {
+/// Completes the next snapshot, whose task and cause are set. Gives `None` if the ring has no room.
+#[inline(never)]
+pub fn send(context: &PerfEventContext, settings: &Settings, encoder: &mut Encoder) -> Option<()> {
+    complete(context, settings, &mut encoder.next);
+    let output = |record: &[u64]| SNAPSHOTS.output::<[u64]>(record, BPF_RB_NO_WAKEUP.into()).ok();
+    let outcome = encoder.send(output);
+    if outcome.is_none() {
         diagnostic::note(Reason::RingFull, 0);
-        return None;
-    };
-    #[expect(clippy::cast_ptr_alignment, reason = "the ring aligns its records")]
-    let snapshot = room.as_mut_ptr().cast::<Snapshot>();
-    let half = Half::of_code(arch::ip(context));
-    // SAFETY: any bytes are valid in a `Snapshot`, and no member is used without room for it.
-    // The helpers have no preconditions.
-    unsafe {
-        ((*snapshot).task, (*snapshot).weight, (*snapshot).watched) = (task, weight, watched);
-        ((*snapshot).cpu, (*snapshot).time_ns) = (bpf_get_smp_processor_id(), bpf_ktime_get_ns());
-        arch::copy_registers(context, &mut (*snapshot).registers);
-        (*snapshot).registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
-        let copy = |start, window| copy(half, start, watched, window);
-        copy(stack.wrapping_sub(Snapshot::BELOW_STACK_POINTER), &mut (*snapshot).stack);
-        if SIZE > Snapshot::SIZE_WITHOUT_FRAME {
-            (*snapshot).frame.start = 0;
-            if Snapshot::has_frame(stack, frame) {
-                copy(frame.wrapping_sub(Snapshot::BELOW_FRAME_POINTER), &mut (*snapshot).frame);
-            }
-        }
-        if SIZE > Snapshot::SIZE_WITHOUT_CLASSES {
-            read_classes(&mut *snapshot);
-        }
     }
-    room.submit(BPF_RB_NO_WAKEUP.into());
-    Some(())
+    outcome
+}
+
+#[inline(never)]
+fn complete(context: &PerfEventContext, settings: &Settings, snapshot: &mut Snapshot) {
+    // SAFETY: the helpers have no preconditions.
+    (snapshot.cpu, snapshot.time_ns) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
+    arch::copy_registers(context, &mut snapshot.registers);
+    snapshot.registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
+    let (stack, frame) = (arch::stack_pointer(context), arch::frame_pointer(context));
+    let (half, watched) = (Half::of_code(arch::ip(context)), snapshot.watched);
+    copy(half, stack.wrapping_sub(Snapshot::BELOW_STACK_POINTER), watched, &mut snapshot.stack);
+    // What is not needed keeps its old bytes, which then need not be sent.
+    (snapshot.frame.start, snapshot.classes.heap.length) = (0, 0);
+    if Snapshot::has_frame(stack, frame) {
+        copy(half, frame.wrapping_sub(Snapshot::BELOW_FRAME_POINTER), watched, &mut snapshot.frame);
+    }
+    if watched == 0 && half == Half::User {
+        read_classes(snapshot);
+    }
 }
 
 #[inline(never)]
 fn read_classes(Snapshot { task, registers, classes, .. }: &mut Snapshot) {
     let process = ProcessGeneration { pid: task.pid, generation: task.generation };
     // SAFETY: any bytes are valid in a shape, even while it is being replaced.
-    classes.heap = unsafe { HEAPS.get(process) }.copied().unwrap_or_default();
+    let Some(heap) = (unsafe { HEAPS.get(process) }) else { return };
+    classes.heap = *heap;
     macro_rules! unrolled {
         ($($index:literal)*) => {$(
             classes.words[$index] = 0;

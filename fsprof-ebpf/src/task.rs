@@ -4,7 +4,7 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task};
 use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::sighting::Task;
 
-use crate::maps::{IGNORED, LISTED};
+use crate::maps::{HEAPS, IGNORED, LISTED};
 use crate::memory::member;
 
 /// The kernel nests pid namespaces no deeper.
@@ -12,8 +12,30 @@ const DEEPEST_NAMESPACE: u32 = 32;
 /// An id, padding, and a pointer to its namespace.
 const UPID_SIZE: u32 = 16;
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub task: Task,
+    /// For the keys of its recipes.
+    pub family: u32,
+}
+
+pub enum Standing {
+    Target(Task),
+    /// It was there before the run, and is not listed.
+    Stranger,
+}
+
 /// The running task, unless it is idle, no target, or outside fsprof's pid namespace.
 pub fn target(settings: &Settings) -> Option<Task> {
+    match standing(settings)? {
+        Standing::Target(task) => Some(task),
+        Standing::Stranger => None,
+    }
+}
+
+/// `None` for any other task.
+pub fn standing(settings: &Settings) -> Option<Standing> {
     let offsets = &settings.offsets;
     let current = current();
     let leader = member(current, offsets.task_leader)?;
@@ -30,12 +52,22 @@ pub fn target(settings: &Settings) -> Option<Task> {
     let started: u64 = member(leader, offsets.task_start_time)?;
     let execs: u32 = member(current, offsets.task_exec_id)?;
     let generation = bytemuck::cast::<_, [u32; 2]>(started)[0].wrapping_add(execs);
-    let wanted = if started < settings.listed_before_ns {
-        LISTED.get_ptr(pid).is_some()
+    let target = Standing::Target(Task { pid, tid, generation });
+    if started < settings.listed_before_ns {
+        Some(if LISTED.get_ptr(pid).is_some() { target } else { Standing::Stranger })
     } else {
-        IGNORED.get_ptr(ProcessGeneration { pid, generation }).is_none()
-    };
-    wanted.then_some(Task { pid, tid, generation })
+        IGNORED.get_ptr(ProcessGeneration { pid, generation }).is_none().then_some(target)
+    }
+}
+
+/// Forked processes have their program at one address, and share recipes. Those of a language
+/// runtime read its own data, so they are kept apart.
+pub fn family(settings: &Settings, Task { pid, generation, .. }: Task) -> u32 {
+    if HEAPS.get_ptr(ProcessGeneration { pid, generation }).is_some() {
+        return generation;
+    }
+    let memory = member(current(), settings.offsets.task_memory).unwrap_or(0);
+    member(memory, settings.offsets.memory_end_of_code).unwrap_or(0)
 }
 
 /// The base of the running task's thread-local storage.
@@ -43,7 +75,7 @@ pub fn thread_pointer(settings: &Settings) -> u64 {
     member(current(), settings.offsets.task_thread_pointer).unwrap_or(0)
 }
 
-fn current() -> u64 {
+pub fn current() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_get_current_task() }
 }

@@ -2,89 +2,129 @@
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use fsprof_common::recipe::{Recipe, RecipeKey, RegisterFile, slot};
-use fsprof_common::sighting::{Role, Task};
+use fsprof_common::ledger::Outcome;
+use fsprof_common::recipe::{MOST_STEPS, RecipeStep, RegisterFile, slot};
+use fsprof_common::recipe_table::{
+    Bucket, Cell, FIRST_STEP, Fingerprint, RecipeHeader, RecipeKey, RecipeOutputs,
+    fingerprint_start,
+};
+use fsprof_common::settings::Settings;
+use fsprof_common::sighting::Role;
 
+use crate::control::SharedWord;
 use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
-use crate::maps::{RECIPES, REGISTERS, SETTINGS};
+use crate::maps::{self, RECIPES, SETTINGS, Workspace};
 use crate::memory::{Half, RecipeMemory};
+use crate::task::Target;
 use crate::{arch, log, snapshot, stack, task};
 
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
-    sample(&context);
-    stack::offer(&context);
-    log::flush(&context);
+    let settings = SETTINGS.load();
+    // SAFETY: this is such a program.
+    if let Some(workspace) = unsafe { maps::workspace() }
+        && let Some(target) = workspace.tasks.target(&settings)
+    {
+        sample(&context, &settings, &target, workspace);
+        stack::offer(&context, &settings, &target.task);
+        log::flush(&context);
+    }
     0
 }
 
 // Its frame and that of the log do not both fit in the 512 bytes of a BPF stack.
 #[inline(never)]
-fn sample(context: &PerfEventContext) -> Option<()> {
-    let settings = SETTINGS.load();
-    let task = task::target(&settings)?;
-    let mut writer = LedgerWriter::take(&settings)?;
-    // SAFETY: the file belongs to this CPU, and the writer keeps a second program out of it.
-    let file = unsafe { &mut *REGISTERS.get_ptr_mut(0)? };
-    let registers = file.registers()?;
-    arch::copy_registers(context, registers);
-    let ip = registers[usize::from(slot::IP)];
-
+fn sample(
+    context: &PerfEventContext,
+    settings: &Settings,
+    target: &Target,
+    Workspace { file, outcome, index, snapshots, .. }: &mut Workspace,
+) -> Option<()> {
+    let mut writer = LedgerWriter::take(settings)?;
+    let ip = arch::ip(context);
+    let code: Fingerprint = Half::User.value(fingerprint_start(ip)).unwrap_or_default();
     let wanted_whole = writer.control.samples().get() <= writer.control.snapshots_until().get();
-    let Some(recipe) = recipe(task, ip).filter(|_| !wanted_whole) else {
-        if snapshot::send_sample(context, &settings, task, writer.moment.weight).is_none() {
+    let recipe = find(RecipeKey::new(target.family, ip, code), settings);
+    let Some((position, header)) = recipe.filter(|_| !wanted_whole) else {
+        let next = &mut snapshots.next;
+        (next.task, next.family, next.code) = (target.task, target.family, code);
+        (next.weight, next.watched) = (writer.moment.weight, 0);
+        if snapshot::send(context, settings, snapshots).is_none() {
             writer.control.lost_ring_full().increment();
         }
         return None;
     };
-    if !writer.reserve(recipe.operand_count) {
-        return None;
-    }
-    registers[usize::from(slot::THREAD)] = task::thread_pointer(&settings);
-    let unreadable = writer.control.unreadable();
-    file.run(recipe, &RecipeMemory { half: Half::of_code(ip), unreadable });
-    for (index, operand) in recipe.operands.iter().enumerate() {
-        if index >= recipe.operand_count.into() {
-            break;
-        }
-        if let Some(sighting) = file.sighting(recipe, operand, task) {
-            writer.count(&sighting);
-        }
-    }
+    arch::copy_registers(context, file.registers()?);
+    follow(position, settings, writer.control.unreadable(), file, outcome)?;
+    writer.count(index, target.task, outcome);
     if diagnostic::is_verbose() {
-        if let address @ 1.. = unreadable.get() {
-            unreadable.set(0);
-            diagnostic::note(Reason::UnreadableMemory, address);
-        }
-        note_missing_address(file, recipe, task);
+        explain(header, writer.control.unreadable());
     }
     Some(())
 }
 
-fn note_missing_address(file: &RegisterFile, recipe: &Recipe, task: Task) {
-    let operand = &recipe.operands[0];
-    let reason = match (operand.role, file.sighting(recipe, operand, task).map(|it| it.role)) {
-        (Role::Blamed, Some(Role::NoAddress)) => Reason::FailedRecipe,
-        (Role::NoAddress, _) => Reason::UnknownAddress,
-        (Role::NoCode, _) => Reason::UnknownCode,
-        _ => return,
-    };
-    diagnostic::note(reason, 0);
+/// # Safety
+///
+/// The bytes of the cell must be valid in a `T`, or else never be relied on.
+unsafe fn cell<T>(position: u32) -> Option<&'static T> {
+    const { assert!(size_of::<T>() == size_of::<Cell>()) };
+    // SAFETY: it has the size, and the caller vouches for the rest.
+    RECIPES.get_ptr(position).map(|cell| unsafe { &*cell.cast() })
 }
 
-fn recipe(task: Task, ip: u64) -> Option<&'static Recipe> {
-    // SAFETY: every slot is masked when used, so even a recipe that is being replaced is safe.
-    let recipe = unsafe { RECIPES.get(RecipeKey::new(task, ip)) }?;
-    let expected = &recipe.fingerprint;
-    if expected.checked == 0 {
-        return Some(recipe);
+fn find(key: RecipeKey, settings: &Settings) -> Option<(u32, &'static RecipeHeader)> {
+    // SAFETY: any bytes are valid in a bucket, and in a header.
+    unsafe {
+        let position = cell::<Bucket>(key.bucket(settings.recipe_buckets))?.position(key)?;
+        Some((position, cell::<RecipeHeader>(position).filter(|header| header.key == key)?))
     }
-    let found: Option<[u64; 2]> =
-        Half::of_code(ip).value(ip.wrapping_add_signed(expected.distance.into()));
-    if found.is_some_and(|code| code[0] == expected.code[0] && code[1] == expected.code[1]) {
-        return Some(recipe);
+}
+
+/// Runs the recipe at `position` on the registers in `file`.
+#[inline(never)]
+fn follow(
+    position: u32,
+    settings: &Settings,
+    unreadable: SharedWord,
+    file: &mut RegisterFile,
+    outcome: &mut Outcome,
+) -> Option<()> {
+    // SAFETY: any bytes are valid in both.
+    let (header, outputs) =
+        unsafe { (cell::<RecipeHeader>(position)?, cell::<RecipeOutputs>(position + 1)?) };
+    let registers = file.registers()?;
+    if outputs.uses_thread != 0 {
+        registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);
     }
-    diagnostic::note(Reason::StaleRecipe, 0);
-    None
+    let memory = RecipeMemory { half: Half::of_code(registers[usize::from(slot::IP)]), unreadable };
+    file.begin();
+    for index in (0..).take(MOST_STEPS) {
+        if index >= header.step_count {
+            break;
+        }
+        // SAFETY: user space has written a step there, and every slot is masked when used.
+        let step = unsafe { cell::<RecipeStep>(position + FIRST_STEP + u32::from(index)) }?;
+        file.step(index, step, header.tag_bits, &memory);
+    }
+    (outcome.source, outcome.length) = (header.id, header.output_count.into());
+    for (index, (value, &slot)) in (0..).zip(outcome.values.iter_mut().zip(&outputs.slots)) {
+        if index >= header.output_count {
+            break;
+        }
+        *value = file.value(slot);
+    }
+    Some(())
+}
+
+fn explain(header: &RecipeHeader, unreadable: SharedWord) {
+    if let address @ 1.. = unreadable.get() {
+        unreadable.set(0);
+        diagnostic::note(Reason::UnreadableMemory, address);
+    }
+    if header.role == Role::NoAddress as u8 {
+        diagnostic::note(Reason::UnknownAddress, 0);
+    } else if header.role == Role::NoCode as u8 {
+        diagnostic::note(Reason::UnknownCode, 0);
+    }
 }

@@ -16,6 +16,7 @@ mod session;
 #[cfg(test)]
 mod single_step;
 pub(crate) mod sources;
+mod stack_depth;
 mod stacks;
 pub(crate) mod watch;
 

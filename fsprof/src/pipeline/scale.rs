@@ -7,10 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bytemuck::Zeroable;
 use fsprof_analysis::tally::{Limits, Tally};
 use fsprof_capture::event::NoBinaries;
 use fsprof_capture::live::bpf::{Ledgers, Sizes};
-use fsprof_common::ledger::Control;
+use fsprof_common::ledger::{Control, Ledger, LedgerIndex, Outcome, Record, SampleTime};
 use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
 use fsprof_profile::{Cpu, DropReason, Profile, Run, Verdict};
 use fsprof_report::render::terminal::Screen;
@@ -54,18 +55,38 @@ struct FakeMaps {
     cpus: u32,
     capacity: u32,
     controls: File,
-    entries: File,
+    words: File,
+}
+
+struct FakeLedger(Vec<u64>);
+
+impl Ledger for FakeLedger {
+    fn length(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn capacity(&self) -> u64 {
+        u16::MAX.into()
+    }
+
+    fn word(&mut self, position: u64) -> Option<&mut u64> {
+        self.0.get_mut(usize::try_from(position).ok()?)
+    }
+
+    fn push(&mut self, word: u64) {
+        self.0.push(word);
+    }
 }
 
 impl FakeMaps {
     fn new(cpus: u32) -> Result<(Self, Ledgers)> {
-        let entry_count = Sizes::new(cpus as usize, 400).entries(cpus);
-        let (controls, entries) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let word_count = Sizes::new(cpus as usize, 400).ledger_words(cpus);
+        let (controls, words) = (tempfile::tempfile()?, tempfile::tempfile()?);
         controls.set_len(Self::control_start(cpus))?;
-        entries.set_len(u64::from(entry_count) * size_of::<Entry>() as u64)?;
-        let mut ledgers = Ledgers::map(controls.as_fd(), entries.as_fd(), cpus, entry_count)?;
+        words.set_len(u64::from(word_count) * size_of::<u64>() as u64)?;
+        let mut ledgers = Ledgers::map(controls.as_fd(), words.as_fd(), cpus, word_count)?;
         ledgers.share_among(&(0..cpus).collect::<Vec<_>>());
-        Ok((Self { cpus, capacity: ledgers.capacity(), controls, entries }, ledgers))
+        Ok((Self { cpus, capacity: ledgers.capacity(), controls, words }, ledgers))
     }
 
     fn control_start(cpu: u32) -> u64 {
@@ -73,7 +94,7 @@ impl FakeMaps {
     }
 
     fn ledger_start(&self, cpu: u32, side: u64) -> u64 {
-        (u64::from(cpu) * 2 + side) * u64::from(self.capacity) * size_of::<Entry>() as u64
+        (u64::from(cpu) * 2 + side) * u64::from(self.capacity) * size_of::<u64>() as u64
     }
 
     /// Does what the BPF program does before a drain, while each CPU's threads take turns.
@@ -81,7 +102,8 @@ impl FakeMaps {
         let side = drain % 2;
         let length = offset_of!(Control, lengths) as u64 + side * size_of::<u64>() as u64;
         for cpu in 0..self.cpus {
-            let entry = |turn: u32| {
+            let (mut index, mut ledger) = (LedgerIndex::zeroed(), FakeLedger(Vec::new()));
+            for turn in 0..THREADS_PER_CPU {
                 let thread = cpu + self.cpus * turn;
                 let element = pattern.element(thread, self.cpus * THREADS_PER_CPU, drain);
                 let sighting = Sighting {
@@ -93,16 +115,24 @@ impl FakeMaps {
                     ..Sighting::default()
                 };
                 let slot = drain * u64::from(THREADS_PER_CPU) + u64::from(turn);
-                Entry::single(sighting, slot * SLOT_NS, cpu, SLOT_NS)
-            };
-            let ledger: Vec<_> = (0..THREADS_PER_CPU).map(entry).collect();
-            self.entries
-                .write_all_at(bytemuck::cast_slice(&ledger), self.ledger_start(cpu, side))?;
-            let count = u64::from(THREADS_PER_CPU).to_ne_bytes();
+                let (time_ns, mut outcome) = (slot * SLOT_NS, Outcome::default());
+                let moment =
+                    SampleTime { time_ns, weight: SLOT_NS, period: 1, slot_shift: 21, epoch: 1 };
+                outcome.set_to_hardware(&sighting);
+                index.count(&mut ledger, sighting.task, &outcome, &moment);
+            }
+            self.words
+                .write_all_at(bytemuck::cast_slice(&ledger.0), self.ledger_start(cpu, side))?;
+            let count = ledger.length().to_ne_bytes();
             self.controls.write_all_at(&count, Self::control_start(cpu) + length)?;
         }
         Ok(())
     }
+}
+
+fn entry_of(record: Record<'_>) -> Option<Entry> {
+    let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
+    Some(Entry { sighting, ..record.counts })
 }
 
 /// Checks the result, and gives the times of draining, judging and reporting.
@@ -114,7 +144,7 @@ fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
     for drain in 0..DRAINS {
         machine.sample(pattern, drain)?;
         let (start, mut drained) = (Instant::now(), Vec::new());
-        ledgers.drain(|entry| drained.push(entry));
+        ledgers.drain(|record| entry_of(record).map(|entry| drained.push(entry)));
         drained.sort_by_key(|entry| entry.first_ns);
         for entry in &drained {
             tally.add(entry);
@@ -168,12 +198,12 @@ fn the_maps_of_256_cpus_and_10_000_threads_give_one_finding() -> Result<()> {
 fn an_entry_with_an_unknown_role_or_usage_is_counted_and_not_visited() -> Result<()> {
     let (machine, mut ledgers) = FakeMaps::new(1)?;
     machine.sample(Pattern::OneWord, 0)?;
-    let members = [offset_of!(Entry, sighting.role), offset_of!(Entry, sighting.usage)];
-    for (index, member) in members.into_iter().enumerate() {
-        machine.entries.write_all_at(&[0xff], (index * size_of::<Entry>() + member) as u64)?;
+    // A thread's context and record take 12 words, of which the seventh ends in these two.
+    for offset in [6 * 8 + 6, (12 + 6) * 8 + 7] {
+        machine.words.write_all_at(&[0xff], offset)?;
     }
     let mut tids = Vec::new();
-    ledgers.drain(|entry| tids.push(entry.sighting.task.tid));
+    ledgers.drain(|record| entry_of(record).map(|entry| tids.push(entry.sighting.task.tid)));
     assert_eq!(tids, (3..=THREADS_PER_CPU).collect::<Vec<_>>());
     let mut losses = || ledgers.new_losses().filter(|&(_, count)| count > 0).collect::<Vec<_>>();
     assert_eq!([losses(), losses()], [vec![(DropReason::Damaged, 2)], vec![]]);

@@ -1,12 +1,10 @@
 //! Asks for a few copies of the stacks of suspected code, and keeps only their return addresses.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use fsprof_analysis::planner::Suspects;
 use fsprof_analysis::tally::Tally;
 use fsprof_analysis::unwind::Unwinder;
-use fsprof_binary::image::StackFrame;
 use fsprof_capture::event::StackCopy;
 use fsprof_capture::live::bpf::StackCopies;
 use fsprof_common::recipe::RegisterFile;
@@ -17,6 +15,7 @@ use fsprof_runtimes::Runtimes;
 use rustc_hash::FxHashMap;
 
 use super::recipes::Recipes;
+use super::stack_depth::{GaugedCopy, StackDepth};
 
 /// A window starts with so many copies to spend, and never saves up more.
 const ADVANCE: f64 = 120.0;
@@ -28,6 +27,7 @@ const BLOCKS: usize = 16;
 pub(crate) struct StackSampler {
     pub(crate) suspects: Suspects,
     unwinder: Unwinder,
+    depth: StackDepth,
     budget: f64,
     last_earned: Instant,
     /// Without BPF every sample has a stack. These are the copies still wanted, by block of code.
@@ -36,8 +36,8 @@ pub(crate) struct StackSampler {
 
 impl StackSampler {
     pub(crate) fn new() -> Self {
-        let (suspects, unwinder, wanted) = Default::default();
-        Self { suspects, unwinder, wanted, budget: ADVANCE, last_earned: Instant::now() }
+        let (suspects, unwinder, depth, wanted) = Default::default();
+        Self { suspects, unwinder, depth, wanted, budget: ADVANCE, last_earned: Instant::now() }
     }
 
     /// Between requests, what is left goes to the code that is too cold to have used its share.
@@ -50,7 +50,7 @@ impl StackSampler {
             if let Some(code) = code {
                 copies.request(code, COPIES_OF_A_BLOCK);
             }
-            copies.allow(whole(self.budget.max(0.0).floor()));
+            copies.allow(whole(self.budget.max(0.0).floor()), self.depth.ask());
         } else if let Some(code) = code {
             self.wanted = code.map(|ip| (ip / CODE_BYTES, COPIES_OF_A_BLOCK)).collect();
         }
@@ -75,12 +75,17 @@ impl StackSampler {
         self.budget -= 1.0;
         self.suspects.note_copy(sample.ip());
         let Some(recipe) = recipes.for_sample(&sample, None, &tally.spaces) else { return };
-        let pid = sample.task.pid;
-        let (returns, generated) = self.unwind(copy, &runtimes.generated_code(pid), tally);
-        let outer = generated.map(|it| runtimes.callers(pid, it, it.ip == sample.ip(), copy));
+        let (pid, memory) = (sample.task.pid, GaugedCopy::new(copy));
+        let (process, foreign) = ((&tally.spaces, pid), runtimes.generated_code(pid));
+        let (returns, generated) =
+            self.unwinder.unwind(process, &sample.registers, &memory, &foreign);
+        let outer = generated.map(|it| runtimes.callers(pid, it, it.ip == sample.ip(), &memory));
         let outer = outer.unwrap_or_default();
         let mut file = RegisterFile::new(&sample.registers);
-        file.run(&recipe, copy);
+        file.run(&recipe, &memory);
+        if !self.depth.learn(memory) {
+            return;
+        }
         for operand in recipe.operands() {
             if let Some(sighting) = file.sighting(&recipe, operand, sample.task)
                 && sighting.role.has_address()
@@ -97,18 +102,11 @@ impl StackSampler {
         let mut returns = Vec::new();
         if !copy.pieces.is_empty() {
             returns.push(copy.snapshot().ip());
-            returns.extend(self.unwind(copy, &(0..0), tally).0);
+            let StackHeader { task, registers, .. } = &copy.header;
+            returns.extend(
+                self.unwinder.unwind((&tally.spaces, task.pid), registers, copy, &(0..0)).0,
+            );
         }
         tally.add_block(copy.header.task.pid, copy.header.block, &returns)
-    }
-
-    fn unwind(
-        &mut self,
-        copy: &StackCopy,
-        foreign: &Range<u64>,
-        tally: &Tally,
-    ) -> (Vec<u64>, Option<StackFrame>) {
-        let StackHeader { task, registers, .. } = &copy.header;
-        self.unwinder.unwind((&tally.spaces, task.pid), registers, copy, foreign)
     }
 }

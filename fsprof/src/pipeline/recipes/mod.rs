@@ -1,12 +1,10 @@
-//! Keeps the kernel supplied with recipes, and takes them back when their code goes.
+//! Keeps the kernel supplied with recipes, and checks what it counts with them.
 
 mod far_entries;
 mod reading;
-mod replaced_code;
 mod side_entries;
 
-use std::collections::BTreeMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,18 +13,17 @@ use fsprof_binary::image::Code;
 use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::recipe;
 use fsprof_binary::instructions::recipe::{Probe, SampleContext};
-use fsprof_capture::live::bpf::Bpf;
+use fsprof_capture::live::bpf::{Bpf, Origin, RecipeTable};
 use fsprof_common::is_kernel;
-use fsprof_common::recipe::{Fingerprint, Recipe, RecipeKey};
+use fsprof_common::recipe::Recipe;
+use fsprof_common::recipe_table::{Fingerprint, RecipeKey};
 use fsprof_common::settings::ProcessGeneration;
-use fsprof_common::sighting::{Entry, Role, Task};
+use fsprof_common::sighting::{Role, Task};
 use fsprof_common::snapshot::Snapshot;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use self::far_entries::FarEntries;
 use self::reading::{WINDOW, compile_from_memory, context, decode_around, fingerprint};
-use self::replaced_code::{Installed, ReplacedCode};
-use super::late_memory;
 
 const MOST_CACHED_RECIPES: usize = 3500;
 const MOST_CACHED_INSTRUCTIONS: usize = 40_000;
@@ -41,13 +38,12 @@ pub(crate) struct Recipes {
     functions: FxHashMap<(u64, u64), Arc<DecodedFunction>>,
     cached_instructions: usize,
     far_entries: FarEntries,
-    /// By pid and address.
-    installed: BTreeMap<(u32, u64), Installed>,
-    replaced_code: ReplacedCode,
+    /// Keys that two different pieces of code have. Their samples go on coming as snapshots.
+    ambiguous: FxHashSet<RecipeKey>,
     /// The generation of each process whose recipes have had a probe.
     probed: FxHashMap<u32, u32>,
     /// Those of code that is in no file, by pid and address.
-    generated: FxHashMap<(u32, u64, Option<Probe>), Box<Recipe>>,
+    generated: FxHashMap<(u32, u64, Fingerprint, Option<Probe>), Box<Recipe>>,
 }
 
 impl Recipes {
@@ -60,19 +56,29 @@ impl Recipes {
         bpf: &mut Bpf,
     ) -> Recipe {
         let Task { pid, generation, .. } = snapshot.task;
-        if spaces.code(pid, snapshot.ip()).is_none() {
-            return Recipe::without_address(Role::NoCode);
-        }
-        // Those from before its runtime was ready lack the probe.
+        let (ip, unknown) = (snapshot.ip(), Recipe::without_address(Role::NoCode));
+        let Some(code) = spaces.code(pid, ip) else { return unknown };
+        // From then on it is a family of its own, apart from the recipes that lack the probe.
         if let Some(probe) = probe
             && self.probed.insert(pid, generation) != Some(generation)
         {
             bpf.describe_heap(ProcessGeneration { pid, generation }, probe.heap);
-            self.take_back(pid, &(0..u64::MAX), Some(bpf));
         }
-        let recipe = self.for_sample(snapshot, probe, spaces);
-        let recipe = recipe.unwrap_or_else(|| Recipe::without_address(Role::NoCode));
-        self.install(snapshot, &recipe, bpf);
+        let area = decodable_area(snapshot, spaces);
+        let mut recipe = area.and_then(|_| self.for_timer_in_file(code, ip, probe));
+        if let Some(area) = area.filter(|_| recipe.is_none() && !is_kernel(ip)) {
+            // Generated code may have been rewritten since the sample.
+            if fingerprint(snapshot) != snapshot.code {
+                return unknown;
+            }
+            recipe = self.for_timer_in_memory(area, snapshot, snapshot.code, probe);
+        }
+        let family = if probe.is_some() { generation } else { snapshot.family };
+        let (key, recipe) = (RecipeKey::new(family, ip, snapshot.code), recipe.unwrap_or(unknown));
+        if !bpf.recipes.has(key) && !self.ambiguous.contains(&key) {
+            let origin = Origin { key, ip, code: identity(code), digest: digest(&recipe) };
+            bpf.recipes.install(origin, &recipe);
+        }
         recipe
     }
 
@@ -85,7 +91,7 @@ impl Recipes {
     ) -> Option<Recipe> {
         let area = decodable_area(sample, spaces)?;
         let from_file = self.for_timer_in_file(area.code.as_ref()?, sample.ip(), probe);
-        from_file.or_else(|| self.for_timer_in_memory(area, sample, probe))
+        from_file.or_else(|| self.for_timer_in_memory(area, sample, fingerprint(sample), probe))
     }
 
     pub(crate) fn for_trap(
@@ -99,61 +105,35 @@ impl Recipes {
         from_file.or_else(|| compile_from_memory(area, snapshot, &recipe::for_trap))
     }
 
-    pub(crate) fn withdraw(&mut self, pid: u32, addresses: Range<u64>, bpf: Option<&mut Bpf>) {
-        self.take_back(pid, &addresses, bpf);
-    }
-
-    /// The same for code that has made way for something else, which has run for a while by now.
-    pub(crate) fn vacate(&mut self, pid: u32, addresses: Range<u64>, bpf: Option<&mut Bpf>) {
-        let recipes = self.take_back(pid, &addresses, bpf);
-        self.replaced_code.vacate(pid, addresses, recipes, fsprof_capture::perf::now_ns());
-    }
-
-    /// Whether the kernel may have made `entry` with a recipe for the code that was there before.
-    pub(crate) fn may_have_misled(&mut self, entry: &Entry, spaces: &AddressSpaces) -> bool {
-        let sources: Vec<_> = self.replaced_code.possible_sources(entry).cloned().collect();
-        sources.iter().any(|(ip, old)| {
-            let code = spaces.code(entry.sighting.task.pid, *ip);
-            let right = code.and_then(|code| self.for_timer_in_file(code, *ip, None));
-            right.is_none_or(|right| old.passes_for(&right))
-        })
-    }
-
-    /// All that was sampled before this time has been counted.
-    pub(crate) fn forget_before(&mut self, time_ns: u64) {
-        self.replaced_code.forget_before(time_ns);
+    /// Whether a recipe that the kernel has followed in a process was the right one for its code.
+    pub(crate) fn confirm(
+        &mut self,
+        origin: &Origin,
+        pid: u32,
+        spaces: &AddressSpaces,
+        table: &mut RecipeTable,
+    ) -> bool {
+        let Some(code) = spaces.code(pid, origin.ip) else { return false };
+        let is_right = identity(code) == origin.code
+            || self
+                .for_timer_in_file(code, origin.ip, None)
+                .is_some_and(|it| digest(&it) == origin.digest);
+        if !is_right {
+            table.withdraw(origin.key);
+            self.ambiguous.insert(origin.key);
+        }
+        is_right
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
-    pub(crate) fn prune(&mut self, spaces: &AddressSpaces, bpf: Option<&mut Bpf>) {
-        if let Some(bpf) = bpf {
-            let orphans = self.installed.extract_if(.., |&(pid, _), _| !spaces.knows(pid));
-            for ((pid, ip), Installed { generation, .. }) in orphans {
-                bpf.withdraw(RecipeKey { pid, generation, ip });
-            }
-        }
+    pub(crate) fn prune(&mut self, spaces: &AddressSpaces) {
+        self.ambiguous.clear();
         self.generated.retain(|&(pid, ..), _| spaces.knows(pid));
         let modules = spaces.module_serials();
         self.probed.retain(|&pid, _| spaces.knows(pid));
         self.compiled.retain(|(module, ..), _| modules.contains(module));
         self.functions.retain(|(module, _), _| modules.contains(module));
         self.cached_instructions = self.functions.values().map(|it| it.instructions.len()).sum();
-    }
-
-    fn take_back(
-        &mut self,
-        pid: u32,
-        addresses: &Range<u64>,
-        bpf: Option<&mut Bpf>,
-    ) -> Vec<(u64, Installed)> {
-        let Some(bpf) = bpf else { return Vec::new() };
-        let range = (pid, addresses.start)..(pid, addresses.end.max(addresses.start));
-        let mut taken = Vec::new();
-        for ((pid, ip), recipe) in self.installed.extract_if(range, |_, _| true) {
-            bpf.withdraw(RecipeKey { pid, generation: recipe.generation, ip });
-            taken.push((ip, recipe));
-        }
-        taken
     }
 
     fn for_timer_in_file(
@@ -175,42 +155,16 @@ impl Recipes {
         &mut self,
         area: &Area,
         sample: &Snapshot,
+        code: Fingerprint,
         probe: Option<&Probe>,
     ) -> Option<Recipe> {
-        let place = (sample.task.pid, sample.ip(), probe.cloned());
-        let is_current = |Fingerprint { code, distance, .. }| {
-            let (mut now, start) = ([0_u64; 2], sample.ip().wrapping_add_signed(distance.into()));
-            late_memory::fill(sample.task.tid, start, bytemuck::bytes_of_mut(&mut now));
-            now == code
-        };
-        if let Some(recipe) = self.generated.get(&place).filter(|it| is_current(it.fingerprint)) {
+        let place = (sample.task.pid, sample.ip(), code, probe.cloned());
+        if let Some(recipe) = self.generated.get(&place) {
             return Some(**recipe);
         }
         let recipe = compile_from_memory(area, sample, &timer_compiler(probe))?;
         keep(&mut self.generated, place, &recipe);
         Some(recipe)
-    }
-
-    fn install(&mut self, snapshot: &Snapshot, recipe: &Recipe, bpf: &mut Bpf) {
-        let key = RecipeKey::new(snapshot.task, snapshot.ip());
-        let is_newer =
-            |it: &Installed| it.generation == key.generation && it.since_ns > snapshot.time_ns;
-        if self.installed.get(&(key.pid, key.ip)).is_some_and(is_newer)
-            || self.replaced_code.is_recent_at(key.pid, key.ip)
-        {
-            return;
-        }
-        // The kernel does not say which it has dropped, so start over before this list outgrows it.
-        if self.installed.len() >= 4 * bpf.sizes.recipes as usize {
-            for ((pid, ip), Installed { generation, .. }) in std::mem::take(&mut self.installed) {
-                bpf.withdraw(RecipeKey { pid, generation, ip });
-            }
-        }
-        bpf.install(key, recipe);
-        self.installed.insert(
-            (key.pid, key.ip),
-            Installed::new(recipe, key.generation, fsprof_capture::perf::now_ns()),
-        );
     }
 
     pub(super) fn compile_from_file(
@@ -222,7 +176,6 @@ impl Recipes {
         let image =
             code.image().map(Arc::as_ref).filter(|image| image.why_unreadable().is_none())?;
         let address = code.own_address(ip);
-        let read = |address, length| image.bytes_at(address, length);
         let function = self
             .function(code.module.serial, image, address)
             .filter(|it| it.position(address).is_some());
@@ -233,12 +186,7 @@ impl Recipes {
         if is_whole && frame.is_none() {
             context.link = function.architecture.link(&function, context.position);
         }
-        let mut recipe = compile(&context);
-        // The kernel patches its own code. Where a module is loaded, recipes are withdrawn.
-        if !is_kernel(ip) {
-            recipe.fingerprint = fingerprint(address, read).unwrap_or_default();
-        }
-        Some(recipe)
+        Some(compile(&context))
     }
 
     fn function(
@@ -288,6 +236,14 @@ fn keep<Key: Eq + Hash>(cache: &mut FxHashMap<Key, Box<Recipe>>, key: Key, recip
         cache.retain(|_, _| fastrand::u8(..4) != 0);
     }
     cache.insert(key, Box::new(*recipe));
+}
+
+fn identity(code: &MappedCode) -> [u64; 2] {
+    [code.module.serial, code.bias]
+}
+
+fn digest(recipe: &Recipe) -> u64 {
+    FxBuildHasher.hash_one(bytemuck::bytes_of(recipe))
 }
 
 fn timer_compiler(probe: Option<&Probe>) -> impl Fn(&SampleContext<'_>) -> Recipe {

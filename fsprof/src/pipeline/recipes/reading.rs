@@ -10,10 +10,12 @@ use fsprof_binary::instructions::function::DecodedFunction;
 use fsprof_binary::instructions::instruction::{Base, Sum};
 use fsprof_binary::instructions::recipe::{ReturnSlot, SampleContext};
 use fsprof_common::is_kernel;
-use fsprof_common::recipe::{Fingerprint, Recipe};
+use fsprof_common::recipe::Recipe;
+use fsprof_common::recipe_table::{Fingerprint, fingerprint_start};
 use fsprof_common::snapshot::Snapshot;
 
 use super::Compiler;
+use crate::pipeline::late_memory;
 
 /// How much is decoded on either side of a sample whose function has no known start.
 pub(crate) const WINDOW: u64 = 512;
@@ -34,7 +36,7 @@ pub(crate) fn compile_from_memory(
     };
     let function =
         decode_around(Architecture::HOST, area.mapping.start, ip, WINDOW, read, |_, _| None)?;
-    Some(Recipe { fingerprint: fingerprint(ip, read)?, ..compile(&context(&function, ip, None)?) })
+    Some(compile(&context(&function, ip, None)?))
 }
 
 /// Decodes up to `reach` bytes on either side of `address`, from the earliest byte that leads to it
@@ -77,18 +79,9 @@ pub(crate) fn context(
     Some(SampleContext { function, position, link, has_frame_pointer, probe: None })
 }
 
-/// The bytes around `address` that lie in its page, which is sure to be present when it runs.
-pub(crate) fn fingerprint(
-    address: u64,
-    read: impl Fn(u64, usize) -> Option<Vec<u8>>,
-) -> Option<Fingerprint> {
-    const SMALLEST_PAGE: u64 = 4096;
-    let page = address - address % SMALLEST_PAGE;
-    let start = address.saturating_sub(8).clamp(page, page + SMALLEST_PAGE - 16);
-    let code = bytemuck::try_pod_read_unaligned(&read(start, 16)?).ok()?;
-    Some(Fingerprint {
-        code,
-        distance: start.wrapping_sub(address).cast_signed().try_into().ok()?,
-        checked: 1,
-    })
+/// Of the code that is now at the place of a sample. Zeros if it cannot be read.
+pub(crate) fn fingerprint(sample: &Snapshot) -> Fingerprint {
+    let (mut code, start) = (Fingerprint::default(), fingerprint_start(sample.ip()));
+    late_memory::fill(sample.task.tid, start, bytemuck::bytes_of_mut(&mut code));
+    code
 }

@@ -1,6 +1,7 @@
 //! Adds one sample, entry or stack to the tally, and shows it to all that learn from it.
 
 use fsprof_capture::event::StackCopy;
+use fsprof_capture::live::bpf::Origin;
 use fsprof_common::recipe::{Recipe, RegisterFile};
 use fsprof_common::settings::ProcessGeneration;
 use fsprof_common::sighting::{Entry, Role, Task};
@@ -19,14 +20,19 @@ impl Session {
     }
 
     /// For an entry of the kernel's ledgers.
-    pub(super) fn add_counted(&mut self, entry: Entry) {
-        if self.is_target(entry.sighting.task) {
-            let is_sure = !self.recipes.may_have_misled(&entry, &self.tally.spaces);
-            if let Some(entry) = if is_sure { Some(entry) } else { remaps::without_address(entry) }
-            {
-                self.add(&entry);
-            }
+    pub(super) fn add_counted(&mut self, mut entry: Entry, origin: Option<Origin>) {
+        let task = entry.sighting.task;
+        if !self.is_target(task) {
+            return;
         }
+        if let Some((origin, bpf)) = origin.zip(self.bpf.as_mut())
+            && !self.recipes.confirm(&origin, task.pid, &self.tally.spaces, &mut bpf.recipes)
+        {
+            entry.sighting.caller = 0;
+            let Some(samples) = remaps::without_address(entry) else { return };
+            entry = samples;
+        }
+        self.add(&entry);
     }
 
     pub(super) fn add(&mut self, entry: &Entry) {

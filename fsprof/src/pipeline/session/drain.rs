@@ -91,7 +91,6 @@ impl Session {
         self.bytes_drained += self.watcher.as_mut().map_or(0, Watcher::disarm_if_due) as u64;
         self.just_loaded = self.kernel_modules.newly_loaded().unwrap_or_default();
         if !self.just_loaded.is_empty() {
-            self.recipes.withdraw(0, self.just_loaded.clone(), self.bpf.as_mut());
             self.tally.apply(kernel_mapping(self.just_loaded.clone()));
         }
         let now = perf::now_ns();
@@ -105,9 +104,11 @@ impl Session {
             match event {
                 PendingEvent::Change(change) => self.apply(change, time_ns),
                 PendingEvent::Gap => self.members.doubt_all(),
-                PendingEvent::Entry(entry) => self.add_counted(entry),
-                PendingEvent::Straddling(entry) => {
-                    self.remaps.resolve(entry).into_iter().for_each(|it| self.add_counted(it));
+                PendingEvent::Entry(entry, origin) => self.add_counted(entry, origin),
+                PendingEvent::Straddling(entry, origin) => {
+                    if let Some(entry) = self.remaps.resolve(entry) {
+                        self.add_counted(entry, origin);
+                    }
                 }
                 PendingEvent::Snapshot(snapshot) if self.is_target(snapshot.task) => {
                     self.count(&snapshot);
@@ -131,7 +132,6 @@ impl Session {
             }
         }
         self.remaps.forget_before(now);
-        self.recipes.forget_before(now);
         self.members.prune(&self.tally.spaces);
         if let Some(watcher) = &mut self.watcher {
             watcher.conclude(&mut self.recipes, &mut self.runtimes, &mut self.tally);
@@ -146,9 +146,9 @@ impl Session {
             self.interval = self.interval.min(sampler.max_read_interval());
             if let Some(bpf) = &self.bpf {
                 sampler.adjust(bpf);
-                // At a high rate, a ledger holds less than a second.
+                // The largest records, of 24 words, must not fill more than half of a ledger.
                 let ledger_lasts = Duration::from_secs(1) * bpf.ledgers.capacity()
-                    / (sampler.bpf_rate_hz().max(1) * 24);
+                    / (sampler.bpf_rate_hz().max(1) * 48);
                 self.interval = self.interval.min(ledger_lasts);
             }
         }
@@ -172,9 +172,9 @@ impl Session {
     fn collect_from_bpf(&mut self) {
         let Self { bpf: Some(bpf), waiting, tally, .. } = self else { return };
         let mut bytes =
-            bpf.ledgers.drain(|entry| waiting.push((entry.first_ns, PendingEvent::Entry(entry))));
+            bpf.drain(|it, origin| waiting.push((it.first_ns, PendingEvent::Entry(it, origin))));
         bytes += bpf
-            .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(it)))));
+            .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(*it)))));
         bytes += bpf.stacks.read(|copy| {
             waiting.push((copy.header.time_ns, PendingEvent::Stack(Box::new(copy))));
         });
@@ -219,14 +219,8 @@ impl Session {
                 }
                 if self.tally.spaces.would_replace(pid, mapping) {
                     self.watcher.iter_mut().for_each(|watcher| watcher.replaced(&addresses));
-                    self.remaps.note(time_ns, pid, addresses.clone());
-                    self.recipes.vacate(pid, addresses, self.bpf.as_mut());
-                } else if mapping.executable {
-                    self.recipes.withdraw(pid, addresses, self.bpf.as_mut());
+                    self.remaps.note(time_ns, pid, addresses);
                 }
-            }
-            Change::Exec { pid, .. } if pid != 0 => {
-                self.recipes.withdraw(pid, 0..u64::MAX, self.bpf.as_mut());
             }
             // The timer of a thread ends with it, half a period after its last sample on average.
             Change::Exit { .. } if self.run.per_task => {

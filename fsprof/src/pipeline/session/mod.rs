@@ -255,7 +255,7 @@ impl Session {
         let profile = &mut measured.profile;
         self.runtimes.describe(profile);
         profile.totals.bytes_drained = self.bytes_drained;
-        self.recipe_failures += self.bpf.as_mut().map_or(0, Bpf::new_recipe_failures);
+        self.recipe_failures += self.bpf.as_mut().map_or(0, |it| it.recipes.new_failures());
         profile.totals.recipe_failures = self.recipe_failures;
         profile.totals.asleep_on_locks = self.wait_sampler.share();
         // Threads that get less than one CPU between them meet too seldom to show what they would
@@ -287,7 +287,7 @@ impl Session {
         self.mark_exited();
         self.tally.spaces.forget_ended();
         self.runtimes.start_window(|pid| self.tally.spaces.knows(pid));
-        self.recipes.prune(&self.tally.spaces, self.bpf.as_mut());
+        self.recipes.prune(&self.tally.spaces);
         (self.window_start, self.bytes_drained, self.recipe_failures) = (next_start, 0, 0);
         profile
     }

@@ -1,14 +1,16 @@
 //! What a drain has read, and holds until all can be put in order of time.
 
 use fsprof_capture::event::{Change, StackCopy};
+use fsprof_capture::live::bpf::Origin;
 use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
 pub(crate) enum PendingEvent {
     Change(Change),
-    Entry(Entry),
+    /// From a ledger, with the origin of its recipe if it is the timer's.
+    Entry(Entry, Option<Origin>),
     /// The part of an entry that shares its time slot with a mapping of its addresses.
-    Straddling(Entry),
+    Straddling(Entry, Option<Origin>),
     /// An entry that BPF has not seen, and need not be told to ignore.
     Traced(Entry),
     Snapshot(Box<Snapshot>),

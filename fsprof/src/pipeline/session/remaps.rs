@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fsprof_capture::event::Change;
+use fsprof_capture::live::bpf::Origin;
 use fsprof_common::sighting::{Entry, Role, SLOTS_PER_ENTRY, Sighting};
 
 use super::pending::PendingEvent;
@@ -35,7 +36,7 @@ impl Remaps {
         let Some(last_ns) = mappings.clone().map(|(time_ns, ..)| time_ns).max() else { return };
         let mut users = BTreeMap::new();
         for (index, (_, event)) in events.iter().enumerate() {
-            if let PendingEvent::Entry(entry @ Entry { count: 2.., .. }) = event {
+            if let PendingEvent::Entry(entry @ Entry { count: 2.., .. }, _) = event {
                 let Sighting { task, ip, address, caller, .. } = entry.sighting;
                 users.extend([ip, address, caller].map(|it| ((task.pid, it, index), entry)));
             }
@@ -51,8 +52,8 @@ impl Remaps {
             }
         }
         for (index, cuts) in cuts.into_iter().rev() {
-            if let (_, PendingEvent::Entry(entry)) = events.swap_remove(index) {
-                self.split(&entry, cuts, last_ns, events);
+            if let (_, PendingEvent::Entry(entry, origin)) = events.swap_remove(index) {
+                self.split(&entry, origin, cuts, last_ns, events);
             }
         }
     }
@@ -90,7 +91,14 @@ impl Remaps {
     }
 
     /// `cuts` has a bit for each slot with a mapping, the last of which came at `last_ns`.
-    fn split(&self, entry: &Entry, cuts: u128, last_ns: u64, parts: &mut Vec<(u64, PendingEvent)>) {
+    fn split(
+        &self,
+        entry: &Entry,
+        origin: Option<Origin>,
+        cuts: u128,
+        last_ns: u64,
+        parts: &mut Vec<(u64, PendingEvent)>,
+    ) {
         let all = u128::from(entry.slots[1]) << 64 | u128::from(entry.slots[0]);
         // Of the whole, in the slots that are left. Every slot has had at least one sample.
         let count_in = |slots: u128| {
@@ -116,9 +124,9 @@ impl Remaps {
             };
             let start_ns = part.first_ns - part.first_ns % self.slot_ns;
             parts.push(if until_cut > 0 || first == 0 && part.count == 1 {
-                (start_ns.max(entry.first_ns), PendingEvent::Entry(part))
+                (start_ns.max(entry.first_ns), PendingEvent::Entry(part, origin))
             } else {
-                ((start_ns + self.slot_ns - 1).min(last_ns), PendingEvent::Straddling(part))
+                ((start_ns + self.slot_ns - 1).min(last_ns), PendingEvent::Straddling(part, origin))
             });
             left = rest;
         }
@@ -180,7 +188,7 @@ mod tests {
 
     /// The samples in the order in which they are counted, with a `|` for each mapping.
     fn replay(whole: Entry, mappings: &[(u64, u32, Range<u64>)], replaces: bool) -> String {
-        let mut events = vec![(whole.first_ns, PendingEvent::Entry(whole))];
+        let mut events = vec![(whole.first_ns, PendingEvent::Entry(whole, None))];
         events.extend(mappings.iter().map(|&(time_ns, pid, Range { start, end })| {
             let mapping = Mapping { start, end, ..Mapping::default() };
             (time_ns, PendingEvent::Change(Change::Map { pid, mapping }))
@@ -191,8 +199,8 @@ mod tests {
         let (mut shown, mut weight, mut slots) = (String::new(), 0, 0);
         for (time_ns, event) in events {
             let part = match event {
-                PendingEvent::Entry(part) => part,
-                PendingEvent::Straddling(part) => remaps.resolve(part).unwrap(),
+                PendingEvent::Entry(part, _) => part,
+                PendingEvent::Straddling(part, _) => remaps.resolve(part).unwrap(),
                 PendingEvent::Change(Change::Map { pid, mapping }) => {
                     if replaces {
                         remaps.note(time_ns, pid, mapping.start..mapping.end);

@@ -8,8 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fsprof_binary::shared_memory::SharedMemory;
-use fsprof_common::ledger::Control;
-use fsprof_common::sighting::Entry;
+use fsprof_common::ledger::{self, Control, Record};
 use fsprof_profile::DropReason;
 
 use super::sizes;
@@ -22,15 +21,15 @@ const LOSSES: [(DropReason, usize); 3] = [
 
 pub struct Ledgers {
     controls: SharedMemory,
-    entries: SharedMemory,
+    words: SharedMemory,
     possible_cpus: u32,
-    entry_count: u32,
+    word_count: u32,
     /// The CPUs that have ledgers, in the order of those.
     cpus: Vec<u32>,
     capacity: u32,
     epoch: u64,
     reported_losses: [u64; LOSSES.len()],
-    /// Entries that were not valid, since the losses were last reported.
+    /// Samples whose records were not valid, since the losses were last reported.
     damaged: u64,
 }
 
@@ -38,9 +37,9 @@ impl Ledgers {
     /// No CPU has a ledger until [`Self::share_among`] gives it one.
     pub fn map(
         controls: BorrowedFd<'_>,
-        entries: BorrowedFd<'_>,
+        words: BorrowedFd<'_>,
         possible_cpus: u32,
-        entry_count: u32,
+        word_count: u32,
     ) -> io::Result<Self> {
         Ok(Self {
             controls: SharedMemory::map(
@@ -48,9 +47,9 @@ impl Ledgers {
                 0,
                 possible_cpus as usize * size_of::<Control>(),
             )?,
-            entries: SharedMemory::map(entries, 0, entry_count as usize * size_of::<Entry>())?,
+            words: SharedMemory::map(words, 0, word_count as usize * size_of::<u64>())?,
             possible_cpus,
-            entry_count,
+            word_count,
             cpus: Vec::new(),
             capacity: 0,
             epoch: 0,
@@ -59,10 +58,10 @@ impl Ledgers {
         })
     }
 
-    /// Divides the entries evenly among these CPUs. Sampling must have stopped before the last
+    /// Divides the words evenly among these CPUs. Sampling must have stopped before the last
     /// drain.
     pub fn share_among(&mut self, cpus: &[u32]) {
-        self.capacity = sizes::ledger_capacity(self.entry_count, cpus.len());
+        self.capacity = sizes::ledger_capacity(self.word_count, cpus.len());
         self.cpus = cpus.to_vec();
         let set = |cpu, member, value| self.control(cpu, member).store(value, Ordering::SeqCst);
         for cpu in 0..self.possible_cpus {
@@ -70,24 +69,25 @@ impl Ledgers {
         }
         for (place, &cpu) in cpus.iter().enumerate() {
             set(cpu, offset_of!(Control, epoch), self.epoch);
-            set(cpu, offset_of!(Control, first), self.first_entry(place, 0) as u64);
+            set(cpu, offset_of!(Control, first), self.first_word(place, 0) as u64);
             set(cpu, offset_of!(Control, capacity), self.capacity.into());
         }
     }
 
-    /// The entries that each ledger has room for.
+    /// The words that each ledger has room for.
     pub fn capacity(&self) -> u32 {
         self.capacity
     }
 
-    /// Turns every CPU to its other ledger, visits the old entries, and gives their size in bytes.
-    pub fn drain(&mut self, mut visit: impl FnMut(Entry)) -> usize {
+    /// Turns every CPU to its other ledger, visits the old records, and gives their size in bytes.
+    /// `visit` gives `None` for one that makes no sense.
+    pub fn drain(&mut self, mut visit: impl FnMut(Record<'_>) -> Option<()>) -> usize {
         let side = usize::from(self.epoch % 2 == 1);
         self.epoch += 1;
         for &cpu in &self.cpus {
             self.control(cpu, offset_of!(Control, epoch)).store(self.epoch, Ordering::SeqCst);
         }
-        let mut bytes = self.cpus.len() * size_of::<Control>();
+        let (mut bytes, mut words) = (self.cpus.len() * size_of::<Control>(), Vec::new());
         for (place, &cpu) in self.cpus.iter().enumerate() {
             // A program that began before the turn ends within microseconds.
             while self.control(cpu, offset_of!(Control, busy)).load(Ordering::SeqCst) != 0 {
@@ -95,14 +95,14 @@ impl Ledgers {
             }
             let length = self.control(cpu, offset_of!(Control, lengths) + side * size_of::<u64>());
             let length = length.swap(0, Ordering::SeqCst).min(self.capacity.into());
-            let (first, length) = (self.first_entry(place, side), length.try_into().unwrap_or(0));
-            for index in first..first + length {
-                match self.entry(index) {
-                    Some(entry) => visit(entry),
-                    None => self.damaged += 1,
-                }
-            }
-            bytes += length * size_of::<Entry>();
+            words.resize(length.try_into().unwrap_or(0), 0_u64);
+            let first = self.first_word(place, side) * size_of::<u64>();
+            self.words.copy_to(first, bytemuck::cast_slice_mut(&mut words));
+            let outcome = ledger::read(&words, cpu, |record| {
+                self.damaged += visit(record).map_or(record.counts.count.into(), |()| 0);
+            });
+            self.damaged += u64::from(outcome.is_none());
+            bytes += size_of_val(words.as_slice());
         }
         bytes
     }
@@ -135,15 +135,8 @@ impl Ledgers {
         }
     }
 
-    fn first_entry(&self, place: usize, side: usize) -> usize {
+    fn first_word(&self, place: usize, side: usize) -> usize {
         (place * 2 + side) * self.capacity as usize
-    }
-
-    /// `None` if the bytes are no entry, as where a role has a number that stands for none.
-    fn entry(&self, index: usize) -> Option<Entry> {
-        let mut bytes = [0; size_of::<Entry>()];
-        self.entries.copy_to(index * bytes.len(), &mut bytes);
-        bytemuck::checked::try_pod_read_unaligned(&bytes).ok()
     }
 
     fn control(&self, cpu: u32, member: usize) -> &AtomicU64 {

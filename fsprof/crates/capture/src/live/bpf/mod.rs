@@ -1,10 +1,11 @@
-//! Loads the BPF programs, and holds the maps that user space reaches by system call.
+//! Loads the BPF programs, and holds their maps.
 
 mod ledgers;
 mod offsets;
-mod recipe_map;
+mod recipe_table;
 mod refusal;
 mod sizes;
+mod snapshots;
 mod stacks;
 #[cfg(test)]
 mod tests;
@@ -13,23 +14,26 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
+use aya::maps::{Array, HashMap, Map, MapData};
 use aya::programs::{PerfEvent, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use fsprof_binary::btf::Btf;
 use fsprof_binary::image::KernelMemory;
 use fsprof_common::class_words::HeapShape;
-use fsprof_common::recipe::{Recipe, RecipeKey};
+use fsprof_common::ledger::HARDWARE;
+use fsprof_common::recipe_table::CELLS_PER_BUCKET;
 use fsprof_common::settings::{ProcessGeneration, Settings};
+use fsprof_common::sighting::{Entry, Sighting};
 use fsprof_common::snapshot::Snapshot;
 
 pub use self::ledgers::Ledgers;
-use self::recipe_map::RecipeMap;
+pub use self::recipe_table::{Origin, RecipeTable};
 pub use self::refusal::Unusable;
 use self::refusal::{LockedMemory, explain};
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::ring_bytes;
+use self::snapshots::Snapshots;
 pub use self::stacks::StackCopies;
 use super::{machine, procfs};
 
@@ -44,14 +48,13 @@ const MOST_HEAPS: u32 = 1024;
 pub struct Bpf {
     pub ledgers: Ledgers,
     pub stacks: StackCopies,
-    pub sizes: Sizes,
+    pub recipes: RecipeTable,
     object: Ebpf,
-    /// Programs that are loaded later refer to the ledgers by these descriptors.
-    _ledger_maps: [MapData; 2],
-    recipes: RecipeMap,
+    /// Programs that are loaded later refer to the mapped arrays by these descriptors.
+    _arrays: [MapData; 3],
     ignored: HashMap<MapData, u64, u8>,
     heaps: HashMap<MapData, u64, [u8; size_of::<HeapShape>()]>,
-    snapshots: RingBuf<MapData>,
+    snapshots: Snapshots,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -69,26 +72,32 @@ impl Bpf {
         listed: Option<(&[u32], u64)>,
         logger: Option<&'static dyn log::Log>,
     ) -> Result<Self> {
+        // Unasked, the loader parses the kernel's BTF too.
+        let (offsets, mut loader) = std::thread::scope(|scope| {
+            let offsets = scope.spawn(|| offsets::find(&Btf::running()?));
+            let loader = EbpfLoader::new();
+            (offsets.join().unwrap_or_else(|it| std::panic::resume_unwind(it)), loader)
+        });
         let settings = Settings {
             listed_before_ns: listed.map_or(0, |(_, before_ns)| before_ns),
             slot_shift,
-            padding: 0,
+            recipe_buckets: sizes.recipe_cells / CELLS_PER_BUCKET,
             pid_namespace: procfs::own_pid_namespace()?,
-            offsets: (Btf::running().and_then(|btf| offsets::find(&btf))).map_err(|error| {
+            offsets: offsets.map_err(|error| {
                 log::debug!("{error:#}");
                 anyhow!(Unusable::WithoutBtf)
             })?,
         };
         let (cpus, listed) = (machine::possible_cpus()?, listed.unwrap_or_default().0);
-        let entry_count = sizes.entries(cpus);
+        let (words, is_verbose) = (sizes.ledger_words(cpus), u8::from(logger.is_some()));
         let _allowance = LockedMemory::unlimited();
-        let mut object = EbpfLoader::new()
+        let mut object = loader
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
-            .override_global("VERBOSE", &u8::from(logger.is_some()), true)
+            .override_global("VERBOSE", &is_verbose, true)
             .map_max_entries("CONTROLS", cpus)
-            .map_max_entries("ENTRIES", entry_count)
-            .map_max_entries("RECIPES", sizes.recipes)
+            .map_max_entries("LEDGERS", words)
+            .map_max_entries("RECIPES", sizes.recipe_cells)
             .map_max_entries("SNAPSHOTS", sizes.snapshot_bytes)
             .map_max_entries("STACKS", sizes.stack_bytes)
             .map_max_entries("ALLOCATING", sizes.allocating)
@@ -103,22 +112,22 @@ impl Bpf {
         let logger = logger.map(|to| EbpfLogger::init_with_logger(&mut object, to)).transpose()?;
         let mut take =
             |name| object.take_map(name).with_context(|| format!("the BPF object has no {name}"));
-        let (Map::Array(controls), Map::Array(entries), Map::Array(credits)) =
-            (take("CONTROLS")?, take("ENTRIES")?, take("CREDITS")?)
-        else {
-            anyhow::bail!("the BPF object's ledgers are not arrays");
+        let mut array = |name| match take(name)? {
+            Map::Array(array) => Ok(array),
+            _ => Err(anyhow!("the BPF object's {name} is no array")),
         };
+        let (controls, ledgers) = (array("CONTROLS")?, array("LEDGERS")?);
+        let (recipes, credits) = (array("RECIPES")?, array("CREDITS")?);
         Ok(Self {
-            ledgers: Ledgers::map(controls.fd().as_fd(), entries.fd().as_fd(), cpus, entry_count)?,
+            ledgers: Ledgers::map(controls.fd().as_fd(), ledgers.fd().as_fd(), cpus, words)?,
             stacks: StackCopies::new(credits, take("STACKS")?.try_into()?)?,
-            sizes,
-            recipes: RecipeMap::new(take("RECIPES")?)?,
+            recipes: RecipeTable::map(recipes.fd().as_fd(), sizes.recipe_cells)?,
             ignored: take("IGNORED")?.try_into()?,
             heaps: take("HEAPS")?.try_into()?,
-            snapshots: take("SNAPSHOTS")?.try_into()?,
+            snapshots: Snapshots::new(take("SNAPSHOTS")?.try_into()?),
             logger,
             object,
-            _ledger_maps: [controls, entries],
+            _arrays: [controls, ledgers, recipes],
         })
     }
 
@@ -168,18 +177,19 @@ impl Bpf {
         Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
     }
 
-    /// If this fails, the samples keep coming as snapshots, which costs time and room in the ring.
-    pub fn install(&mut self, key: RecipeKey, recipe: &Recipe) {
-        self.recipes.install(key, recipe);
-    }
-
-    pub fn withdraw(&mut self, key: RecipeKey) {
-        self.recipes.withdraw(key);
-    }
-
-    /// How many recipes could not be installed or withdrawn since the last call.
-    pub fn new_recipe_failures(&mut self) -> u64 {
-        self.recipes.new_failures()
+    /// Visits the sightings in the ledgers, those of the timer with the origin of their recipe.
+    /// Gives the bytes read.
+    pub fn drain(&mut self, mut visit: impl FnMut(Entry, Option<Origin>)) -> usize {
+        let bytes = self.ledgers.drain(|record| {
+            if record.source != HARDWARE {
+                return self.recipes.expand(&record, |entry, origin| visit(entry, Some(origin)));
+            }
+            let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
+            visit(Entry { sighting, ..record.counts }, None);
+            Some(())
+        });
+        self.recipes.forget_unlinked();
+        bytes
     }
 
     /// Spares the kernel the counting of a process whose samples user space would discard.
@@ -199,12 +209,8 @@ impl Bpf {
     }
 
     /// Visits the snapshots that have arrived, and gives their size in bytes.
-    pub fn read_snapshots(&mut self, mut visit: impl FnMut(Snapshot)) -> usize {
-        let mut bytes = 0;
-        while let Some(item) = self.snapshots.next() {
-            bytes += item.len();
-            Snapshot::from_prefix(&item).into_iter().for_each(&mut visit);
-        }
+    pub fn read_snapshots(&mut self, visit: impl FnMut(&Snapshot)) -> usize {
+        let bytes = self.snapshots.read(visit);
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }

@@ -22,6 +22,8 @@ pub(crate) fn find(btf: &Btf) -> Result<Offsets> {
         task_exec_id: task("self_exec_id")?,
         task_pid: task("thread_pid")?,
         task_thread_pointer: task("thread")? + of("thread_struct", THREAD_POINTER)?,
+        task_memory: task("mm")?,
+        memory_end_of_code: of("mm_struct", "end_code")?,
         pid_level: of("pid", "level")?,
         pid_numbers: of("pid", "numbers")?,
         upid_namespace: of("upid", "ns")?,

@@ -28,8 +28,9 @@ impl StackCopies {
         Ok(Self { credits: shared, _map: credits, ring, granted: Vec::new() })
     }
 
-    /// Lets so many more copies through, in all.
-    pub fn allow(&self, copies: u64) {
+    /// Lets so many more copies through, in all, each of `depth` bytes above the stack pointer.
+    pub fn allow(&self, copies: u64, depth: u64) {
+        self.word(credit::DEPTH).store(depth, Ordering::Relaxed);
         self.word(credit::TOTAL).store(copies.min(Self::MOST_AT_ONCE), Ordering::Relaxed);
     }
 

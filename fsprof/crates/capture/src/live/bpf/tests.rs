@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use fsprof_binary::instructions::Architecture;
-use fsprof_common::recipe::{Recipe, RecipeKey, slot};
+use fsprof_common::recipe::{Recipe, slot};
+use fsprof_common::recipe_table::RecipeKey;
 use fsprof_common::sighting::Role;
 use fsprof_profile::DropReason;
 use fsprof_tests::{Unavailable, need};
 
-use super::{Bpf, Sizes};
+use super::{Bpf, Origin, Sizes};
 use crate::perf::{self, Event, EventTarget};
 
 pub(crate) fn as_root() -> Result<()> {
@@ -32,6 +33,19 @@ fn compute() {
     black_box((0..20_000).map(black_box).sum::<u64>());
 }
 
+/// Gives a recipe to the code of each snapshot, and counts those.
+fn answer_snapshots(bpf: &mut Bpf) -> u64 {
+    let mut origins = Vec::new();
+    bpf.read_snapshots(|snapshot| {
+        let key = RecipeKey::new(snapshot.family, snapshot.ip(), snapshot.code);
+        origins.push(Origin { key, ip: snapshot.ip(), code: [0; 2], digest: 0 });
+    });
+    for &origin in &origins {
+        bpf.recipes.install(origin, &Recipe::without_address(Role::NoOperand));
+    }
+    origins.len() as u64
+}
+
 #[test]
 fn a_snapshot_holds_nothing_of_the_records_before_it() -> Result<()> {
     need!(as_root());
@@ -41,7 +55,7 @@ fn a_snapshot_holds_nothing_of_the_records_before_it() -> Result<()> {
     let registers = if Architecture::HOST == Architecture::X86_64 { 16 } else { 32 };
     let _event = sample_this_thread(&mut bpf)?;
     let mut bytes = 0;
-    while bytes < 4 * sizes.snapshot_bytes as usize {
+    while bytes < sizes.snapshot_bytes as usize {
         compute();
         bytes += bpf.read_snapshots(|snapshot| {
             let unused = &snapshot.registers[registers..slot::THREAD.into()];
@@ -64,18 +78,13 @@ fn every_sample_is_counted_once_while_the_ledgers_are_shared_out_anew() -> Resul
         while event.is_some() {
             compute();
             event = event.filter(|_| counted < goal);
-            bpf.ledgers.drain(|entry| counted += u64::from(entry.count));
-            let mut keys = Vec::new();
-            bpf.read_snapshots(|snapshot| keys.push(RecipeKey::new(snapshot.task, snapshot.ip())));
-            whole += keys.len() as u64;
-            for key in keys {
-                bpf.install(key, &Recipe::without_address(Role::NoOperand));
-            }
+            bpf.drain(|entry, _| counted += u64::from(entry.count));
+            whole += answer_snapshots(&mut bpf);
             lost += bpf.ledgers.new_losses().map(|(_, count)| count).sum::<u64>();
         }
     }
     let taken: u64 = online.iter().map(|&cpu| bpf.ledgers.samples(cpu)).sum();
-    assert_eq!((whole + counted, lost, bpf.new_recipe_failures()), (taken, 0, 0));
+    assert_eq!((whole + counted, lost, bpf.recipes.new_failures()), (taken, 0, 0));
     Ok(())
 }
 
@@ -113,11 +122,7 @@ fn each_reason_for_a_loss_is_logged_at_most_once_a_second() -> Result<()> {
             compute();
             lost += bpf.ledgers.new_losses().filter(|it| it.0 == loss).map(|it| it.1).sum::<u64>();
         }
-        let mut keys = Vec::new();
-        bpf.read_snapshots(|snapshot| keys.push(RecipeKey::new(snapshot.task, snapshot.ip())));
-        for key in keys {
-            bpf.install(key, &Recipe::without_address(Role::NoOperand));
-        }
+        answer_snapshots(&mut bpf);
         let messages = MESSAGES.0.lock().unwrap();
         let own = format!("(pid {}, ip 0x", std::process::id());
         let logged = messages.iter().filter(|it| it.contains(words) && it.contains(&own)).count();
