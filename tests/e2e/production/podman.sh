@@ -17,8 +17,8 @@ events_logger = "none"
 END
 
 cp --parents /bin/busybox /lib64/* /image
-for library in libc.so.6 libm.so.6 libgcc_s.so.1; do
-    cp --parents /lib/x86_64-linux-gnu/$library /image
+for library in libc libm libdl librt libpthread libgcc_s; do
+    cp --parents /lib/x86_64-linux-gnu/$library.so.? /image || true
 done
 # Within the image, the first link leads to a debug file and the others to nothing.
 ln -s /opt/first.debug /image/app/first.debug
