@@ -31,6 +31,16 @@ pub(crate) enum Likeness {
     Code,
 }
 
+/// Something that two identities must have in common to be alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Trait<'a> {
+    Variable(&'a str),
+    Field((&'a str, &'a str)),
+    FieldName(&'a str),
+    /// A function or an instruction, and whether the data that it uses has fields.
+    Code((&'a str, Option<Address>), bool),
+}
+
 impl Likeness {
     /// The strongest first.
     pub(crate) const ALL: [Self; 3] = [Self::Variable, Self::Field, Self::Code];
@@ -80,7 +90,7 @@ impl<'a> FindingIdentity<'a> {
         self.variables.is_empty() && self.fields.is_empty() && self.functions.is_empty()
     }
 
-    pub(crate) fn shares_program(&self, other: &Self) -> bool {
+    fn shares_program(&self, other: &Self) -> bool {
         meet(&self.programs, &other.programs)
     }
 
@@ -95,6 +105,36 @@ impl<'a> FindingIdentity<'a> {
                 Likeness::Field => same_field(),
                 Likeness::Code => self.shares_code(other) && !self.has_other_data(other),
             }
+    }
+
+    pub(crate) fn traits(&self) -> impl Iterator<Item = Trait<'a>> {
+        (self.variables.iter().copied().map(Trait::Variable))
+            .chain(self.fields.iter().copied().map(Trait::Field))
+            .chain(self.field_names().into_iter().map(Trait::FieldName))
+            .chain(self.code(!self.fields.is_empty()))
+    }
+
+    /// Whatever is like it has one of these.
+    pub(crate) fn traits_of_the_like(&self, likeness: Likeness) -> Vec<Trait<'a>> {
+        match likeness {
+            Likeness::Variable => self.variables.iter().copied().map(Trait::Variable).collect(),
+            Likeness::Field => self.fields.iter().copied().map(Trait::Field).collect(),
+            Likeness::Code if self.fields.is_empty() => {
+                self.code(false).chain(self.code(true)).collect()
+            }
+            Likeness::Code => self
+                .field_names()
+                .into_iter()
+                .map(Trait::FieldName)
+                .chain(self.code(false))
+                .collect(),
+        }
+    }
+
+    fn code(&self, has_fields: bool) -> impl Iterator<Item = Trait<'a>> {
+        let instructions = self.instructions.iter().map(|&(build, address)| (build, Some(address)));
+        let all = self.functions.iter().map(|&name| (name, None)).chain(instructions);
+        all.map(move |code| Trait::Code(code, has_fields))
     }
 
     fn types(&self) -> BTreeSet<&'a str> {

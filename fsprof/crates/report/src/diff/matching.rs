@@ -3,49 +3,54 @@
 //! Chance decides whether a run reports one problem as one finding or as several, so a problem is
 //! all the findings that are linked by likeness, not a pair.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fsprof_profile::Profile;
 
 use super::identity::{FindingIdentity, Likeness};
+use super::lookalikes::Lookalikes;
 
 /// Indexes into the findings of each run, the worst first. One list may be empty.
 pub(crate) type MatchedFindings = [Vec<usize>; 2];
 
 pub(crate) fn problems(runs: [&[FindingIdentity]; 2]) -> Vec<MatchedFindings> {
     let mut problems: Vec<MatchedFindings> = Vec::new();
-    let mut free: MatchedFindings = runs.map(|run| (0..run.len()).collect());
+    let (mut free, mut is_matched) =
+        (runs.map(Lookalikes::among), runs.map(|it| vec![false; it.len()]));
     // What a strong likeness has matched is not offered to a weaker one.
     for likeness in Likeness::ALL {
-        let mut unmatched = Vec::new();
-        while let Some(seed) = free[0].pop() {
-            let problem = grow(seed, &mut free, runs, likeness);
-            if problem[1].is_empty() {
-                unmatched.push(seed);
-            } else {
+        for (seed, identity) in runs[0].iter().enumerate().rev() {
+            if !is_matched[0][seed] && !free[1].of(identity, likeness).is_empty() {
+                let problem = grow(seed, &mut free, runs, likeness);
+                for (findings, is_matched) in problem.iter().zip(&mut is_matched) {
+                    findings.iter().for_each(|&finding| is_matched[finding] = true);
+                }
                 problems.push(problem);
             }
         }
-        free[0] = unmatched;
     }
-    problems.extend(free[0].iter().map(|&gone| [vec![gone], Vec::new()]));
-    problems.extend(free[1].iter().map(|&come| [Vec::new(), vec![come]]));
+    let lone = |run: usize| (0..).zip(&is_matched[run]).filter(|it| !it.1).map(|it| vec![it.0]);
+    problems.extend(lone(0).map(|gone| [gone, Vec::new()]));
+    problems.extend(lone(1).map(|come| [Vec::new(), come]));
     problems
 }
 
 /// Takes from `free` all that is linked to `seed`, a finding of the first run.
-fn grow(
+fn grow<'a>(
     seed: usize,
-    free: &mut MatchedFindings,
-    runs: [&[FindingIdentity]; 2],
+    free: &mut [Lookalikes<'_, 'a>; 2],
+    runs: [&[FindingIdentity<'a>]; 2],
     likeness: Likeness,
 ) -> MatchedFindings {
     let mut problem = MatchedFindings::default();
     let mut pending = vec![(0, seed)];
+    free[0].remove(seed);
     while let Some((run, finding)) = pending.pop() {
         let other = 1 - run;
-        let is_linked = |it: &mut usize| runs[run][finding].is_like(&runs[other][*it], likeness);
-        pending.extend(free[other].extract_if(.., is_linked).map(|linked| (other, linked)));
+        for linked in free[other].of(&runs[run][finding], likeness) {
+            free[other].remove(linked);
+            pending.push((other, linked));
+        }
         problem[run].push(finding);
     }
     for findings in &mut problem {
@@ -58,11 +63,11 @@ fn grow(
 /// program that the other run lacks.
 pub(crate) fn renamed_program<'a>(before: &'a Profile, after: &'a Profile) -> Option<[&'a str; 2]> {
     let (old, new) = (sole_program(before)?, sole_program(after)?);
-    (!has_program(after, old) && !has_program(before, new)).then_some([old, new])
+    (!programs(after).contains(old) && !programs(before).contains(new)).then_some([old, new])
 }
 
-pub(crate) fn has_program(profile: &Profile, name: &str) -> bool {
-    profile.threads.iter().any(|thread| thread.program.as_deref().unwrap_or_default() == name)
+pub(crate) fn programs(profile: &Profile) -> BTreeSet<&str> {
+    profile.threads.iter().map(|thread| thread.program.as_deref().unwrap_or_default()).collect()
 }
 
 /// A shell or `make` around a program takes a few samples too.

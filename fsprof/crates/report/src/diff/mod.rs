@@ -5,17 +5,19 @@
 
 mod identity;
 pub mod json;
+mod lookalikes;
 mod matching;
 mod outcome;
 #[cfg(test)]
 mod tests;
 pub mod text;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fsprof_profile::{Line, Profile, Verdict};
 
 use self::identity::{FindingIdentity, KERNEL, Likeness};
+use self::lookalikes::Lookalikes;
 use self::matching::MatchedFindings;
 use self::outcome::{DiffOutcome, Observation, Reason};
 use crate::{Filter, Finding, Report};
@@ -46,7 +48,18 @@ struct ComparedRun<'a> {
     report: &'a Report<'a>,
     /// One for each finding.
     identities: Vec<FindingIdentity<'a>>,
-    undecided: Vec<(&'a Line, FindingIdentity<'a>)>,
+    undecided: Vec<&'a Line>,
+    /// One for each of those.
+    undecided_identities: Vec<FindingIdentity<'a>>,
+    programs: BTreeSet<&'a str>,
+}
+
+/// A run, once it is known which of its findings the other run has too.
+struct MatchedRun<'r, 'a> {
+    run: &'r ComparedRun<'a>,
+    undecided: Lookalikes<'r, 'a>,
+    /// The programs of the findings that only this run has, and whether any of those is nameless.
+    lone_programs: BTreeMap<&'a str, bool>,
 }
 
 impl<'a> Diff<'a> {
@@ -55,10 +68,9 @@ impl<'a> Diff<'a> {
         let renamed = matching::renamed_program(before.profile, after.profile);
         let runs = [ComparedRun::new(before, renamed), ComparedRun::new(after, None)];
         let problems = matching::problems([&runs[0].identities, &runs[1].identities]);
-        let mut changes: Vec<_> = problems
-            .iter()
-            .filter_map(|problem| FindingChange::new(&runs, problem, &problems))
-            .collect();
+        let runs = [0, 1].map(|side| MatchedRun::new(&runs[side], side, &problems));
+        let mut changes: Vec<_> =
+            problems.iter().filter_map(|problem| FindingChange::new(&runs, problem)).collect();
         changes.sort_by(|one, other| {
             let by_outcome = one.outcome.order().cmp(&other.outcome.order());
             by_outcome.then(other.stake().total_cmp(&one.stake()))
@@ -76,23 +88,19 @@ impl<'a> Diff<'a> {
 }
 
 impl<'a> FindingChange<'a> {
-    fn new(
-        runs: &[ComparedRun<'a>; 2],
-        problem: &MatchedFindings,
-        all: &[MatchedFindings],
-    ) -> Option<Self> {
+    fn new(runs: &[MatchedRun<'_, 'a>; 2], problem: &MatchedFindings) -> Option<Self> {
         let identities: Vec<_> = (runs.iter().zip(problem))
-            .flat_map(|(run, findings)| findings.iter().map(|&it| &run.identities[it]))
+            .flat_map(|(side, findings)| findings.iter().map(|&it| &side.run.identities[it]))
             .collect();
         let sides = [0, 1].map(|side| runs[side].evidence(&problem[side], &identities));
         let outcome = match outcome::judge(&sides[0], &sides[1]) {
-            DiffOutcome::Fixed if !runs[1].has_program_of(identities[0]) => {
+            DiffOutcome::Fixed if !runs[1].run.has_program_of(identities[0]) => {
                 DiffOutcome::Unsure(Reason::ProgramAbsent)
             }
-            DiffOutcome::Fixed if may_be_disguised(identities[0], runs, 1, all) => {
+            DiffOutcome::Fixed if runs[1].may_disguise(identities[0]) => {
                 DiffOutcome::Unsure(Reason::Nameless)
             }
-            DiffOutcome::New if may_be_disguised(identities[0], runs, 0, all) => {
+            DiffOutcome::New if runs[0].may_disguise(identities[0]) => {
                 DiffOutcome::Unsure(Reason::Nameless)
             }
             outcome => outcome,
@@ -129,44 +137,49 @@ impl<'a> ComparedRun<'a> {
         Self {
             report,
             identities: report.findings.iter().map(|finding| identify(&finding.lines)).collect(),
-            undecided: undecided.map(|line| (line, identify(&[line]))).collect(),
-        }
-    }
-
-    /// `identities` are those of the problem in both runs.
-    fn evidence(&self, findings: &[usize], identities: &[&FindingIdentity]) -> Observation<'a> {
-        let undecided = self.undecided.iter().filter(|(_, line)| {
-            identities.iter().any(|it| Likeness::ALL.iter().any(|&way| it.is_like(line, way)))
-        });
-        Observation {
-            report: self.report,
-            findings: findings.iter().map(|&finding| &self.report.findings[finding]).collect(),
-            undecided: undecided.map(|&(line, _)| line).collect(),
+            undecided_identities: undecided.clone().map(|line| identify(&[line])).collect(),
+            undecided: undecided.collect(),
+            programs: matching::programs(report.profile),
         }
     }
 
     /// A run that saw no memory access at all names no program.
     fn has_program_of(&self, identity: &FindingIdentity) -> bool {
-        let profile = self.report.profile;
-        profile.threads.is_empty()
-            || identity
-                .programs
-                .iter()
-                .any(|&it| it == KERNEL || matching::has_program(profile, it))
+        let has = |&program: &&str| program == KERNEL || self.programs.contains(program);
+        self.programs.is_empty() || identity.programs.iter().any(has)
     }
 }
 
-/// Whether run `side` has an unmatched finding that only a lack of names sets apart from `lone`.
-fn may_be_disguised(
-    lone: &FindingIdentity,
-    runs: &[ComparedRun; 2],
-    side: usize,
-    all: &[MatchedFindings],
-) -> bool {
-    let unmatched = all.iter().filter(|problem| problem[1 - side].is_empty());
-    (unmatched.flat_map(|problem| &problem[side]))
-        .map(|&finding| &runs[side].identities[finding])
-        .any(|other| other.shares_program(lone) && (other.is_nameless() || lone.is_nameless()))
+impl<'r, 'a> MatchedRun<'r, 'a> {
+    fn new(run: &'r ComparedRun<'a>, side: usize, problems: &[MatchedFindings]) -> Self {
+        let unmatched = problems.iter().filter(|problem| problem[1 - side].is_empty());
+        let mut lone_programs = BTreeMap::new();
+        for lone in unmatched.flat_map(|problem| &problem[side]).map(|&it| &run.identities[it]) {
+            for &program in &lone.programs {
+                *lone_programs.entry(program).or_default() |= lone.is_nameless();
+            }
+        }
+        Self { run, undecided: Lookalikes::among(&run.undecided_identities), lone_programs }
+    }
+
+    /// `identities` are those of the problem in both runs.
+    fn evidence(&self, findings: &[usize], identities: &[&FindingIdentity<'a>]) -> Observation<'a> {
+        let pairs = identities.iter().flat_map(|&it| Likeness::ALL.map(|likeness| (it, likeness)));
+        let undecided: BTreeSet<_> =
+            pairs.flat_map(|(it, way)| self.undecided.of(it, way)).collect();
+        let report = self.run.report;
+        Observation {
+            report,
+            findings: findings.iter().map(|&finding| &report.findings[finding]).collect(),
+            undecided: undecided.into_iter().map(|line| self.run.undecided[line]).collect(),
+        }
+    }
+
+    /// Whether it has an unmatched finding that only a lack of names sets apart from `lone`.
+    fn may_disguise(&self, lone: &FindingIdentity) -> bool {
+        let mut shared = lone.programs.iter().filter_map(|&it| self.lone_programs.get(it));
+        shared.any(|&is_nameless| is_nameless || lone.is_nameless())
+    }
 }
 
 fn notes(changes: &[FindingChange], renamed: Option<[&str; 2]>) -> Vec<String> {
