@@ -9,6 +9,7 @@ use fsprof_report::{HotFunction, render};
 
 use super::sink::Sink;
 use super::{input, sudo_user};
+use crate::pipeline::Shown;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,7 +38,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let mut sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
-        let profile = self.input.load(&self.file, &mut sink)?;
+        let profile = self.input.load(&self.file, &mut sink, Shown::Everything)?;
         let mut functions = HotFunction::all(&profile);
         if let Some(text) = &self.function {
             functions.retain(|function| function.name.is_some_and(|name| name.contains(text)));

@@ -10,6 +10,7 @@ use fsprof_report::{Filter, Report, diff};
 
 use super::sink::Sink;
 use super::{input, output, sudo_user};
+use crate::pipeline::Shown;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -52,8 +53,10 @@ impl Args {
         );
         let format = self.format()?;
         let mut sink = Sink::open(self.output.as_deref(), self.user.sudo_user())?;
-        let profiles =
-            [self.input.load(&self.before, &mut sink)?, self.input.load(&self.after, &mut sink)?];
+        let profiles = [
+            self.input.load(&self.before, &mut sink, Shown::Everything)?,
+            self.input.load(&self.after, &mut sink, Shown::Everything)?,
+        ];
         let [before, after] = profiles.each_ref().map(|it| Report::new(it, &Filter::default()));
         let diff = Diff::new(&before, &after, &self.filter.into());
         let bytes = match format {

@@ -12,6 +12,7 @@ use fsprof_report::{Filter, Report};
 
 use super::sink::Sink;
 use super::{input, values};
+use crate::pipeline::Shown;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +34,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let mut sink = Sink::open(None, None)?;
-        let profile = self.input.load(&self.profile, &mut sink)?;
+        let profile = self.input.load(&self.profile, &mut sink, Shown::Everything)?;
         let report = Report::new(&profile, &Filter::default());
         let root = std::env::current_dir().context("cannot find the current directory")?;
         let options = Options { least_saving: self.min_saving, prefixes: self.prefix_map };

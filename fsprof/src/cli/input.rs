@@ -12,6 +12,7 @@ use fsprof_capture::recording;
 use fsprof_profile::Profile;
 
 use super::sink::Sink;
+use crate::pipeline::Shown;
 
 #[derive(clap::Args)]
 #[group(id = "input")]
@@ -28,7 +29,7 @@ pub(crate) struct Options {
 impl Options {
     /// Reads the profile or recording at `path`, or on standard input if that is `-`, unless writing
     /// to `sink` would destroy it. What is drawn from a private file stays private.
-    pub(crate) fn load(&self, path: &Path, sink: &mut Sink) -> Result<Profile> {
+    pub(crate) fn load(&self, path: &Path, sink: &mut Sink, shown: Shown) -> Result<Profile> {
         let symfs = self.symfs.as_deref().map(open_symfs).transpose()?;
         let (name, file) = if path == "-" {
             ("standard input".into(), standard_input()?)
@@ -42,7 +43,7 @@ impl Options {
         if !file.metadata().is_ok_and(|file| file.mode() & libc::S_IROTH != 0) {
             sink.keep_private();
         }
-        crate::pipeline::read(file, symfs, self.double_cl)
+        crate::pipeline::read(file, symfs, self.double_cl, shown)
             .with_context(|| format!("cannot read {name}"))
     }
 }

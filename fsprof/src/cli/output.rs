@@ -13,6 +13,7 @@ use super::gate::Gate;
 use super::sink::Sink;
 use super::sudo_user;
 use super::values::share;
+use crate::pipeline::Shown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -129,6 +130,14 @@ impl Destination {
     /// Whether a program will read standard output, so that nothing else may write to it.
     pub(crate) fn needs_stdout_alone(&self) -> bool {
         matches!(self.sink, Sink::Stdout) && !matches!(self.format, Format::Text)
+    }
+
+    pub(crate) fn shown(&self) -> Shown {
+        if self.format == Format::Text && !self.filter.all {
+            Shown::Findings
+        } else {
+            Shown::Everything
+        }
     }
 
     /// A report on the kernel alone would otherwise be empty, and pass any gate.

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::child::{Child, Streams};
 use super::ending::{cgroup_removal, interruption, or_never, request_to_end};
 use super::{output, sampling, values};
-use crate::pipeline::{MeasuredProfile, Options, Session};
+use crate::pipeline::{MeasuredProfile, Options, Session, Shown};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -62,7 +62,7 @@ impl Args {
             Streams::Inherited
         };
         let (profile, failure) = crate::runtime::run(self.sample(&options, &destination, streams))?;
-        let profile = name(profile);
+        let profile = name(profile, destination.shown());
         let status = match (destination.sink.occupied(), nothing_to_keep(&profile, failure)) {
             (Some(path), Some(cause)) => {
                 log::error!(
@@ -180,10 +180,10 @@ fn nothing_to_keep(profile: &Profile, failure: Option<u8>) -> Option<&'static st
 }
 
 /// Naming can take long, so Ctrl-C ends its downloads, or else fsprof. No output has been begun yet.
-fn name(profile: MeasuredProfile) -> Profile {
+fn name(profile: MeasuredProfile, shown: Shown) -> Profile {
     let (naming, named) = oneshot::channel::<()>();
     let watcher = thread::spawn(move || crate::runtime::run(exit_if_interrupted(named)));
-    let mut profile = profile.name();
+    let mut profile = profile.name_for(shown);
     profile.sources = crate::pipeline::sources::of(&profile);
     drop(naming);
     _ = watcher.join();

@@ -22,7 +22,8 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let mut destination = self.output.prepare()?;
-        let profile = self.input.load(&self.file, &mut destination.sink)?;
+        let shown = destination.shown();
+        let profile = self.input.load(&self.file, &mut destination.sink, shown)?;
         destination.deliver(&profile)
     }
 }

@@ -14,6 +14,13 @@ pub(crate) struct MeasuredProfile {
     pub(super) container_tasks: Option<ContainerTasks>,
 }
 
+/// How much of a profile its reader will see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shown {
+    Everything,
+    Findings,
+}
+
 impl MeasuredProfile {
     pub(super) fn new(tally: &mut Tally, run: Run) -> Self {
         let (profile, images, contended_lines) = measure(tally, run);
@@ -23,6 +30,12 @@ impl MeasuredProfile {
     pub(crate) fn name(mut self) -> Profile {
         fsprof_names::name(&mut self.profile, &self.images);
         self.finish()
+    }
+
+    /// A report without findings says which debug info it lacked, which only naming finds out.
+    pub(crate) fn name_for(self, shown: Shown) -> Profile {
+        let is_enough = shown == Shown::Findings && !self.contended_lines.is_empty();
+        if is_enough { self.name_contended() } else { self.name() }
     }
 
     /// Leaves the lines that no finding needs without names.

@@ -21,5 +21,5 @@ mod stacks;
 pub(crate) mod watch;
 
 pub(crate) use self::file::read;
-pub(crate) use self::measured::MeasuredProfile;
+pub(crate) use self::measured::{MeasuredProfile, Shown};
 pub(crate) use self::session::{Options, Session};

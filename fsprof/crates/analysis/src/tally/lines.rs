@@ -1,6 +1,7 @@
 //! Counts by cache line and by access, within a fixed amount of memory.
 
 use std::cmp::Reverse;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use fsprof_common::counter::Class;
@@ -8,6 +9,7 @@ use fsprof_common::sighting::Usage;
 use fsprof_profile::ObjectTag;
 use fsprof_profile::number::ratio;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::activity::Activity;
 use super::amounts::Amounts;
@@ -148,6 +150,17 @@ impl LineTable {
             self.last_slot = self.last_slot.max(slot);
         }
         line
+    }
+
+    /// Reads what adding to these lines will write. In loops so short, the cache misses overlap.
+    pub(super) fn prefetch(&self, keys: &[LineKey]) {
+        let lines: SmallVec<[_; 32]> = keys.iter().filter_map(|key| self.totals.get(key)).collect();
+        for line in &lines {
+            black_box((line.is_cold, line.sightings, line.classes.samples()));
+        }
+        for line in lines {
+            black_box(line.timeline.weight_at(self.last_slot));
+        }
     }
 
     pub(crate) fn settle(&mut self) {

@@ -95,6 +95,21 @@ impl Tally {
         }
     }
 
+    /// Like [`Self::take`] for each. The lines of several are fetched from memory at once.
+    pub fn take_all(&mut self, events: Vec<CaptureEvent>) {
+        const AT_ONCE: usize = 32;
+        let (mut events, mut lines) = (events.into_iter(), Vec::new());
+        while events.len() > 0 {
+            lines.clear();
+            lines.extend(events.as_slice().iter().take(AT_ONCE).filter_map(|event| {
+                let CaptureEvent::Entry(Entry { sighting, .. }, _) = event else { return None };
+                Some(self.line_of(sighting.task.pid, sighting.address))
+            }));
+            self.counts.lines.prefetch(&lines);
+            events.by_ref().take(AT_ONCE).for_each(|event| self.take(event));
+        }
+    }
+
     pub fn take(&mut self, event: CaptureEvent) {
         match event {
             CaptureEvent::Change(change) => self.apply(change),

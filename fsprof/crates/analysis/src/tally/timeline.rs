@@ -44,6 +44,12 @@ impl Timeline {
         }
     }
 
+    /// That of the step which holds `slot`, if there are steps.
+    pub(super) fn weight_at(&self, slot: u64) -> Option<u64> {
+        let Self::Steps { shift, weights } = self else { return None };
+        weights.get(step_of(slot, *shift)).copied()
+    }
+
     /// The weight in each step up to `last_slot`. Equal arguments give steps of equal length.
     pub(crate) fn steps(&self, last_slot: u64) -> Vec<u64> {
         let mut stretched = self.clone();

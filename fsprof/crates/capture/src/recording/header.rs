@@ -58,7 +58,7 @@ pub(crate) enum Damage {
 pub(crate) struct OpenedRecording {
     pub events: RecordedEvents,
     pub host: RecordedHost,
-    pub records: Box<dyn Read>,
+    pub records: Box<dyn Read + Send>,
     pub(crate) damage: Option<Damage>,
 }
 

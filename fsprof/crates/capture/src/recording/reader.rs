@@ -29,7 +29,7 @@ enum ReadState {
 pub(crate) struct RecordingReader {
     pub parser: RecordParser,
     pub(crate) damage: Option<Damage>,
-    records: RecordStream<Box<dyn Read>>,
+    records: RecordStream<Box<dyn Read + Send>>,
     compressed: RecordStream<ZstdStream>,
     state: ReadState,
 }
