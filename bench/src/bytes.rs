@@ -10,7 +10,6 @@ use crate::Options;
 use crate::figures::{Table, float};
 use crate::profiler::{Attached, Profiler};
 
-const DURATION: Duration = Duration::from_secs(10);
 const PERF: Profiler = Profiler::Perf { hz: 4000 };
 const FSPROF: [Profiler; 3] = [
     Profiler::Fsprof(&["-F", "4000"]),
@@ -25,12 +24,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let program = Workload::new("connection.c").flags(["-O2"]).build()?;
         let sandbox = Sandbox::with_two_cpus()?;
         let target = sandbox.start(program)?;
-        compare(&mut table, "`connection.c`", &sandbox, target.pid(), || Ok(()))?;
+        compare(&mut table, ("`connection.c`", 10), &sandbox, target.pid(), || Ok(()))?;
     }
     if options.selects("postgresql") {
         let sandbox = Sandbox::with_two_cpus()?;
         let postgres = Postgres::start(&sandbox)?;
-        compare(&mut table, "PostgreSQL", &sandbox, postgres.server.pid(), || {
+        compare(&mut table, ("PostgreSQL", 60), &sandbox, postgres.server.pid(), || {
             Postgres::load(&sandbox)
         })?;
         postgres.stop()?;
@@ -42,7 +41,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// `load` starts the target's work once the profiler is attached. Dropping its result ends that.
 fn compare<Load>(
     table: &mut Table,
-    workload: &str,
+    (workload, seconds): (&str, u64),
     sandbox: &Sandbox,
     pid: u32,
     load: impl Fn() -> Result<Load>,
@@ -51,14 +50,14 @@ fn compare<Load>(
         let mut attached = profiler.attach(sandbox, pid)?;
         attached.process.wait_for_events()?;
         let _load = load()?;
-        thread::sleep(DURATION);
+        thread::sleep(Duration::from_secs(seconds));
         Ok(attached)
     };
     let recorded = fs::metadata(profile(PERF)?.stop()?)?.len();
     table.row([workload.into(), PERF.to_string(), recorded.to_string(), String::new()]);
     for fsprof in FSPROF {
         let drained = profile(fsprof)?.report()?.totals.bytes_drained.context("no byte count")?;
-        let part = format!("{:.2}", float(drained) / float(recorded));
+        let part = format!("{:.3}", float(drained) / float(recorded));
         table.row([workload.into(), fsprof.to_string(), drained.to_string(), part]);
     }
     Ok(())

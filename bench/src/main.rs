@@ -8,6 +8,7 @@ mod allocations;
 mod bpf;
 mod bytes;
 mod caller;
+mod diff;
 mod figures;
 mod memory;
 mod names;
@@ -50,6 +51,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
     ("memory", memory::run),
     ("report", report::run),
+    ("diff", diff::run),
     ("scale", scale::run),
     ("names", names::run),
     (SOAK, soak::run),

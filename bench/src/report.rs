@@ -13,7 +13,7 @@ use crate::figures::{Table, median, megabytes};
 use crate::{Options, usage};
 
 const LINES: u64 = 65_000;
-const CODE: u64 = 0x40_0000;
+pub(crate) const CODE: u64 = 0x40_0000;
 const HEAP: u64 = 0x1000_0000;
 /// About what perf copies out of one CPU's buffer at a time.
 const SAMPLES_PER_BUFFER: u64 = 2500;
@@ -30,7 +30,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             continue;
         }
         let path = options.keep.as_deref().unwrap_or(dir.path()).join(format!("{case}.data"));
-        record(&path, samples)?;
+        record(&path, samples, |random, cpu| {
+            let line = random.u64(..LINES);
+            access(random, cpu, line, CODE)
+        })?;
         let mut fsprof = Command::new(paths::fsprof()?);
         fsprof.arg("report");
         let mut perf = Command::new(paths::tool("perf")?);
@@ -51,7 +54,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 /// The median time, and the most memory.
-fn measure(command: &mut Command, rounds: u32) -> Result<(f64, u64)> {
+pub(crate) fn measure(command: &mut Command, rounds: u32) -> Result<(f64, u64)> {
     let (mut times, mut peak) = (Vec::new(), 0);
     for _ in 0..rounds {
         let start = Instant::now();
@@ -61,8 +64,12 @@ fn measure(command: &mut Command, rounds: u32) -> Result<(f64, u64)> {
     Ok((median(times).context("there were no rounds")?, peak))
 }
 
-/// A thread on each CPU updates a word of its own in lines that it picks at random.
-fn record(path: &Path, samples: u64) -> Result<()> {
+/// Of a thread on each CPU.
+pub(crate) fn record(
+    path: &Path,
+    samples: u64,
+    access: impl Fn(&mut fastrand::Rng, u32) -> Sample,
+) -> Result<()> {
     let thread = |cpu| Thread { pid: 100, tid: 100 + cpu, cpu };
     let mut recording = Recording::create(path, Format::default())?;
     let heap = Mapping {
@@ -94,11 +101,12 @@ fn record(path: &Path, samples: u64) -> Result<()> {
     recording.finish()
 }
 
-fn access(random: &mut fastrand::Rng, cpu: u32) -> Sample {
+/// Each thread updates a word of its own in the line.
+pub(crate) fn access(random: &mut fastrand::Rng, cpu: u32, line: u64, code: u64) -> Sample {
     let (ip, data_src, weight) = match random.u8(..4) {
-        0 => (CODE, LOCAL_HITM, random.u32(100..400)),
-        1 => (CODE, L1_HIT, random.u32(30..60)),
-        _ => (CODE + 4, STORE_HIT, 0),
+        0 => (code, LOCAL_HITM, random.u32(100..400)),
+        1 => (code, L1_HIT, random.u32(30..60)),
+        _ => (code + 4, STORE_HIT, 0),
     };
-    Sample { ip, address: HEAP + 64 * random.u64(..LINES) + 8 * u64::from(cpu), data_src, weight }
+    Sample { ip, address: HEAP + 64 * line + 8 * u64::from(cpu), data_src, weight }
 }

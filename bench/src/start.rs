@@ -1,7 +1,7 @@
 //! The time from starting a profiler to its first sample of a busy process.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use fsprof_tests::{Launch, Sandbox, Workload, paths};
@@ -41,7 +41,8 @@ fn fsprof_delay(sandbox: &Sandbox, pid: u32) -> Result<f64> {
         thread::sleep(Duration::from_millis(2));
     }
     let delay = start.elapsed();
-    fsprof.stop()?;
+    // A run that ends before it has counted a sample would refuse to replace it.
+    fs::remove_file(fsprof.stop()?)?;
     Ok(delay.as_secs_f64())
 }
 
