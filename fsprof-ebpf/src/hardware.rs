@@ -9,7 +9,7 @@ use fsprof_common::settings::Offsets;
 
 use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
-use crate::maps::{self, CGROUP, SETTINGS, Workspace};
+use crate::maps::{self, CGROUP, Workspace};
 use crate::memory::member;
 use crate::{arch, log, task};
 
@@ -50,7 +50,7 @@ pub fn on_hardware_store(context: PerfEventContext) -> u32 {
 // Its frame and that of the log do not both fit in the 512 bytes of a BPF stack.
 #[inline(never)]
 fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
-    let settings = SETTINGS.load();
+    let settings = maps::settings();
     let offsets = &settings.offsets;
     let sample: u64 = member(context.ctx.addr() as u64, SAMPLE_POINTER)?;
     // A kernel that tells which fields are filled in may leave garbage in the others.
@@ -63,7 +63,7 @@ fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     if !source.is_access() {
         return None;
     }
-    let task = task::target(&settings)?;
+    let task = task::target(settings)?;
     if runs_guest(offsets)? {
         diagnostic::note(Reason::Guest, 0);
         return None;
@@ -77,7 +77,7 @@ fn sample(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let latency = field(WEIGHT, offsets.sample_weight)? & 0xffff_ffff;
     let period: u64 = member(sample, offsets.sample_period)?;
 
-    let mut writer = LedgerWriter::take(&settings)?;
+    let mut writer = LedgerWriter::take(settings)?;
     (writer.moment.weight, writer.moment.period) = (source.latency(latency), period.max(1));
     // SAFETY: this is such a program.
     let Workspace { outcome, index, .. } = unsafe { maps::workspace() }?;

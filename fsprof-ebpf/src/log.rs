@@ -5,7 +5,7 @@ use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 
 use crate::diagnostic::{self, Diagnostic, Reason};
-use crate::maps::SETTINGS;
+use crate::maps;
 use crate::{arch, task};
 
 /// Every program that handles a sample ends with this.
@@ -18,7 +18,7 @@ pub fn flush(context: &PerfEventContext) {
 #[inline(never)]
 fn write(ip: u64) {
     let Some(Diagnostic { reason, detail }) = diagnostic::take() else { return };
-    let pid = task::target(&SETTINGS.load()).map_or(0, |task| task.pid);
+    let pid = task::target(maps::settings()).map_or(0, |task| task.pid);
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     macro_rules! say {

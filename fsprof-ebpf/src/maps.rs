@@ -1,5 +1,7 @@
 //! Everything that the programs share with user space, which sets the sizes given here as 1.
 
+use core::hint::black_box;
+
 use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
@@ -18,7 +20,13 @@ use crate::stack::StackCopy;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is `Zeroable`.
-pub static SETTINGS: Global<Settings> = Global::new(unsafe { core::mem::zeroed() });
+static SETTINGS: Global<Settings> = Global::new(unsafe { core::mem::zeroed() });
+
+/// A copy would take time, and a fifth of the stack.
+pub fn settings() -> &'static Settings {
+    // SAFETY: a `Global` is transparent, and is not written once the programs are loaded.
+    unsafe { &*black_box(&raw const SETTINGS).cast() }
+}
 
 /// The id of the cgroup whose samples `on_hardware_in_cgroup` keeps.
 #[map]

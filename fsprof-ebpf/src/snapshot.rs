@@ -9,7 +9,7 @@ use fsprof_common::snapshot::{Snapshot, StackWindow};
 use fsprof_common::snapshot_delta::Encoder;
 
 use crate::diagnostic::{self, Reason};
-use crate::maps::{self, HEAPS, SETTINGS, SNAPSHOTS};
+use crate::maps::{self, HEAPS, SNAPSHOTS};
 use crate::memory::Half;
 use crate::{arch, log, task};
 
@@ -18,15 +18,15 @@ use crate::{arch, log, task};
 #[unsafe(link_section = "perf_event")]
 pub extern "C" fn on_trap(context: *mut bpf_perf_event_data) -> u32 {
     let context = PerfEventContext::new(context);
-    let settings = SETTINGS.load();
+    let settings = maps::settings();
     // SAFETY: this is such a program.
     if let Some(workspace) = unsafe { maps::workspace() }
-        && let Some(target) = workspace.tasks.target(&settings)
+        && let Some(target) = workspace.tasks.target(settings)
     {
         let next = &mut workspace.snapshots.next;
         // SAFETY: the context is valid while the program runs.
         (next.task, next.weight, next.watched) = (target.task, 0, unsafe { (*context.ctx).addr });
-        send(&context, &settings, &mut workspace.snapshots);
+        send(&context, settings, &mut workspace.snapshots);
     }
     log::flush(&context);
     // Only this result spends the watchpoint's budget of traps.

@@ -10,7 +10,7 @@ use fsprof_common::sighting::Task;
 use fsprof_common::stack_copy::{PIECE_BYTES, RED_ZONE, StackHeader, credit};
 
 use crate::control::SharedWord;
-use crate::maps::{SETTINGS, STACK_COPY, STACKS};
+use crate::maps::{self, STACK_COPY, STACKS};
 use crate::memory::Half;
 use crate::{arch, task};
 
@@ -23,9 +23,9 @@ pub struct StackCopy<const PIECES: usize> {
 /// For the timer that runs beside a hardware source, whose own registers are not the access's.
 #[perf_event]
 pub fn on_stack_timer(context: PerfEventContext) -> u32 {
-    let settings = SETTINGS.load();
-    if let Some(task) = task::target(&settings) {
-        offer(&context, &settings, &task);
+    let settings = maps::settings();
+    if let Some(task) = task::target(settings) {
+        offer(&context, settings, &task);
     }
     0
 }
@@ -53,12 +53,12 @@ pub fn offer(context: &PerfEventContext, settings: &Settings, task: &Task) -> Op
 #[expect(clippy::inline_always, reason = "a call would add to the depth of the BPF stack")]
 #[inline(always)]
 pub fn send<const PIECES: usize>(context: &PerfEventContext, block: [u64; 2]) -> Option<()> {
-    let settings = SETTINGS.load();
-    let task = task::target(&settings)?;
+    let settings = maps::settings();
+    let task = task::target(settings)?;
     let mut room = STACKS.reserve::<StackCopy<PIECES>>(0)?;
     // SAFETY: any bytes are valid in a copy.
     let copy = unsafe { &mut *room.as_mut_ptr() };
-    copy.fill(context, &settings, &task, u64::MAX);
+    copy.fill(context, settings, &task, u64::MAX);
     copy.header.block = block;
     room.submit(BPF_RB_NO_WAKEUP.into());
     Some(())

@@ -14,20 +14,20 @@ use fsprof_common::sighting::Role;
 use crate::control::SharedWord;
 use crate::diagnostic::{self, Reason};
 use crate::ledger::LedgerWriter;
-use crate::maps::{self, RECIPES, SETTINGS, Workspace};
+use crate::maps::{self, RECIPES, Workspace};
 use crate::memory::{Half, RecipeMemory};
 use crate::task::Target;
 use crate::{arch, log, snapshot, stack, task};
 
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
-    let settings = SETTINGS.load();
+    let settings = maps::settings();
     // SAFETY: this is such a program.
     if let Some(workspace) = unsafe { maps::workspace() }
-        && let Some(target) = workspace.tasks.target(&settings)
+        && let Some(target) = workspace.tasks.target(settings)
     {
-        sample(&context, &settings, &target, workspace);
-        stack::offer(&context, &settings, &target.task);
+        sample(&context, settings, &target, workspace);
+        stack::offer(&context, settings, &target.task);
         log::flush(&context);
     }
     0

@@ -120,7 +120,7 @@ fn full_maps_and_rings_are_counted() -> Result<()> {
     let mut fsprof =
         fsprof.args(EVERYTHING).args(["-F5000", "--cgroup"]).arg(load.path()).start()?;
     fsprof.wait_for_events()?;
-    // Each CPU has a ledger of its own, which holds six seconds of samples.
+    // Each CPU has a ledger of its own, which holds four seconds of samples.
     let cpu = sched_getcpu().to_string();
     let mut scattering = load.command("taskset").args(["-c", &cpu]).arg(crowd).start()?;
     scattering.wait_for("ready")?;
