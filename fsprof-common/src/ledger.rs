@@ -19,7 +19,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use crate::mix;
 use crate::sighting::{Entry, SLOTS_PER_ENTRY, Sighting, Task};
 
-pub const MOST_VALUES: usize = 15;
+pub const MOST_VALUES: usize = 31;
 /// Stands in the place of a recipe's id.
 pub const HARDWARE: u32 = 0;
 

@@ -15,7 +15,7 @@ pub const CELLS_PER_BUCKET: u32 = 8;
 const POSITION_BITS: u32 = 20;
 pub const MOST_CELLS: u32 = 1 << POSITION_BITS;
 /// The cells before a recipe's first step.
-pub const FIRST_STEP: u32 = 2;
+pub const FIRST_STEP: u32 = 3;
 
 /// The bytes around a sampled instruction. They tell when other code has taken its place.
 pub type Fingerprint = [u64; 2];
@@ -93,13 +93,14 @@ pub struct RecipeHeader {
     pub role: u8,
 }
 
+/// It takes two cells.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct RecipeOutputs {
-    /// The slots whose values are counted.
-    pub slots: [u8; MOST_VALUES],
     /// Not 0 if the recipe needs the thread pointer, which takes time to fetch.
     pub uses_thread: u8,
+    /// The slots whose values are counted.
+    pub slots: [u8; MOST_VALUES],
 }
 
 #[cfg(test)]

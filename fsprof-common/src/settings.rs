@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::class_words::HeapShape;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
@@ -41,6 +43,16 @@ pub struct Offsets {
 
 impl Offsets {
     pub const ABSENT: u32 = u32::MAX;
+}
+
+/// Of a process that shares no recipes with others.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct OwnFamily {
+    /// Empty unless it has a language runtime.
+    pub heap: HeapShape,
+    pub family: u32,
+    pub padding: u32,
 }
 
 /// One address space of one process.

@@ -24,6 +24,8 @@ pub struct StackHeader {
     pub start: u64,
     /// A bit for each piece that could be read.
     pub readable: u64,
+    /// The bytes above the stack pointer that were asked for.
+    pub depth: u64,
     /// For an allocation, the address and the size of the new block. Otherwise 0.
     pub block: [u64; 2],
 }

@@ -7,11 +7,10 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use fsprof_common::KERNEL_BUFFER_BYTES;
-use fsprof_common::class_words::HeapShape;
 use fsprof_common::ledger::{Control, LedgerIndex, Outcome};
 use fsprof_common::recipe::RegisterFile;
 use fsprof_common::recipe_table::Cell;
-use fsprof_common::settings::{ProcessGeneration, Settings};
+use fsprof_common::settings::{OwnFamily, ProcessGeneration, Settings};
 use fsprof_common::snapshot_delta::Encoder;
 use fsprof_common::stack_copy::{PIECES_OF_A_SAMPLE, credit};
 
@@ -75,9 +74,9 @@ pub static RECIPES: Array<Cell> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static SNAPSHOTS: RingBuf = RingBuf::with_byte_size(1, 0);
 
-/// Of the processes that have a language runtime.
+/// Of the processes that generate code or have a language runtime.
 #[map]
-pub static HEAPS: LruHashMap<ProcessGeneration, HeapShape> = LruHashMap::with_max_entries(1, 0);
+pub static FAMILIES: LruHashMap<ProcessGeneration, OwnFamily> = LruHashMap::with_max_entries(1, 0);
 
 /// Its words are those of `credit`.
 #[map]

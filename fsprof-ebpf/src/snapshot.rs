@@ -9,7 +9,7 @@ use fsprof_common::snapshot::{Snapshot, StackWindow};
 use fsprof_common::snapshot_delta::Encoder;
 
 use crate::diagnostic::{self, Reason};
-use crate::maps::{self, HEAPS, SNAPSHOTS};
+use crate::maps::{self, FAMILIES, SNAPSHOTS};
 use crate::memory::Half;
 use crate::{arch, log, task};
 
@@ -68,8 +68,8 @@ fn complete(context: &PerfEventContext, settings: &Settings, snapshot: &mut Snap
 fn read_classes(Snapshot { task, registers, classes, .. }: &mut Snapshot) {
     let process = ProcessGeneration { pid: task.pid, generation: task.generation };
     // SAFETY: any bytes are valid in a shape, even while it is being replaced.
-    let Some(heap) = (unsafe { HEAPS.get(process) }) else { return };
-    classes.heap = *heap;
+    let Some(own) = (unsafe { FAMILIES.get(process) }) else { return };
+    classes.heap = own.heap;
     macro_rules! unrolled {
         ($($index:literal)*) => {$(
             classes.words[$index] = 0;

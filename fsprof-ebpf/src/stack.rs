@@ -83,6 +83,7 @@ impl<const PIECES: usize> StackCopy<PIECES> {
         header.registers[usize::from(slot::THREAD)] = thread;
         let start = stack.wrapping_sub(RED_ZONE) & !(PIECE_BYTES as u64 - 1);
         (header.task, header.block, header.start, header.readable) = (*task, [0; 2], start, 0);
+        header.depth = depth;
         // A C library keeps a thread's own data just above its stack.
         let room = thread.wrapping_sub(stack).min(depth).saturating_add(stack.wrapping_sub(start));
         let (half, mut count) = (Half::of_code(arch::ip(context)), 0);

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task};
 use fsprof_common::settings::{ProcessGeneration, Settings};
 use fsprof_common::sighting::Task;
 
-use crate::maps::{HEAPS, IGNORED, LISTED};
+use crate::maps::{FAMILIES, IGNORED, LISTED};
 use crate::memory::member;
 
 /// The kernel nests pid namespaces no deeper.
@@ -60,11 +60,11 @@ pub fn standing(settings: &Settings) -> Option<Standing> {
     }
 }
 
-/// Forked processes have their program at one address, and share recipes. Those of a language
-/// runtime read its own data, so they are kept apart.
+/// Forked processes have their program at one address, and share recipes unless set apart.
 pub fn family(settings: &Settings, Task { pid, generation, .. }: Task) -> u32 {
-    if HEAPS.get_ptr(ProcessGeneration { pid, generation }).is_some() {
-        return generation;
+    // SAFETY: any bytes are valid in it, even while it is being replaced.
+    if let Some(own) = unsafe { FAMILIES.get(ProcessGeneration { pid, generation }) } {
+        return own.family;
     }
     let memory = member(current(), settings.offsets.task_memory).unwrap_or(0);
     member(memory, settings.offsets.memory_end_of_code).unwrap_or(0)

@@ -90,9 +90,10 @@ fn follow(
     file: &mut RegisterFile,
     outcome: &mut Outcome,
 ) -> Option<()> {
-    // SAFETY: any bytes are valid in both.
-    let (header, outputs) =
-        unsafe { (cell::<RecipeHeader>(position)?, cell::<RecipeOutputs>(position + 1)?) };
+    // SAFETY: any bytes are valid in it.
+    let header = unsafe { cell::<RecipeHeader>(position) }?;
+    let outputs: RecipeOutputs =
+        bytemuck::cast([*RECIPES.get(position + 1)?, *RECIPES.get(position + 2)?]);
     let registers = file.registers()?;
     if outputs.uses_thread != 0 {
         registers[usize::from(slot::THREAD)] = task::thread_pointer(settings);

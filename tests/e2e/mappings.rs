@@ -45,6 +45,24 @@ fn libraries_that_take_turns_at_one_address() -> Result<()> {
     Ok(())
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn forked_workers_that_generate_different_code_in_one_place() -> Result<()> {
+    let (program, sandbox) = (need!(Workload::new("generated.c").build()), need!(Sandbox::new()));
+    let report = Report::parse(&sandbox.fsprof()?.args(EVERYTHING).arg("--").arg(program).read()?)?;
+    let users = |symbol| -> BTreeSet<_> {
+        report
+            .accesses()
+            .filter(|it| it.symbol.as_deref() == Some(symbol))
+            .map(|it| it.pid)
+            .collect()
+    };
+    let (first, second) = (users("first"), users("second"));
+    assert!(first.len() == 1 && second.len() == 1 && first != second, "{report}");
+    assert!(report.totals.resolved > report.totals.samples / 3, "{report}");
+    Ok(())
+}
+
 /// Adds what `mappings.sh` needs to a guest that has the phases.
 pub(crate) fn equip(guest: Guest) -> Result<Guest> {
     guest.module("overlay")?.program(Workload::new("wants_build_ids.c").build()?)

@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use std::sync::mpsc;
 use std::{mem, panic, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fsprof_analysis::tally::{Limits, Tally};
 use fsprof_binary::image::Root;
 use fsprof_capture::recording;
@@ -74,7 +74,8 @@ fn count(recording: &mut Recording, tally: &mut Tally) -> Result<()> {
         Ok(())
     };
     thread::scope(|scope| {
-        let reader = scope.spawn(read);
+        let reader = thread::Builder::new().spawn_scoped(scope, read);
+        let reader = reader.context("cannot start a thread: raise the limit on processes")?;
         batches.into_iter().for_each(|batch| tally.take_all(batch));
         reader.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
     })

@@ -4,6 +4,7 @@ use fsprof_analysis::handoffs::{ContendedLine, Images, judge, measure};
 use fsprof_analysis::tally::Tally;
 use fsprof_capture::container::ContainerTasks;
 use fsprof_profile::{Profile, Run};
+use fsprof_report::render::text;
 
 /// A profile without names, and so without verdicts. Naming can take a while, and needs no source.
 pub(crate) struct MeasuredProfile {
@@ -32,10 +33,12 @@ impl MeasuredProfile {
         self.finish()
     }
 
-    /// A report without findings says which debug info it lacked, which only naming finds out.
-    pub(crate) fn name_for(self, shown: Shown) -> Profile {
-        let is_enough = shown == Shown::Findings && !self.contended_lines.is_empty();
-        if is_enough { self.name_contended() } else { self.name() }
+    pub(crate) fn name_for(mut self, shown: Shown) -> Profile {
+        if shown == Shown::Everything {
+            return self.name();
+        }
+        fsprof_names::name_findings(&mut self.profile, &self.images, text::UNEXPLAINED_SITES);
+        self.finish()
     }
 
     /// Leaves the lines that no finding needs without names.

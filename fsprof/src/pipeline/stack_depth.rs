@@ -13,8 +13,6 @@ const LARGEST_COPY: u64 = (PIECES_OF_A_SAMPLE * PIECE_BYTES) as u64;
 #[derive(Default)]
 pub(crate) struct StackDepth {
     needed: Option<u64>,
-    /// What the copies that now arrive were asked for.
-    asked: Option<u64>,
 }
 
 /// A copy that notes how far up it is read.
@@ -25,17 +23,20 @@ pub(crate) struct GaugedCopy<'a> {
 
 impl StackDepth {
     /// Twice the need, so that few copies turn out too short.
-    pub(crate) fn ask(&mut self) -> u64 {
-        *self.asked.insert(self.needed.map_or(LARGEST_COPY, |needed| 2 * needed))
+    pub(crate) fn wanted(&self) -> u64 {
+        self.needed.map_or(LARGEST_COPY, |needed| 2 * needed)
     }
 
     /// Tells whether the copy had all that was read of it, as far as any copy could.
-    pub(crate) fn learn(&mut self, GaugedCopy { copy, end }: GaugedCopy<'_>) -> bool {
-        let stack = copy.header.registers[Architecture::HOST.stack_pointer().index()];
-        let needed = end.get().saturating_sub(stack);
-        self.needed = self.needed.max(Some(needed));
-        let is_cut = end.get().saturating_sub(copy.header.start) > copy.pieces.len() as u64;
-        !is_cut || self.asked.is_none_or(|asked| needed <= asked)
+    pub(crate) fn learn(&mut self, gauged: &GaugedCopy<'_>) -> bool {
+        let (StackCopy { header, pieces }, end) = (gauged.copy, gauged.end.get());
+        let needed =
+            end.saturating_sub(header.registers[Architecture::HOST.stack_pointer().index()]);
+        let is_cut =
+            needed > header.depth && end.saturating_sub(header.start) > pieces.len() as u64;
+        // Unwinding ends at the cut, so the whole need is unknown.
+        self.needed = self.needed.max(Some(if is_cut { LARGEST_COPY } else { needed }));
+        !is_cut
     }
 }
 
@@ -62,17 +63,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_deeper_stack_costs_one_copy_and_one_past_any_copy_none() {
-        let header =
-            StackHeader { registers: [4096; _], start: 4096, readable: 3, ..Zeroable::zeroed() };
-        let (copy, mut depth) =
-            (StackCopy { header, pieces: vec![0; 1024] }, StackDepth::default());
+    fn one_copy_that_is_too_short_has_all_later_ones_whole() {
+        let mut depth = StackDepth::default();
         let round = |offset: u64| {
-            let (asked, gauged) = (depth.ask(), GaugedCopy::new(&copy));
+            let mut header = StackHeader { registers: [4096; _], ..Zeroable::zeroed() };
+            (header.start, header.depth) = (4096, depth.wanted());
+            let copy = StackCopy { header, pieces: vec![0; 1024] };
+            let gauged = GaugedCopy::new(&copy);
             gauged.read(4096 + offset, 8);
-            (asked, depth.learn(gauged))
+            (header.depth.min(LARGEST_COPY), depth.learn(&gauged))
         };
-        let expected = [(LARGEST_COPY, true), (400, true), (400, false), (4000, true)];
+        let expected = [(LARGEST_COPY, true), (400, true), (400, false), (LARGEST_COPY, true)];
         assert_eq!([192, LARGEST_COPY, 1992, 1992].map(round), expected);
     }
 }

@@ -50,7 +50,7 @@ impl StackSampler {
             if let Some(code) = code {
                 copies.request(code, COPIES_OF_A_BLOCK);
             }
-            copies.allow(whole(self.budget.max(0.0).floor()), self.depth.ask());
+            copies.allow(whole(self.budget.max(0.0).floor()), self.depth.wanted());
         } else if let Some(code) = code {
             self.wanted = code.map(|ip| (ip / CODE_BYTES, COPIES_OF_A_BLOCK)).collect();
         }
@@ -83,7 +83,8 @@ impl StackSampler {
         let outer = outer.unwrap_or_default();
         let mut file = RegisterFile::new(&sample.registers);
         file.run(&recipe, &memory);
-        if !self.depth.learn(memory) {
+        if !self.depth.learn(&memory) {
+            self.budget += 1.0;
             return;
         }
         for operand in recipe.operands() {

@@ -66,7 +66,7 @@ fn add_samples(page: &mut MetricsPage, history: &History) {
     );
     page.single(
         "fsprof_recipe_failures_total",
-        "Recipes that the kernel refused to install or withdraw.",
+        "Recipes that could not be installed.",
         real(history.recipe_failures),
     );
     page.family(

@@ -39,7 +39,7 @@ use fsprof_profile::{
 };
 use rustc_hash::FxHashSet;
 
-pub use self::contended::name_contended;
+pub use self::contended::{name_contended, name_findings};
 use self::demangle::demangle;
 use self::locate::Locator;
 use self::module::{ModuleNames, NamedOperand};
@@ -52,21 +52,27 @@ use self::types::object::Extent;
 /// What a language runtime has named keeps its names, and the rest of those lines gets none: the
 /// runtime's own C types would mean nothing to its user.
 pub fn name(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
+    name_with(profile, &open(images));
+}
+
+fn open(images: &[Option<Arc<dyn Image>>]) -> Vec<Option<ModuleNames<'_>>> {
+    images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect()
+}
+
+fn name_with(profile: &mut Profile, modules: &[Option<ModuleNames<'_>>]) {
     let is_named = |line: &Line| line.accesses.iter().any(|access| access.name.layout.is_some());
     let given: Vec<_> = (profile.lines.iter_mut())
         .map(|line| is_named(line).then(|| std::mem::take(&mut line.accesses)))
         .collect();
-    name_from_images(profile, images);
+    name_from_images(profile, modules);
     for (line, accesses) in profile.lines.iter_mut().zip(given) {
         line.accesses.extend(accesses.into_iter().flatten());
     }
 }
 
-fn name_from_images(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
-    let modules: Vec<_> =
-        images.iter().map(|image| image.as_deref().map(ModuleNames::new)).collect();
-    let operands = name_sites(profile, &modules);
-    let mut located = Locator { profile, modules: &modules, operands: &operands }.locate_all();
+fn name_from_images(profile: &mut Profile, modules: &[Option<ModuleNames<'_>>]) {
+    let operands = name_sites(profile, modules);
+    let mut located = Locator { profile, modules, operands: &operands }.locate_all();
     propagate::share_types(profile, &mut located);
 
     let mut layouts = Layouts::after(std::mem::take(&mut profile.layouts));
@@ -74,22 +80,21 @@ fn name_from_images(profile: &mut Profile, images: &[Option<Arc<dyn Image>>]) {
     for (access, located) in accesses.zip(located.into_iter().flatten()) {
         access.name =
             located.field.map(|it| data_name(access, &it, &mut layouts)).unwrap_or_default();
-        if let Some(global) = global(access, &modules) {
+        if let Some(global) = global(access, modules) {
             access.name.variable = Some(global);
         }
     }
     profile.layouts = layouts.into_list();
     add_go_modules(profile);
-    name_callees(profile, &modules);
-    let expressions =
-        expression::find(&Locator { profile, modules: &modules, operands: &operands });
+    name_callees(profile, modules);
+    let expressions = expression::find(&Locator { profile, modules, operands: &operands });
     let contended = profile.lines.iter_mut().filter(|line| line.verdict.is_contended());
     let accesses = contended.flat_map(|line| &mut line.accesses);
     for (access, expression) in accesses.zip(expressions.into_iter().flatten()) {
         access.name.expression = expression;
     }
     forget_temporaries_of_runtimes(profile);
-    let notes = notes(profile, &modules);
+    let notes = notes(profile, modules);
     profile.notes.extend(notes);
 }
 

@@ -162,7 +162,7 @@ pub struct Totals {
     pub without_operand: u64,
     pub losses: BTreeMap<DropReason, u64>,
     pub bytes_drained: u64,
-    /// How often the kernel refused to install or withdraw a recipe.
+    /// How many recipes could not be installed.
     #[serde(default)]
     pub recipe_failures: u64,
     pub counters: Counters,

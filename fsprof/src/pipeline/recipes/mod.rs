@@ -17,7 +17,7 @@ use fsprof_capture::live::bpf::{Bpf, Origin, RecipeTable};
 use fsprof_common::is_kernel;
 use fsprof_common::recipe::Recipe;
 use fsprof_common::recipe_table::{Fingerprint, RecipeKey};
-use fsprof_common::settings::ProcessGeneration;
+use fsprof_common::settings::{OwnFamily, ProcessGeneration};
 use fsprof_common::sighting::{Role, Task};
 use fsprof_common::snapshot::Snapshot;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -38,10 +38,11 @@ pub(crate) struct Recipes {
     functions: FxHashMap<(u64, u64), Arc<DecodedFunction>>,
     cached_instructions: usize,
     far_entries: FarEntries,
-    /// Keys that two different pieces of code have. Their samples go on coming as snapshots.
-    ambiguous: FxHashSet<RecipeKey>,
-    /// The generation of each process whose recipes have had a probe.
-    probed: FxHashMap<u32, u32>,
+    /// Keys that two different pieces of code have, or whose recipes the table cannot take. Their
+    /// samples go on coming as snapshots.
+    left_out: FxHashSet<RecipeKey>,
+    /// The processes that have recipes of their own, and whether those have a probe.
+    apart: FxHashMap<ProcessGeneration, bool>,
     /// Those of code that is in no file, by pid and address.
     generated: FxHashMap<(u32, u64, Fingerprint, Option<Probe>), Box<Recipe>>,
 }
@@ -55,31 +56,47 @@ impl Recipes {
         spaces: &AddressSpaces,
         bpf: &mut Bpf,
     ) -> Recipe {
-        let Task { pid, generation, .. } = snapshot.task;
         let (ip, unknown) = (snapshot.ip(), Recipe::without_address(Role::NoCode));
-        let Some(code) = spaces.code(pid, ip) else { return unknown };
-        // From then on it is a family of its own, apart from the recipes that lack the probe.
-        if let Some(probe) = probe
-            && self.probed.insert(pid, generation) != Some(generation)
-        {
-            bpf.describe_heap(ProcessGeneration { pid, generation }, probe.heap);
-        }
+        let Some(code) = spaces.code(snapshot.task.pid, ip) else { return unknown };
         let area = decodable_area(snapshot, spaces);
         let mut recipe = area.and_then(|_| self.for_timer_in_file(code, ip, probe));
-        if let Some(area) = area.filter(|_| recipe.is_none() && !is_kernel(ip)) {
-            // Generated code may have been rewritten since the sample.
+        let generated = area.filter(|_| recipe.is_none() && !is_kernel(ip));
+        if let Some(area) = generated {
+            // It may have been rewritten since the sample.
             if fingerprint(snapshot) != snapshot.code {
                 return unknown;
             }
             recipe = self.for_timer_in_memory(area, snapshot, snapshot.code, probe);
         }
-        let family = if probe.is_some() { generation } else { snapshot.family };
+        let is_own = generated.is_some() || probe.is_some();
+        let family =
+            if is_own { self.own_family(snapshot.task, probe, bpf) } else { snapshot.family };
         let (key, recipe) = (RecipeKey::new(family, ip, snapshot.code), recipe.unwrap_or(unknown));
-        if !bpf.recipes.has(key) && !self.ambiguous.contains(&key) {
+        if !bpf.recipes.has(key) && !self.left_out.contains(&key) {
             let origin = Origin { key, ip, code: identity(code), digest: digest(&recipe) };
-            bpf.recipes.install(origin, &recipe);
+            self.left_out.extend(bpf.recipes.install(origin, &recipe).is_none().then_some(key));
         }
         recipe
+    }
+
+    /// Forked processes can generate different code in one place, and a probe is for one heap. The
+    /// family changes when a runtime is ready, since the recipes until then lack the probe.
+    fn own_family(
+        &mut self,
+        Task { pid, generation, .. }: Task,
+        probe: Option<&Probe>,
+        bpf: &mut Bpf,
+    ) -> u32 {
+        let process = ProcessGeneration { pid, generation };
+        let before = self.apart.get(&process).copied();
+        let is_probed = probe.is_some() || before == Some(true);
+        let family = generation.wrapping_add(u32::from(is_probed) << 31);
+        if before != Some(is_probed) {
+            let heap = probe.map(|probe| probe.heap).unwrap_or_default();
+            bpf.set_apart(process, OwnFamily { heap, family, padding: 0 });
+            self.apart.insert(process, is_probed);
+        }
+        family
     }
 
     /// The same recipe, for a sample whose like the kernel need not count.
@@ -120,17 +137,17 @@ impl Recipes {
                 .is_some_and(|it| digest(&it) == origin.digest);
         if !is_right {
             table.withdraw(origin.key);
-            self.ambiguous.insert(origin.key);
+            self.left_out.insert(origin.key);
         }
         is_right
     }
 
     /// Lets go of all that was kept for processes and modules that have gone.
     pub(crate) fn prune(&mut self, spaces: &AddressSpaces) {
-        self.ambiguous.clear();
+        self.left_out.clear();
         self.generated.retain(|&(pid, ..), _| spaces.knows(pid));
         let modules = spaces.module_serials();
-        self.probed.retain(|&pid, _| spaces.knows(pid));
+        self.apart.retain(|process, _| spaces.knows(process.pid));
         self.compiled.retain(|(module, ..), _| modules.contains(module));
         self.functions.retain(|(module, _), _| modules.contains(module));
         self.cached_instructions = self.functions.values().map(|it| it.instructions.len()).sum();

@@ -82,6 +82,9 @@ pub(crate) fn context(
 /// Of the code that is now at the place of a sample. Zeros if it cannot be read.
 pub(crate) fn fingerprint(sample: &Snapshot) -> Fingerprint {
     let (mut code, start) = (Fingerprint::default(), fingerprint_start(sample.ip()));
-    late_memory::fill(sample.task.tid, start, bytemuck::bytes_of_mut(&mut code));
+    // Either thread may have ended.
+    [sample.task.tid, sample.task.pid]
+        .into_iter()
+        .find_map(|thread| late_memory::fill(thread, start, bytemuck::bytes_of_mut(&mut code)));
     code
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fsprof_capture::event::Change;
+use fsprof_capture::live::bpf::Counted;
 use fsprof_capture::live::kernel_modules::kernel_mapping;
 use fsprof_capture::live::sideband::SidebandEvent;
 use fsprof_capture::live::source::TraceEvent;
@@ -105,6 +106,9 @@ impl Session {
                 PendingEvent::Change(change) => self.apply(change, time_ns),
                 PendingEvent::Gap => self.members.doubt_all(),
                 PendingEvent::Entry(entry, origin) => self.add_counted(entry, origin),
+                PendingEvent::Single(record) => {
+                    record.entries().for_each(|it| self.add_counted(it, Some(record.origin())));
+                }
                 PendingEvent::Straddling(entry, origin) => {
                     if let Some(entry) = self.remaps.resolve(entry) {
                         self.add_counted(entry, origin);
@@ -146,7 +150,7 @@ impl Session {
             self.interval = self.interval.min(sampler.max_read_interval());
             if let Some(bpf) = &self.bpf {
                 sampler.adjust(bpf);
-                // The largest records, of 24 words, must not fill more than half of a ledger.
+                // Even the largest records, of 40 words, must not fill a ledger.
                 let ledger_lasts = Duration::from_secs(1) * bpf.ledgers.capacity()
                     / (sampler.bpf_rate_hz().max(1) * 48);
                 self.interval = self.interval.min(ledger_lasts);
@@ -171,8 +175,16 @@ impl Session {
 
     fn collect_from_bpf(&mut self) {
         let Self { bpf: Some(bpf), waiting, tally, .. } = self else { return };
-        let mut bytes =
-            bpf.drain(|it, origin| waiting.push((it.first_ns, PendingEvent::Entry(it, origin))));
+        let mut push = |time_ns, event| waiting.push((time_ns, event));
+        let mut bytes = bpf.drain(|counted| match counted {
+            Counted::Hardware(entry) => push(entry.first_ns, PendingEvent::Entry(entry, None)),
+            Counted::Timer(it) if it.counts.count == 1 => {
+                push(it.counts.first_ns, PendingEvent::Single(it))
+            }
+            Counted::Timer(series) => series.entries().for_each(|entry| {
+                push(entry.first_ns, PendingEvent::Entry(entry, Some(series.origin())));
+            }),
+        });
         bytes += bpf
             .read_snapshots(|it| waiting.push((it.time_ns, PendingEvent::Snapshot(Box::new(*it)))));
         bytes += bpf.stacks.read(|copy| {

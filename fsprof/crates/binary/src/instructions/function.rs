@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 use super::Architecture;
 use super::instruction::{Flow, Instruction};
 
+/// Equal bytes at the end are decoded only so far. A megabyte of them follows a thunk in Linux.
+const LONGEST_FILL: usize = 256;
+
 /// The ways into one instruction, other than from the one before it.
 #[derive(Clone, Debug, Default)]
 struct Arrivals {
@@ -38,6 +41,8 @@ impl DecodedFunction {
         address: u64,
         read_data: impl Fn(u64, usize) -> Option<Vec<u8>>,
     ) -> Self {
+        let fill = bytes.iter().rev().take_while(|&byte| Some(byte) == bytes.last()).count();
+        let bytes = &bytes[..bytes.len() - fill.saturating_sub(LONGEST_FILL)];
         let instructions = architecture.decode(bytes, address);
         let mut function = Self { architecture, instructions, arrivals: FxHashMap::default() };
         function.arrivals.entry(0).or_default().unknown = true;
@@ -119,6 +124,13 @@ impl DecodedFunction {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_padding_is_not_decoded() {
+        let code = [vec![0xc3], vec![0xcc; 1 << 20]].concat();
+        let function = DecodedFunction::decode(Architecture::X86_64, &code, 0, |_, _| None);
+        assert_eq!(function.instructions.len(), 1 + LONGEST_FILL);
+    }
 
     #[test]
     fn what_is_called_does_not_come_only_from_a_tail_jump() {

@@ -100,8 +100,16 @@ impl<'a> Sample<'a> {
         let filled = usize::try_from(rest.try_get_u64_le().unwrap_or(0)).unwrap_or(0);
         let Self { task, cpu, time_ns, .. } = self;
         let start = registers[if cfg!(target_arch = "aarch64") { 31 } else { 7 }];
-        let header =
-            StackHeader { task, cpu, time_ns, registers, start, readable: u64::MAX, block: [0; 2] };
+        let header = StackHeader {
+            task,
+            cpu,
+            time_ns,
+            registers,
+            start,
+            readable: u64::MAX,
+            depth: u64::MAX,
+            block: [0; 2],
+        };
         Ok(StackCopy { header, pieces: stack.get(..filled).unwrap_or_default().into() })
     }
 

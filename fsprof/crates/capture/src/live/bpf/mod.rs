@@ -9,9 +9,11 @@ mod snapshots;
 mod stacks;
 #[cfg(test)]
 mod tests;
+mod timer_record;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::{io, panic, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData};
@@ -20,21 +22,21 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use fsprof_binary::btf::Btf;
 use fsprof_binary::image::KernelMemory;
-use fsprof_common::class_words::HeapShape;
 use fsprof_common::ledger::HARDWARE;
 use fsprof_common::recipe_table::CELLS_PER_BUCKET;
-use fsprof_common::settings::{ProcessGeneration, Settings};
+use fsprof_common::settings::{OwnFamily, ProcessGeneration, Settings};
 use fsprof_common::sighting::{Entry, Sighting};
 use fsprof_common::snapshot::Snapshot;
 
 pub use self::ledgers::Ledgers;
-pub use self::recipe_table::{Origin, RecipeTable};
+pub use self::recipe_table::RecipeTable;
 pub use self::refusal::Unusable;
 use self::refusal::{LockedMemory, explain};
 pub use self::sizes::Sizes;
 pub(crate) use self::sizes::ring_bytes;
 use self::snapshots::Snapshots;
 pub use self::stacks::StackCopies;
+pub use self::timer_record::{Origin, TimerRecord};
 use super::{machine, procfs};
 
 #[cfg(target_arch = "x86_64")]
@@ -43,7 +45,13 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 const MOST_IGNORED: u32 = 4096;
-const MOST_HEAPS: u32 = 1024;
+const MOST_FAMILIES: u32 = 1024;
+
+/// What a ledger holds.
+pub enum Counted {
+    Timer(TimerRecord),
+    Hardware(Entry),
+}
 
 pub struct Bpf {
     pub ledgers: Ledgers,
@@ -53,7 +61,7 @@ pub struct Bpf {
     /// Programs that are loaded later refer to the mapped arrays by these descriptors.
     _arrays: [MapData; 3],
     ignored: HashMap<MapData, u64, u8>,
-    heaps: HashMap<MapData, u64, [u8; size_of::<HeapShape>()]>,
+    families: HashMap<MapData, u64, [u8; size_of::<OwnFamily>()]>,
     snapshots: Snapshots,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -73,11 +81,13 @@ impl Bpf {
         logger: Option<&'static dyn log::Log>,
     ) -> Result<Self> {
         // Unasked, the loader parses the kernel's BTF too.
-        let (offsets, mut loader) = std::thread::scope(|scope| {
-            let offsets = scope.spawn(|| offsets::find(&Btf::running()?));
-            let loader = EbpfLoader::new();
-            (offsets.join().unwrap_or_else(|it| std::panic::resume_unwind(it)), loader)
-        });
+        let (offsets, mut loader) = thread::scope(|scope| {
+            let find = || offsets::find(&Btf::running()?);
+            let (offsets, loader) =
+                (thread::Builder::new().spawn_scoped(scope, find)?, EbpfLoader::new());
+            io::Result::Ok((offsets.join().unwrap_or_else(|it| panic::resume_unwind(it)), loader))
+        })
+        .context("cannot start a thread: raise the limit on processes")?;
         let settings = Settings {
             listed_before_ns: listed.map_or(0, |(_, before_ns)| before_ns),
             slot_shift,
@@ -103,7 +113,7 @@ impl Bpf {
             .map_max_entries("ALLOCATING", sizes.allocating)
             .map_max_entries("LISTED", u32::try_from(listed.len())?.max(1))
             .map_max_entries("IGNORED", MOST_IGNORED)
-            .map_max_entries("HEAPS", MOST_HEAPS)
+            .map_max_entries("FAMILIES", MOST_FAMILIES)
             .load(OBJECT)
             .map_err(explain)?;
         let mut targets: HashMap<_, u32, u8> =
@@ -123,7 +133,7 @@ impl Bpf {
             stacks: StackCopies::new(credits, take("STACKS")?.try_into()?)?,
             recipes: RecipeTable::map(recipes.fd().as_fd(), sizes.recipe_cells)?,
             ignored: take("IGNORED")?.try_into()?,
-            heaps: take("HEAPS")?.try_into()?,
+            families: take("FAMILIES")?.try_into()?,
             snapshots: Snapshots::new(take("SNAPSHOTS")?.try_into()?),
             logger,
             object,
@@ -177,15 +187,15 @@ impl Bpf {
         Ok(Array::try_from(map)?.set(0, cgroup_id, 0)?)
     }
 
-    /// Visits the sightings in the ledgers, those of the timer with the origin of their recipe.
-    /// Gives the bytes read.
-    pub fn drain(&mut self, mut visit: impl FnMut(Entry, Option<Origin>)) -> usize {
+    /// Visits what the ledgers hold, and gives its size in bytes.
+    pub fn drain(&mut self, mut visit: impl FnMut(Counted)) -> usize {
         let bytes = self.ledgers.drain(|record| {
-            if record.source != HARDWARE {
-                return self.recipes.expand(&record, |entry, origin| visit(entry, Some(origin)));
-            }
-            let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
-            visit(Entry { sighting, ..record.counts }, None);
+            visit(if record.source == HARDWARE {
+                let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
+                Counted::Hardware(Entry { sighting, ..record.counts })
+            } else {
+                Counted::Timer(self.recipes.interpret(&record)?)
+            });
             Some(())
         });
         self.recipes.forget_unlinked();
@@ -198,12 +208,12 @@ impl Bpf {
         let _ = self.ignored.insert(bytemuck::cast::<_, u64>(process), 1, 0);
     }
 
-    /// Has the snapshots of a process bring the classes of its objects along.
-    pub fn describe_heap(&mut self, process: ProcessGeneration, heap: HeapShape) {
-        // If this fails, the first sample of each instruction has no class.
-        let _ = self.heaps.insert(
+    /// Gives a process recipes of its own. Its snapshots bring the classes in its heap along.
+    pub fn set_apart(&mut self, process: ProcessGeneration, own: OwnFamily) {
+        // If this fails, its samples keep coming as snapshots, without classes.
+        let _ = self.families.insert(
             bytemuck::cast::<_, u64>(process),
-            bytemuck::cast::<_, [u8; _]>(heap),
+            bytemuck::cast::<_, [u8; _]>(own),
             0,
         );
     }

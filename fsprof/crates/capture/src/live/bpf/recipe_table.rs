@@ -6,40 +6,22 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytemuck::cast;
 use fsprof_binary::shared_memory::SharedMemory;
-use fsprof_common::ledger::{MOST_VALUES, Record};
-use fsprof_common::recipe::{Recipe, RecipeOperand, RegisterFile, slot};
+use fsprof_common::ledger::Record;
+use fsprof_common::recipe::{Recipe, slot};
 use fsprof_common::recipe_table::{
     Bucket, CELLS_PER_BUCKET, Cell, FIRST_STEP, RecipeHeader, RecipeKey, RecipeOutputs,
 };
-use fsprof_common::sighting::Entry;
 use smallvec::SmallVec;
+
+use super::timer_record::{Interpretation, Origin, TimerRecord};
 
 /// Ids run from 1 to this, and then start again.
 const IDS: u64 = u32::MAX as u64;
-
-/// What a recipe was made from. The kernel knows only its key, which other code can have too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub key: RecipeKey,
-    pub ip: u64,
-    /// The serial of the module, and its bias.
-    pub code: [u64; 2],
-    pub digest: u64,
-}
-
-struct Installed {
-    origin: Origin,
-    /// The cells that had been used before it, in all rounds.
-    start: u64,
-    outputs: SmallVec<[u8; MOST_VALUES]>,
-    operands: Box<[RecipeOperand]>,
-    caller: u8,
-    tag_bits: u8,
-}
 
 pub struct RecipeTable {
     cells: SharedMemory,
@@ -47,8 +29,8 @@ pub struct RecipeTable {
     /// The cells after the buckets.
     room: u32,
     used: u64,
-    /// The oldest first.
-    installed: VecDeque<Installed>,
+    /// The oldest first, each after the cells that had been used before it, in all rounds.
+    installed: VecDeque<(u64, Arc<Interpretation>)>,
     /// So many of those are unlinked, but a ledger may still refer to them.
     unlinked: usize,
     forgotten: u64,
@@ -75,15 +57,15 @@ impl RecipeTable {
         self.find(key).is_some()
     }
 
-    /// If a ledger cannot hold its values, its samples keep coming as snapshots.
-    pub fn install(&mut self, origin: Origin, recipe: &Recipe) {
-        let mut outputs: SmallVec<[u8; MOST_VALUES]> = recipe.outputs().collect();
+    /// `None` if a ledger cannot hold its values.
+    pub fn install(&mut self, origin: Origin, recipe: &Recipe) -> Option<()> {
+        let mut outputs: SmallVec<[u8; 16]> = recipe.outputs().collect();
         outputs.sort_unstable();
         outputs.dedup();
         let mut listed = RecipeOutputs::default();
         let Some(slots) = listed.slots.get_mut(..outputs.len()) else {
             self.failures += 1;
-            return;
+            return None;
         };
         slots.copy_from_slice(&outputs);
         let reads_thread = recipe.steps().iter().any(|step| step.reads(slot::THREAD));
@@ -98,14 +80,16 @@ impl RecipeTable {
         };
         let start = self.make_room(FIRST_STEP + u32::from(recipe.step_count));
         let (position, steps) = (self.position(start), recipe.steps().iter().copied().map(cast));
-        for (position, cell) in
-            (position..).zip([cast(header), cast(listed)].into_iter().chain(steps))
+        for (position, cell) in (position..)
+            .zip([cast(header)].into_iter().chain(cast::<_, [Cell; 2]>(listed)).chain(steps))
         {
             self.set(position, cell);
         }
         self.change_bucket(origin.key, |bucket| bucket.with(origin.key, position));
         let (operands, Recipe { caller, tag_bits, .. }) = (recipe.operands().into(), *recipe);
-        self.installed.push_back(Installed { origin, start, outputs, operands, caller, tag_bits });
+        let rest = Interpretation { origin, outputs, operands, caller, tag_bits };
+        self.installed.push_back((start, rest.into()));
+        Some(())
     }
 
     pub fn withdraw(&mut self, key: RecipeKey) {
@@ -119,25 +103,15 @@ impl RecipeTable {
         std::mem::take(&mut self.failures)
     }
 
-    /// Visits the sightings that a record stands for. `None` if it is of no recipe.
-    pub(super) fn expand(
-        &self,
-        record: &Record<'_>,
-        mut visit: impl FnMut(Entry, Origin),
-    ) -> Option<()> {
+    /// `None` if it is of no recipe.
+    pub(super) fn interpret(&self, record: &Record<'_>) -> Option<TimerRecord> {
         let index = (u64::from(record.source) + IDS - u64::from(self.id_of(0))) % IDS;
-        let recipe = self.installed.get(usize::try_from(index).ok()?)?;
-        (recipe.outputs.len() == record.values.len()).then_some(())?;
-        let file = RegisterFile::restored(recipe.origin.ip, &recipe.outputs, record.values);
-        let task = record.counts.sighting.task;
-        for operand in &recipe.operands {
-            if let Some(sighting) =
-                file.sighting_with(recipe.caller, recipe.tag_bits, operand, task)
-            {
-                visit(Entry { sighting, ..record.counts }, recipe.origin);
-            }
-        }
-        Some(())
+        let (_, recipe) = self.installed.get(usize::try_from(index).ok()?)?;
+        (recipe.outputs.len() == record.values.len()).then(|| TimerRecord {
+            counts: record.counts,
+            values: record.values.into(),
+            recipe: Arc::clone(recipe),
+        })
     }
 
     /// For after a drain.
@@ -152,10 +126,10 @@ impl RecipeTable {
         let start = if fits { self.used } else { self.used.next_multiple_of(room) };
         self.used = start + cells;
         // A program that has just found a recipe is done long before a quarter has been written.
-        while let Some(&Installed { origin, start, .. }) = self.installed.get(self.unlinked)
+        while let Some((start, old)) = self.installed.get(self.unlinked)
             && self.used - start > room - room / 4
         {
-            self.change_bucket(origin.key, |bucket| bucket.without(self.position(start)));
+            self.change_bucket(old.origin.key, |bucket| bucket.without(self.position(*start)));
             self.unlinked += 1;
         }
         start
@@ -198,7 +172,7 @@ mod tests {
 
     use anyhow::Result;
     use fsprof_common::recipe::MOST_OPERANDS;
-    use fsprof_common::sighting::Role;
+    use fsprof_common::sighting::{Entry, Role};
 
     use super::*;
 
@@ -216,7 +190,7 @@ mod tests {
 
     /// It blames 8 bytes past register 3.
     fn recipe() -> Recipe {
-        let mut recipe = Recipe { step_count: 3, ..Recipe::without_address(Role::Blamed) };
+        let mut recipe = Recipe { step_count: 2, ..Recipe::without_address(Role::Blamed) };
         (recipe.operands[0].slot, recipe.operands[0].displacement) = (3, 8);
         recipe
     }
@@ -227,9 +201,8 @@ mod tests {
 
     /// The instruction and the address.
     fn seen(table: &RecipeTable, source: u32, values: &[u64]) -> Option<[u64; 2]> {
-        let (record, mut seen) = (Record { source, values, counts: Entry::default() }, None);
-        table.expand(&record, |it, _| seen = Some([it.sighting.ip, it.sighting.address]))?;
-        seen
+        let record = table.interpret(&Record { source, values, counts: Entry::default() })?;
+        record.entries().map(|it| [it.sighting.ip, it.sighting.address]).next()
     }
 
     #[test]
@@ -257,7 +230,7 @@ mod tests {
         let (mut table, mut recipe) = (table()?, recipe());
         recipe.operand_count = MOST_OPERANDS.try_into()?;
         for (operand, slot) in recipe.operands.iter_mut().zip(1..) {
-            (operand.slot, operand.object, operand.class) = (slot, slot, slot + 16);
+            (operand.slot, operand.object, operand.class) = (slot, slot + 12, slot + 40);
         }
         table.install(origin(0), &recipe);
         assert_eq!((id(&table, 0), table.new_failures(), table.new_failures()), (None, 1, 0));

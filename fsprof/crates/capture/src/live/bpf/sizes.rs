@@ -28,12 +28,12 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Room for the largest records and snapshots of a drain, as far as the totals allow. Usual
-    /// ones leave room for a drain that comes a second late.
+    /// Room for the usual records and snapshots of a drain that comes late, as far as the totals allow.
     pub fn new(cpus: usize, rate_hz: u32) -> Self {
         let rate_hz = rate_hz as usize;
         let ledger = (rate_hz * 12).clamp(4096, LARGEST_LEDGER.into());
-        let snapshots = cpus * rate_hz * size_of::<Snapshot>() / 3;
+        // Few are whole. At a high rate, drains come sooner and most samples find a recipe.
+        let snapshots = cpus * rate_hz.min(1000).max(rate_hz / 4) * size_of::<Snapshot>() * 2 / 3;
         let [ledger_words, recipe_cells, snapshot_bytes] = [
             (cpus * 2 * ledger).min(MOST_LEDGER_BYTES / size_of::<u64>()),
             (cpus << 14).clamp(1 << 18, MOST_CELLS as usize).next_power_of_two(),

@@ -13,7 +13,7 @@ use fsprof_common::sighting::Role;
 use fsprof_profile::DropReason;
 use fsprof_tests::{Unavailable, need};
 
-use super::{Bpf, Origin, Sizes};
+use super::{Bpf, Counted, Origin, Sizes};
 use crate::perf::{self, Event, EventTarget};
 
 pub(crate) fn as_root() -> Result<()> {
@@ -78,7 +78,10 @@ fn every_sample_is_counted_once_while_the_ledgers_are_shared_out_anew() -> Resul
         while event.is_some() {
             compute();
             event = event.filter(|_| counted < goal);
-            bpf.drain(|entry, _| counted += u64::from(entry.count));
+            bpf.drain(|it| {
+                let Counted::Timer(record) = it else { panic!("there is no hardware event") };
+                counted += record.entries().map(|entry| u64::from(entry.count)).sum::<u64>();
+            });
             whole += answer_snapshots(&mut bpf);
             lost += bpf.ledgers.new_losses().map(|(_, count)| count).sum::<u64>();
         }

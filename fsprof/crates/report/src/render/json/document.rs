@@ -63,7 +63,7 @@ pub(crate) struct Totals {
     pub resolved: u64,
     /// Samples that could not be counted. Lost records of mappings and threads are not among them.
     pub(crate) dropped: u64,
-    /// How often the kernel refused to install or withdraw a recipe of the timer source.
+    /// How many recipes of the timer source could not be installed.
     pub recipe_failures: u64,
     /// Every byte that came from the kernel.
     pub bytes_drained: Option<u64>,

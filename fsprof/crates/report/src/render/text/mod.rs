@@ -19,6 +19,9 @@ use super::terminal::Screen;
 use super::words::{cost, counted, counter_facts, no_findings, percent, run_facts, sleep};
 use crate::{HotFunction, Report, Status, Subject, ThreadLabels};
 
+/// How many of the hottest are listed.
+pub const UNEXPLAINED_SITES: usize = 5;
+
 const INDENT: usize = 4;
 /// Unless the reader asks for more: how many findings are listed, and the height of the page past
 /// which no further one is drawn in full.
@@ -134,7 +137,6 @@ fn findings(page: &mut Page, report: &Report) {
 }
 
 fn doubts(page: &mut Page, report: &Report) {
-    const MAX_SITES: usize = 5;
     let profile = report.profile;
     if report.doubts.is_empty() {
         return;
@@ -147,7 +149,7 @@ fn doubts(page: &mut Page, report: &Report) {
         page.item(2, (FAINT, "-"), &doubt.to_string());
     }
     let mut table = Table::new([Column::Number("cost"), Column::Name("hottest unexplained code")]);
-    for hot in profile.unexplained.iter().take(MAX_SITES) {
+    for hot in profile.unexplained.iter().take(UNEXPLAINED_SITES) {
         let cost = percent(profile.share(hot.weight));
         table.row([cost.into(), Cell::code("", &profile.code(hot.site))]);
     }

@@ -171,5 +171,5 @@ fn refused_recipes_are_shown_and_are_no_dropped_samples() {
     let mut profile = Fixture::connection(Language::C).profile;
     profile.totals.recipe_failures = 3;
     let facts = run_facts(&profile).join("; ");
-    assert!(facts.ends_with(" 0 dropped; 3 recipes refused by the kernel"), "{facts}");
+    assert!(facts.ends_with(" 0 dropped; 3 recipes not installed"), "{facts}");
 }

@@ -30,7 +30,7 @@ pub fn run_facts(profile: &Profile) -> Vec<String> {
     let lost_records = lost_records
         .map(|&lost| format!("{} of mappings and threads lost", counted(lost, "record")));
     let recipes = (totals.recipe_failures > 0)
-        .then(|| format!("{} refused by the kernel", counted(totals.recipe_failures, "recipe")));
+        .then(|| format!("{} not installed", counted(totals.recipe_failures, "recipe")));
     let facts = [extent, Some(source), without_bpf(run), Some(samples), lost_records, recipes];
     facts.into_iter().flatten().collect()
 }
