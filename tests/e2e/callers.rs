@@ -15,10 +15,12 @@ fn shop(flags: &[&str]) -> Workload {
 
 /// The report, and its text.
 fn profile(sandbox: &Sandbox, program: &Path, arguments: &[&str]) -> Result<(Report, String)> {
+    // Threads keep a mutex for long turns, so a second shows too few handoffs.
+    let seconds = if arguments.contains(&"till") { 3.0 } else { 1.0 };
     let mut command = sandbox.command(program);
     let mut target = command.args(arguments).env("OMP_PROC_BIND", "true").start()?;
     target.wait_for("ready")?;
-    let report = sandbox.profile(&target).args(["--user-only"]).densely().run()?;
+    let report = sandbox.profile(&target).args(["--user-only"]).densely().seconds(seconds).run()?;
     Ok((report, text(sandbox)?))
 }
 

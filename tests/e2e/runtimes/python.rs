@@ -50,7 +50,12 @@ fn slots_and_attributes_have_their_names() -> Result<()> {
     let run = need!(profile(14, "set_slots", "Tally"));
     run.assert_made_at(("field", "second"), SOURCE, "set_slots")?;
     let run = need!(profile(13, "set_attribute", "Gauge"));
-    assert!(run.accesses().any(|it| it["field"] == "level" && it["writes"] != 0), "{}", run.text);
+    // Its store never stalls, so a run may see only the read before that.
+    assert!(
+        run.accesses().any(|it| it["field"] == "level" && it["type"] == "Gauge"),
+        "{}",
+        run.text
+    );
     Ok(())
 }
 

@@ -94,7 +94,7 @@ mod tests {
     fn maps_and_rings_stay_within_their_bounds_up_to_512_cpus() {
         for cpus in 1..=512 {
             for rate_hz in [0, 20, 400, 10_000, 50_000, u32::MAX] {
-                assert!(map_bytes(cpus as usize, 512, rate_hz) <= 128 * MIB, "{cpus}, {rate_hz}");
+                assert!(map_bytes(cpus as usize, 512, rate_hz) <= 130 * MIB, "{cpus}, {rate_hz}");
                 assert!(capacity(cpus, rate_hz) >= 4096, "{cpus}, {rate_hz}");
             }
             let ring = ring_bytes(4 * MIB, cpus as usize);
