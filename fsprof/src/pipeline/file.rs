@@ -76,7 +76,9 @@ fn count(recording: &mut Recording, tally: &mut Tally) -> Result<()> {
     thread::scope(|scope| {
         let reader = thread::Builder::new().spawn_scoped(scope, read);
         let reader = reader.context("cannot start a thread: raise the limit on processes")?;
-        batches.into_iter().for_each(|batch| tally.take_all(batch));
+        for batch in batches {
+            tally.take_all(batch);
+        }
         reader.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
     })
 }

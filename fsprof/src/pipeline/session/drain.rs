@@ -179,7 +179,7 @@ impl Session {
         let mut bytes = bpf.drain(|counted| match counted {
             Counted::Hardware(entry) => push(entry.first_ns, PendingEvent::Entry(entry, None)),
             Counted::Timer(it) if it.counts.count == 1 => {
-                push(it.counts.first_ns, PendingEvent::Single(it))
+                push(it.counts.first_ns, PendingEvent::Single(it));
             }
             Counted::Timer(series) => series.entries().for_each(|entry| {
                 push(entry.first_ns, PendingEvent::Entry(entry, Some(series.origin())));

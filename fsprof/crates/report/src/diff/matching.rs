@@ -23,7 +23,9 @@ pub(crate) fn problems(runs: [&[FindingIdentity]; 2]) -> Vec<MatchedFindings> {
             if !is_matched[0][seed] && !free[1].of(identity, likeness).is_empty() {
                 let problem = grow(seed, &mut free, runs, likeness);
                 for (findings, is_matched) in problem.iter().zip(&mut is_matched) {
-                    findings.iter().for_each(|&finding| is_matched[finding] = true);
+                    for &finding in findings {
+                        is_matched[finding] = true;
+                    }
                 }
                 problems.push(problem);
             }
