@@ -1,4 +1,4 @@
-//! Remembers who was sampled on a CPU. Finding out takes longer than all the rest of a sample.
+//! Remembers who was sampled on a CPU. Finding out takes several reads of the kernel's memory.
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use fsprof_common::settings::Settings;

@@ -10,9 +10,9 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use fsprof_analysis::tally::{Limits, Tally};
 use fsprof_capture::event::NoBinaries;
-use fsprof_capture::live::bpf::{Ledgers, Sizes};
-use fsprof_common::ledger::{Control, Ledger, LedgerIndex, Outcome, Record, SampleTime};
-use fsprof_common::sighting::{Entry, Role, Sighting, Task, Usage};
+use fsprof_capture::live::bpf::{Ledgers, Sizes, hardware_entry};
+use fsprof_common::ledger::{Control, Ledger, LedgerIndex, Outcome, SampleTime};
+use fsprof_common::sighting::{Role, Sighting, Task, Usage};
 use fsprof_profile::{Cpu, DropReason, Profile, Run, Verdict};
 use fsprof_report::render::terminal::Screen;
 use fsprof_report::render::{html, json, pprof, text};
@@ -130,11 +130,6 @@ impl FakeMaps {
     }
 }
 
-fn entry_of(record: Record<'_>) -> Option<Entry> {
-    let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
-    Some(Entry { sighting, ..record.counts })
-}
-
 /// Checks the result, and gives the times of draining, judging and reporting.
 fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
     let (machine, mut ledgers) = FakeMaps::new(cpus)?;
@@ -144,7 +139,7 @@ fn simulate(cpus: u32, pattern: Pattern) -> Result<[Duration; 3]> {
     for drain in 0..DRAINS {
         machine.sample(pattern, drain)?;
         let (start, mut drained) = (Instant::now(), Vec::new());
-        ledgers.drain(|record| entry_of(record).map(|entry| drained.push(entry)));
+        ledgers.drain(|record| hardware_entry(record).map(|entry| drained.push(entry)));
         drained.sort_by_key(|entry| entry.first_ns);
         for entry in &drained {
             tally.add(entry);
@@ -203,7 +198,7 @@ fn an_entry_with_an_unknown_role_or_usage_is_counted_and_not_visited() -> Result
         machine.words.write_all_at(&[0xff], offset)?;
     }
     let mut tids = Vec::new();
-    ledgers.drain(|record| entry_of(record).map(|entry| tids.push(entry.sighting.task.tid)));
+    ledgers.drain(|record| hardware_entry(record).map(|entry| tids.push(entry.sighting.task.tid)));
     assert_eq!(tids, (3..=THREADS_PER_CPU).collect::<Vec<_>>());
     let mut losses = || ledgers.new_losses().filter(|&(_, count)| count > 0).collect::<Vec<_>>();
     assert_eq!([losses(), losses()], [vec![(DropReason::Damaged, 2)], vec![]]);

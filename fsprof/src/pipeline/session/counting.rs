@@ -19,20 +19,27 @@ impl Session {
         is_target
     }
 
-    /// For an entry of the kernel's ledgers.
-    pub(super) fn add_counted(&mut self, mut entry: Entry, origin: Option<Origin>) {
-        let task = entry.sighting.task;
+    /// For entries that come from one record of the kernel's ledgers.
+    pub(super) fn add_counted(
+        &mut self,
+        task: Task,
+        entries: impl IntoIterator<Item = Entry>,
+        origin: Option<Origin>,
+    ) {
         if !self.is_target(task) {
             return;
         }
-        if let Some((origin, bpf)) = origin.zip(self.bpf.as_mut())
-            && !self.recipes.confirm(&origin, task.pid, &self.tally.spaces, &mut bpf.recipes)
-        {
-            entry.sighting.caller = 0;
-            let Some(samples) = remaps::without_address(entry) else { return };
-            entry = samples;
+        let is_sure = origin.zip(self.bpf.as_mut()).is_none_or(|(origin, bpf)| {
+            self.recipes.confirm(&origin, task.pid, &self.tally.spaces, &mut bpf.recipes)
+        });
+        for mut entry in entries {
+            if is_sure {
+                self.add(&entry);
+            } else {
+                entry.sighting.caller = 0;
+                remaps::without_address(entry).inspect(|samples| self.add(samples));
+            }
         }
-        self.add(&entry);
     }
 
     pub(super) fn add(&mut self, entry: &Entry) {

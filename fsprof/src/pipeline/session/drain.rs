@@ -105,13 +105,16 @@ impl Session {
             match event {
                 PendingEvent::Change(change) => self.apply(change, time_ns),
                 PendingEvent::Gap => self.members.doubt_all(),
-                PendingEvent::Entry(entry, origin) => self.add_counted(entry, origin),
+                PendingEvent::Entry(entry, origin) => {
+                    self.add_counted(entry.sighting.task, [entry], origin);
+                }
                 PendingEvent::Single(record) => {
-                    record.entries().for_each(|it| self.add_counted(it, Some(record.origin())));
+                    let task = record.counts.sighting.task;
+                    self.add_counted(task, record.entries(), Some(record.origin()));
                 }
                 PendingEvent::Straddling(entry, origin) => {
                     if let Some(entry) = self.remaps.resolve(entry) {
-                        self.add_counted(entry, origin);
+                        self.add_counted(entry.sighting.task, [entry], origin);
                     }
                 }
                 PendingEvent::Snapshot(snapshot) if self.is_target(snapshot.task) => {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use fsprof_binary::shared_memory::SharedMemory;
 use fsprof_common::ledger::{self, Control, Record};
+use fsprof_common::sighting::{Entry, Sighting};
 use fsprof_profile::DropReason;
 
 use super::sizes;
@@ -142,4 +143,10 @@ impl Ledgers {
     fn control(&self, cpu: u32, member: usize) -> &AtomicU64 {
         self.controls.word(cpu as usize * size_of::<Control>() + member)
     }
+}
+
+/// `None` if its values are not those of a sighting.
+pub fn hardware_entry(record: Record<'_>) -> Option<Entry> {
+    let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
+    Some(Entry { sighting, ..record.counts })
 }

@@ -25,10 +25,10 @@ use fsprof_binary::image::KernelMemory;
 use fsprof_common::ledger::HARDWARE;
 use fsprof_common::recipe_table::CELLS_PER_BUCKET;
 use fsprof_common::settings::{OwnFamily, ProcessGeneration, Settings};
-use fsprof_common::sighting::{Entry, Sighting};
+use fsprof_common::sighting::Entry;
 use fsprof_common::snapshot::Snapshot;
 
-pub use self::ledgers::Ledgers;
+pub use self::ledgers::{Ledgers, hardware_entry};
 pub use self::recipe_table::RecipeTable;
 pub use self::refusal::Unusable;
 use self::refusal::{LockedMemory, explain};
@@ -191,8 +191,7 @@ impl Bpf {
     pub fn drain(&mut self, mut visit: impl FnMut(Counted)) -> usize {
         let bytes = self.ledgers.drain(|record| {
             visit(if record.source == HARDWARE {
-                let sighting = Sighting::from_values(record.values, record.counts.sighting.task)?;
-                Counted::Hardware(Entry { sighting, ..record.counts })
+                Counted::Hardware(hardware_entry(record)?)
             } else {
                 Counted::Timer(self.recipes.interpret(&record)?)
             });

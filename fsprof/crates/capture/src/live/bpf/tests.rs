@@ -55,7 +55,7 @@ fn a_snapshot_holds_nothing_of_the_records_before_it() -> Result<()> {
     let registers = if Architecture::HOST == Architecture::X86_64 { 16 } else { 32 };
     let _event = sample_this_thread(&mut bpf)?;
     let mut bytes = 0;
-    while bytes < sizes.snapshot_bytes as usize {
+    while bytes < 4 * sizes.snapshot_bytes as usize {
         compute();
         bytes += bpf.read_snapshots(|snapshot| {
             let unused = &snapshot.registers[registers..slot::THREAD.into()];
